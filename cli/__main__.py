@@ -1,0 +1,3 @@
+from rankpin.cli.app import main
+
+main()

@@ -1,0 +1,65 @@
+"""The `rankpin` command: finds the subcommand's module and turns errors into messages."""
+
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from rankpin.cli.output import fail
+from rankpin.common.errors import RankpinError
+
+# Each is a module of this package whose `command` is a function or a Typer group.
+COMMANDS = {
+    "Place": ("topo", "plan"),
+    "Launch": ("exec", "run", "script"),
+    "Prove": ("check", "lint", "doctor"),
+    "Measure": ("bench", "tune", "sweep", "report", "compare", "model"),
+    "Deploy": ("env",),
+}
+# Everything from the program's name on belongs to the program, with or without `--`.
+_TAKES_A_PROGRAM = {"exec", "run", "script"}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("rankpin", importlib.metadata.version("rankpin"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Put each rank, its threads, its GPU and its NIC on the right cores and memory."""
+
+
+def build_app(arguments: Sequence[str]) -> typer.Typer:
+    """The application, with only the command that `arguments` name imported, if they name one."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    panels = {name: panel for panel, names in COMMANDS.items() for name in names}
+    for name in [name for name in arguments[:1] if name in panels] or panels:
+        command = importlib.import_module(f"rankpin.cli.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panels[name])
+        else:
+            settings = {"allow_interspersed_args": name not in _TAKES_A_PROGRAM}
+            app.command(name, rich_help_panel=panels[name], context_settings=settings)(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        build_app(arguments)(arguments, prog_name="rankpin")
+    except RankpinError as error:
+        fail(str(error))

@@ -1,0 +1,16 @@
+"""Errors meant for the user, which the command line prints without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RankpinError(Exception):
+    """Bad input or a missing prerequisite. The message names the cause and the fix."""
+
+
+def unknown(what: str, given: str, valid: Iterable[str]) -> str:
+    """Word a refusal of `given`, with the nearest valid choice and the full list."""
+    choices = list(valid)
+    nearest = difflib.get_close_matches(given.lower(), choices, n=1)
+    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    return f"unknown {what} {given!r}{hint}; choose from {', '.join(choices)}"

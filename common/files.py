@@ -1,0 +1,88 @@
+"""Reading files as people save them, and writing files that are never seen half-written."""
+
+import codecs
+import os
+import tempfile
+from pathlib import Path
+
+from rankpin.common.errors import RankpinError
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """The contents of `path`, which must be at most `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise RankpinError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > limit:
+        raise RankpinError(f"{path} is larger than the limit of {limit / 2**20:g} MiB")
+    return data
+
+
+def decode(data: bytes) -> str:
+    """Text with plain newlines, from UTF-8, marked UTF-16 or Windows-1252."""
+    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
+    try:
+        text = data.decode(next(marked, "utf-8"))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int) -> str:
+    return decode(read_bytes(path, limit))
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace `path` by a rename, which is atomic on NFS and Lustre too."""
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # a pipe or /dev/stdout: a rename would destroy it
+        else:
+            _replace(path.resolve(), data)
+    except OSError as error:
+        raise RankpinError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def cache_directory(name: str) -> Path | None:
+    """A writable folder that outlasts the job if possible, or None if there is no place for one."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("RANKPIN_CACHE") or Path(home, "rankpin"), name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    except OSError:
+        pass  # a read-only home, as on many compute nodes
+    return _private_temporary_directory(name)
+
+
+def _private_temporary_directory(name: str) -> Path | None:
+    try:
+        folder = Path(tempfile.gettempdir(), f"rankpin-{name}-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError:
+        return None
+    # Anyone can create this name first, and cached kernels are code that we run.
+    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None

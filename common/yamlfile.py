@@ -1,0 +1,150 @@
+"""YAML in which every value knows its line, and stays text until its reader asks for a type.
+
+YAML's own typing would turn `1:30:00` into 5400, `off` into False and `0x0` into 0.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from rankpin.common.errors import RankpinError, unknown
+from rankpin.common.files import read_text
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000  # after aliases are expanded
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class Value:
+    """Text, a list or a mapping. An empty value is empty text."""
+
+    content: str | list[Value] | dict[str, Value]
+    source: str
+    line: int
+    key: str = ""
+
+    def error(self, problem: str) -> RankpinError:
+        subject = f"{self.key}: " if self.key else ""
+        return RankpinError(f"{self.source}, line {self.line}: {subject}{problem}")
+
+    def text(self) -> str:
+        if not isinstance(self.content, str):
+            raise self.error("expected a single value")
+        return self.content
+
+    def number(self) -> float:
+        try:
+            number = float(self.text())
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise self.error(f"expected a number, not {self.content!r}")
+        return number
+
+    def integer(self, minimum: int = 0) -> int:
+        number = self.number()
+        if not number.is_integer() or number < minimum:
+            raise self.error(f"expected a whole number from {minimum} up, not {self.content!r}")
+        return int(number)
+
+    def boolean(self) -> bool:
+        return _BOOLEANS[self.choice(_BOOLEANS)]
+
+    def choice(self, options: Collection[str]) -> str:
+        """One of the lower-case `options`, however it was capitalised."""
+        word = self.text().strip().lower()
+        if word not in options:
+            raise self.error(unknown("value", self.text(), options))
+        return word
+
+    def items(self) -> list[Value]:
+        """The items of a list. Anything else is a list of one."""
+        return self.content if isinstance(self.content, list) else [self]
+
+    def mapping(
+        self, keys: Collection[str] | None = None, required: Collection[str] = ()
+    ) -> dict[str, Value]:
+        """The entries of a mapping, whose keys must be among `keys` if those are given."""
+        if not isinstance(self.content, dict):
+            raise self.error("expected entries of the form `key: value`")
+        for key, value in self.content.items():
+            if keys is not None and key not in keys:
+                raise Value("", self.source, value.line).error(unknown("key", key, keys))
+        for key in required:
+            if key not in self.content:
+                raise self.error(f"the key {key!r} is missing")
+        return self.content
+
+
+def load(path: Path) -> Value:
+    return parse(read_text(path, MAX_BYTES), str(path))
+
+
+def parse(text: str, source: str) -> Value:
+    try:
+        _refuse_deep_nesting(text, source)
+        nodes = yaml.compose_all(text, Loader=_Loader)
+        documents = [node for node in nodes if node.value != ""]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        tabbed = any("\t" in row for row in text.split("\n")[line : line + 1])
+        hint = "; indent with spaces, not tabs" if tabbed else ""
+        raise Value("", source, line + 1).error(f"not YAML: {error.problem}{hint}") from error
+    except yaml.YAMLError as error:
+        raise RankpinError(f"{source} is not a YAML text file") from error
+    if len(documents) != 1:
+        raise RankpinError(f"{source} must hold one YAML document, but has {len(documents)}")
+    return _Converter(source).convert(documents[0], documents[0].start_mark.line + 1)
+
+
+def _refuse_deep_nesting(text: str, source: str) -> None:
+    """Composing recurses, and libyaml's composer would overflow the C stack."""
+    depth = 0
+    for event in yaml.parse(text, Loader=_Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise RankpinError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+@dataclass
+class _Converter:
+    source: str
+    converted: int = 0
+
+    def convert(self, node: yaml.Node, line: int, key: str = "", depth: int = 0) -> Value:
+        self.converted += 1
+        if self.converted > MAX_VALUES or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values and {MAX_DEPTH} levels"
+            raise RankpinError(f"{self.source} expands past the limits of {limits}")
+        if isinstance(node, yaml.SequenceNode):
+            items = [self.convert(i, i.start_mark.line + 1, key, depth + 1) for i in node.value]
+            return Value(items, self.source, line, key)
+        if isinstance(node, yaml.MappingNode):
+            return Value(self._entries(node, depth + 1), self.source, line, key)
+        return Value(node.value, self.source, line, key)
+
+    def _entries(self, node: yaml.MappingNode, depth: int) -> dict[str, Value]:
+        entries: dict[str, Value] = {}
+        merged: dict[str, Value] = {}
+        for key_node, value_node in node.value:
+            line = key_node.start_mark.line + 1
+            key = self.convert(key_node, line, depth=depth).text()
+            value = self.convert(value_node, line, key, depth)
+            if key == "<<":
+                for base in value.items():
+                    merged = base.mapping() | merged
+            elif key in entries:
+                raise value.error(f"repeats line {entries[key].line}; keep one of the two")
+            else:
+                entries[key] = value
+        return merged | entries

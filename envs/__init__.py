@@ -1,0 +1,1 @@
+"""Spack environments: writing them and checking their lock files."""

@@ -1,0 +1,1 @@
+"""Launchers, Slurm scripts, sweeps, results and reports."""

@@ -1,0 +1,1 @@
+"""GPU kernels, with their compiler, tuner and timing."""

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import cache_directory, decode, read_text, write_atomically
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_text_reads_the_same_however_it_was_saved(encoding, newline):
+    assert decode(f"Jülich{newline}b{newline}".encode(encoding)) == "Jülich\nb\n"
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(RankpinError, match="limit of 1 MiB"):
+        read_text(Path("/dev/zero"), 1 << 20)
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_no_draft(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "record"
+    write_atomically(path, "old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(RankpinError, match="No space left"):
+        write_atomically(path, "new")
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("record", "old")]
+
+
+def test_writing_through_a_link_keeps_the_link(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    write_atomically(tmp_path / "link", "text")
+    assert (tmp_path / "target").read_text() == "text"
+
+
+def test_an_unusable_home_falls_back_to_a_private_folder_only(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKPIN_CACHE", "/proc/nowhere")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    folder = cache_directory("cubins")
+    assert folder.parent == tmp_path
+    folder.chmod(0o777)
+    assert cache_directory("cubins") is None

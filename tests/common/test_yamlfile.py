@@ -1,0 +1,42 @@
+import pytest
+
+from rankpin.common.errors import RankpinError
+from rankpin.common.yamlfile import parse
+
+
+@pytest.mark.parametrize("trap", ["1:30:00", "off", "08", "0x0", "1e3", "null", "2026-01-01"])
+def test_values_stay_text(trap):
+    assert parse(f"a: {trap}", "f").mapping()["a"].text() == trap
+
+
+@pytest.mark.parametrize(("text", "number"), [("08", 8), ("1e3", 1000), ("'4'", 4), ("2.0", 2)])
+def test_integers_as_people_type_them(text, number):
+    assert parse(text, "f").integer() == number
+
+
+def test_merge_keys_yield_to_the_mapping_s_own():
+    entries = parse("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}", "f").mapping()["b"].mapping()
+    assert {key: value.integer() for key, value in entries.items()} == {"p": 1, "q": 3}
+
+
+LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1},' * 9}]\n" for i in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nodes: 1\nnodse: 2", "f, line 2: unknown key 'nodse' .did you mean 'nodes'"),
+        ("nodes: 1\nnodes: 2", "f, line 2: nodes: repeats line 1"),
+        ("nodes:\n\t- 1", "line 2: .* not tabs"),
+        ("", "one YAML document, but has 0"),
+        ("\0", "not a YAML text file"),
+        ("[" * 40 + "]" * 40, "deeper than the limit"),
+        ("[" * 100_000, "deeper than the limit|nesting depth"),
+        ("&a [*a]", "expands past"),
+        (LAUGHS, "expands past"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_bad_files_name_the_cause(text, message):
+    with pytest.raises(RankpinError, match=message):
+        parse(text, "f").mapping(["nodes"])

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.prerequisites import missing
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The environment need not be activated: its rankpin and mpiexec come first all the same.
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--may-lack",
+        metavar="A,B",
+        help="fail, instead of skipping, a test that lacks any prerequisite but these",
+    )
+
+
+def pytest_runtest_setup(item):
+    names = [name for mark in item.iter_markers("needs") for name in mark.args]
+    lacking = [name for name in names if missing(name)]
+    if not lacking:
+        return
+    reason = f"needs {', '.join(map(missing, lacking))}"
+    excused = item.config.getoption("--may-lack")
+    if excused is not None and set(lacking).isdisjoint(excused.split(",")):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["RANKPIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def rankpin(capsys):
+    """Run a command in this process, which is far quicker than starting one."""
+    from rankpin.cli.app import main
+
+    def run(*arguments):
+        arguments = [str(argument) for argument in arguments]
+        with pytest.raises(SystemExit) as stop:
+            main(arguments)
+        return subprocess.CompletedProcess(arguments, stop.value.code or 0, *capsys.readouterr())
+
+    return run
