@@ -1,0 +1,1 @@
+"""Starting bound ranks, checking them, and examining the site that they run on."""

@@ -1,0 +1,182 @@
+"""Finding the launcher at hand, and wording the command that starts ranks with it."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rankpin.common.errors import RankpinError, unknown
+from rankpin.jobs.launch.mpi import Mpi
+
+# -P keeps the working directory, which may hold anything, off the module path.
+RANKPIN = (sys.executable, "-P", "-m", "rankpin.cli")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`ranks` in all, spread as evenly as they go over `nodes`."""
+
+    nodes: int
+    ranks: int
+
+    @property
+    def ranks_per_node(self) -> int:
+        return -(-self.ranks // self.nodes)
+
+
+@dataclass(frozen=True)
+class Command:
+    """What to run, with the changes to the caller's variables that it needs (None unsets)."""
+
+    argv: tuple[str, ...]
+    changes: Mapping[str, str | None] = field(default_factory=dict)
+
+    def environment(self) -> dict[str, str]:
+        merged = {**os.environ, **self.changes}
+        return {name: value for name, value in merged.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Launcher:
+    kind: str  # a key of KINDS
+    path: str
+    mpi: Mpi | None = None  # what the ranks will load, where that is known
+
+    def command(
+        self,
+        layout: Layout,
+        program: Sequence[str],
+        placement: Sequence[str] | None = (),
+        extra: Sequence[str] = (),
+    ) -> Command:
+        """Start `program` through `rankpin exec PLACEMENT`, or unbound if `placement` is None.
+
+        The launcher itself never binds. `extra` holds more arguments for it.
+        """
+        flags = KINDS[self.kind].flags(self, layout)
+        binder = () if placement is None else (*RANKPIN, "exec", *placement, "--")
+        return Command((self.path, *flags.argv, *extra, *binder, *program), flags.changes)
+
+
+def _words(text: str, changes: Mapping[str, str | None] | None = None) -> Command:
+    return Command(tuple(text.split()), changes or {})
+
+
+def _srun(launcher: Launcher, layout: Layout) -> Command:
+    # --whole without -c gives the step all that the job has, on every version of Slurm.
+    flags = f"--nodes={layout.nodes} --ntasks={layout.ranks} --whole --cpu-bind=none"
+    flags += f" --ntasks-per-node={layout.ranks_per_node} --kill-on-bad-exit=1"
+    if "SLURM_JOB_ID" in os.environ:
+        flags += " --overcommit"  # a job that asked for one task may hold many cores
+    if plugin := slurm_mpi_plugin(launcher.path, launcher.mpi):
+        flags += f" --mpi={plugin}"
+    shrinking = ("SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_HINT", "SLURM_EXACT")
+    shrinking += ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
+    return _words(flags, {name: None for name in os.environ if name.startswith(shrinking)})
+
+
+def _flux(_: Launcher, layout: Layout) -> Command:
+    return _words(f"run -N{layout.nodes} -n{layout.ranks} --exclusive -o mpibind=off")
+
+
+def _open_mpi(_: Launcher, layout: Layout) -> Command:
+    mapping = f"ppr:{layout.ranks_per_node}:node:oversubscribe"
+    # Containers and CI run as root, and whoever ran rankpin there has already chosen to.
+    consent = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    flags = f"-n {layout.ranks} --map-by {mapping} --bind-to none"
+    return _words(flags, consent if os.geteuid() == 0 else None)
+
+
+def _hydra(_: Launcher, layout: Layout) -> Command:
+    intel = {"I_MPI_PIN": "off", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "off"}
+    flags = f"-n {layout.ranks} -ppn {layout.ranks_per_node}"
+    return _words(flags, intel | {"HYDRA_BINDING": None})
+
+
+def _pals(_: Launcher, layout: Layout) -> Command:
+    return _words(f"-n {layout.ranks} --ppn {layout.ranks_per_node} --cpu-bind none")
+
+
+@dataclass(frozen=True)
+class Kind:
+    flags: Callable[[Launcher, Layout], Command]
+    programs: tuple[str, ...]
+    inside: str = ""  # a scheduler's launcher is at hand where this variable is set
+    banner: str = ""  # an MPI's launcher is told from its namesakes by what --version prints
+
+
+_MPIEXEC = ("mpiexec", "mpirun")
+KINDS = {
+    "flux": Kind(_flux, ("flux",), inside="FLUX_URI"),
+    "srun": Kind(_srun, ("srun",), inside="SLURM_JOB_ID"),
+    "openmpi": Kind(_open_mpi, (*_MPIEXEC, "mpiexec.openmpi"), banner="Open ?(MPI|RTE)|Spectrum"),
+    "hydra": Kind(_hydra, (*_MPIEXEC, "mpiexec.hydra"), banner=r"HYDRA|Intel\(R\) MPI"),
+    "pals": Kind(_pals, _MPIEXEC, banner=r"^mpi(exec|run) version \d"),
+}
+# Variables that hand an MPI's launcher more nodes than the one that it runs on.
+_HOST_LISTS = ("SLURM_JOB_ID", "PBS_NODEFILE", "LSB_HOSTS", "LSB_MCPU_HOSTS", "PE_HOSTFILE")
+_HOST_LISTS += ("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile")
+
+
+def find_launcher(mpi: Mpi | None = None, kind: str | None = None) -> Launcher:
+    """The scheduler's launcher inside an allocation, else the first that belongs to `mpi`."""
+    if kind is not None and kind not in KINDS:
+        raise RankpinError(unknown("launcher", kind, KINDS))
+    schedulers = [name for name, each in KINDS.items() if os.environ.get(each.inside)]
+    own = mpi.launchers if mpi else [name for name, each in KINDS.items() if each.banner]
+    for wanted in [[kind]] if kind else [*([name] for name in schedulers), own]:
+        for found, path in _installed(wanted):
+            return Launcher(found, path, mpi)
+    if kind:
+        raise RankpinError(f"the launcher {kind} is not on PATH; load its module or choose another")
+    raise RankpinError(
+        f"found no launcher{f' for {mpi.name}' if mpi else ''}: load an MPI module, start inside"
+        " a Slurm or Flux allocation, or `pip install mpich`"
+    )
+
+
+def nodes_at_hand(launcher: Launcher) -> int | None:
+    """How many nodes `launcher` can reach from here, or None if only it can tell."""
+    if launcher.kind != "flux" and os.environ.get("SLURM_JOB_NUM_NODES", "").isdecimal():
+        return int(os.environ["SLURM_JOB_NUM_NODES"])
+    has_hosts = KINDS[launcher.kind].inside or any(name in os.environ for name in _HOST_LISTS)
+    return None if has_hosts else 1
+
+
+def slurm_mpi_plugins(srun: str) -> list[str]:
+    """What `srun --mpi` accepts here."""
+    return re.findall(r"^(?:srun:)?\s+(\w+)$", ask(srun, "--mpi=list"), re.MULTILINE)
+
+
+def slurm_mpi_plugin(srun: str, mpi: Mpi | None) -> str | None:
+    """The `--mpi` that starts `mpi` here, or None to leave the choice to the user and the site."""
+    if mpi is None or "SLURM_MPI_TYPE" in os.environ:
+        return None
+    offered = slurm_mpi_plugins(srun)
+    return next((plugin for plugin in mpi.slurm_plugins if plugin in offered), None)
+
+
+@functools.cache
+def ask(*argv: str) -> str:
+    """All that a quick query prints; nothing if it cannot be run."""
+    try:
+        answer = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return (answer.stdout + answer.stderr).decode(errors="replace").strip()
+
+
+def _installed(kinds: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Launchers of these kinds, as mpi4py looks for a library: beside Python, then along PATH."""
+    programs = dict.fromkeys(program for kind in kinds for program in KINDS[kind].programs)
+    beside_python = [os.path.dirname(sys.executable)] if sys.prefix != "/usr" else []
+    for folder in [*beside_python, *os.get_exec_path()]:
+        for path in filter(None, (shutil.which(program, path=folder) for program in programs)):
+            for kind in kinds:
+                banner = KINDS[kind].banner
+                if not banner or re.search(banner, ask(path, "--version")):
+                    yield kind, path

@@ -1,0 +1,79 @@
+"""Giving this process its CPUs and memory policy."""
+
+import os
+
+from rankpin.common.errors import RankpinError
+
+PLAN_VARIABLE = "RANKPIN_PLAN"  # the rank's entry of the plan, as JSON
+DENIED_VARIABLE = "RANKPIN_DENIED"  # set only where the kernel refused the memory policy
+
+
+class Binding:
+    """All that binding one rank takes, in types that `marshal` can store."""
+
+    def __init__(
+        self,
+        cpus: list[int],
+        policy: str | None,
+        nodes: list[int],
+        changes: dict[str, str | None],
+        strict: bool,
+        speaks: bool,
+        warnings: list[str],
+    ) -> None:
+        self.cpus = cpus
+        self.policy = policy  # a key of mempolicy.MODES, or None to keep the inherited one
+        self.nodes = nodes
+        self.changes = changes  # to the rank's variables; None unsets
+        self.strict = strict
+        self.speaks = speaks  # one rank of a node reports a denied policy for all
+        self.warnings = warnings
+
+
+def apply(binding: Binding, threads: list[int]) -> tuple[dict[str, str | None], list[str]]:
+    """Bind these threads (0 is the caller). Returns the variables to change, and the warnings."""
+    for thread in threads:
+        _set_affinity(thread, binding.cpus)
+    denied = _set_policy(binding)
+    warnings = list(binding.warnings)
+    if denied:
+        advice = "in a container, add the SYS_NICE capability; `--memory none` asks for no policy"
+        if binding.strict:
+            raise RankpinError(f"{denied}: {advice}")
+        if binding.speaks:
+            warnings.append(f"{denied}, so only CPUs are bound: {advice}")
+    return binding.changes | {DENIED_VARIABLE: denied}, warnings
+
+
+def _set_affinity(thread: int, cpus: list[int]) -> None:
+    try:
+        os.sched_setaffinity(thread, cpus)
+        granted = os.sched_getaffinity(thread)
+    except ProcessLookupError:
+        return  # the thread has just ended
+    except PermissionError as error:
+        raise RankpinError(
+            f"this system forbids CPU binding ({error.strerror}); allow sched_setaffinity in"
+            " the container's seccomp profile"
+        ) from error
+    except OSError:
+        granted = set()
+    # The kernel quietly drops CPUs that are offline or outside the cgroup.
+    if refused := sorted(set(cpus) - granted):
+        raise RankpinError(
+            f"the plan has CPU {refused[0]}, which this job may not use; plan on the live node,"
+            " or limit the plan with --cpus"
+        )
+
+
+def _set_policy(binding: Binding) -> str | None:
+    """Why the kernel refused the memory policy, if it did."""
+    if binding.policy is None:
+        return None
+    from rankpin.mapper.binding import mempolicy
+
+    try:
+        mempolicy.set_policy(binding.policy, binding.nodes)
+    except OSError as error:
+        return f"the memory policy was denied ({error.strerror})"
+    return None
