@@ -1,0 +1,68 @@
+// Number types and conversions. NVRTC has no standard headers, so we spell out the few we need.
+#pragma once
+
+namespace rankpin {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+// Named as in Python's table of types. `kPtx` is the name that matrix instructions use.
+struct bf16 {
+  u16 bits;
+  static constexpr char kPtx[] = "bf16";
+};
+struct fp16 {
+  u16 bits;
+  static constexpr char kPtx[] = "f16";
+};
+struct fp8 {
+  u8 bits;
+  static constexpr char kPtx[] = "e4m3";
+};
+struct tf32 {
+  float value;
+  static constexpr char kPtx[] = "tf32";
+};
+using fp32 = float;
+using fp64 = double;
+
+template <class A, class B>
+inline constexpr bool kSame = false;
+template <class A>
+inline constexpr bool kSame<A, A> = true;
+
+__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+
+// Two floats rounded to a 16-bit type, as they lie in memory.
+template <class T>
+__device__ __forceinline__ u32 pack(float low, float high) {
+  static_assert(sizeof(T) == 2);
+  u32 pair;
+  asm("cvt.rn.%3x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low), "C"(T::kPtx));
+  return pair;
+}
+
+// From an accumulator to a stored type, and back.
+template <class T, class Real>
+__device__ __forceinline__ T narrow(Real value) {
+  if constexpr (sizeof(T) == 2) {
+    return T{u16(pack<T>(value, 0.0f))};
+  } else {
+    return value;
+  }
+}
+
+__device__ __forceinline__ float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+__device__ __forceinline__ float widen(fp16 x) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x.bits));
+  return value;
+}
+__device__ __forceinline__ float widen(float x) { return x; }
+__device__ __forceinline__ double widen(double x) { return x; }
+
+}  // namespace rankpin

@@ -1,0 +1,56 @@
+// Shared memory: its layout, and moving matrix fragments in and out of it.
+#pragma once
+
+#include "numbers.cuh"
+
+namespace rankpin {
+
+// Tiles are made of rows of 128 bytes, swizzled in a pattern that repeats every eight rows.
+constexpr int kRowBytes = 128;
+constexpr int kSwizzleBytes = 8 * kRowBytes;
+
+// Which index of a matrix operand is contiguous. The values are wgmma's transpose flags.
+enum class Major { kK = 0, kMN = 1 };
+
+// The block's dynamic shared memory. It is only aligned if the kernel has no static `__shared__`.
+template <class Storage>
+__device__ __forceinline__ Storage& shared_storage() {
+  extern __shared__ __align__(kSwizzleBytes) u8 dynamic_shared[];
+  return *reinterpret_cast<Storage*>(dynamic_shared);
+}
+
+__device__ __forceinline__ u32 shared_address(const void* pointer) {
+  return u32(__cvta_generic_to_shared(pointer));
+}
+
+// The offset of a row's 16-byte `piece`, as TMA lays out rows of 32, 64 or 128 bytes.
+template <int kBytesPerRow = kRowBytes>
+__device__ __forceinline__ u32 swizzled(int row, int piece) {
+  constexpr int kPieces = kBytesPerRow / 16;
+  return row * kBytesPerRow + (piece ^ (row * kPieces / 8 % kPieces)) * 16;
+}
+
+// Four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
+template <bool kTranspose = false>
+__device__ __forceinline__ void load_matrices(u32 (&to)[4], u32 row_address) {
+  if constexpr (kTranspose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row_address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row_address)
+                 : "memory");
+  }
+}
+
+// The reverse, from sm_90 on.
+__device__ __forceinline__ void store_matrices(u32 row_address, const u32 (&from)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
+}  // namespace rankpin

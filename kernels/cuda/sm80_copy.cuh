@@ -1,0 +1,25 @@
+// Asynchronous copies from global to shared memory, 16 bytes a thread.
+#pragma once
+
+#include "numbers.cuh"
+
+namespace rankpin {
+
+// Reads only the first `valid_bytes`, and fills the rest with zeros.
+__device__ __forceinline__ void copy_async(u32 to, const void* from, int valid_bytes = 16) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(valid_bytes)
+               : "memory");
+}
+
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Wait for all but this thread's newest `kPending` groups of copies.
+template <int kPending>
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace rankpin

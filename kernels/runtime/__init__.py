@@ -1,0 +1,1 @@
+"""Between Python and the GPU: compiling, loading and launching kernels on borrowed arrays."""

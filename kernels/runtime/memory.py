@@ -1,0 +1,88 @@
+"""Streams, and device memory that is safe to use on one, from CuPy's pool."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rankpin.kernels.dtypes import DType
+from rankpin.kernels.errors import BadType
+from rankpin.kernels.runtime.device import checked
+from rankpin.kernels.runtime.packages import cupy, driver, ml_dtypes
+from rankpin.kernels.runtime.views import is_torch_tensor
+
+# A graph replays the addresses that it captured, so its scratch can never go back to the pool.
+_captured_scratch: dict[tuple[int, int], list[Any]] = {}
+
+
+def stream_handle(stream: Any, array: Any) -> int:
+    """The raw handle of `stream`; by default the current stream of CuPy, or of `array`'s owner."""
+    if stream is None:
+        handle: int = cupy.cuda.get_current_stream().ptr
+        if not handle and is_torch_tensor(array) and array.is_cuda:
+            handle = sys.modules["torch"].cuda.current_stream(array.device).cuda_stream
+        return handle
+    if isinstance(stream, int):
+        return stream
+    for attribute in ("ptr", "cuda_stream"):
+        if hasattr(stream, attribute):
+            return int(getattr(stream, attribute))
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    raise BadType(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
+
+
+@functools.cache
+def numpy_type(dtype: DType) -> Any:
+    return np.dtype(getattr(np, dtype.numpy, None) or getattr(ml_dtypes, dtype.numpy))
+
+
+def new_array(shape: tuple[int, ...], dtype: DType, stream: int) -> Any:
+    """An uninitialised CuPy array, to be written on `stream`."""
+    with _pool_of(stream):
+        return cupy.ndarray(shape, numpy_type(dtype))
+
+
+def scratch(size: int, stream: int) -> Any:
+    """Uninitialised memory at `.ptr`. Hold the result until the kernels that use it are queued."""
+    if not (stream and cupy.cuda.runtime.streamIsCapturing(stream)):
+        with _pool_of(stream):
+            return cupy.cuda.alloc(size)
+    held = _captured_scratch.setdefault((cupy.cuda.runtime.getDevice(), stream), [])
+    if not held or held[-1].mem.size < size:
+        with _allocation_allowed():
+            held.append(cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0))
+    return held[-1]
+
+
+@dataclass(frozen=True)
+class _ForeignStream:
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+_ALREADY_CURRENT = contextlib.nullcontext()
+
+
+def _pool_of(stream: int) -> Any:
+    """CuPy reuses a freed block on the stream that was current when it was allocated."""
+    if stream == cupy.cuda.get_current_stream().ptr:
+        return _ALREADY_CURRENT
+    return cupy.cuda.Stream.from_external(_ForeignStream(stream))
+
+
+@contextlib.contextmanager
+def _allocation_allowed() -> Iterator[None]:
+    """PyTorch captures in a mode in which any allocation would spoil the graph."""
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed))
+    try:
+        yield
+    finally:
+        checked(driver.cuThreadExchangeStreamCaptureMode(previous))

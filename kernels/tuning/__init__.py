@@ -1,0 +1,1 @@
+"""Searching a kernel's configurations, and remembering the winners."""

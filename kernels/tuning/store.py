@@ -1,0 +1,62 @@
+"""The tuner's winners: one small JSON file each, so that ranks never contend for a file."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import cache_directory, write_atomically
+from rankpin.kernels.runtime.compiler import compiler_version, source_digest
+from rankpin.kernels.runtime.device import Device
+
+FORMAT = 1
+
+Configuration = TypeVar("Configuration")
+
+
+@dataclass(frozen=True)
+class TuningKey:
+    """All that a winner depends on."""
+
+    problem: str
+    gpu: str
+    compiler: str
+    source: str
+
+    @classmethod
+    def of(cls, problem: str, device: Device, header: str) -> "TuningKey":
+        gpu = f"{device.name}, {device.sms} SMs"
+        return cls(problem, gpu, f"NVRTC {compiler_version()}", source_digest(header))
+
+
+def _path(key: TuningKey) -> Path | None:
+    name = hashlib.sha256("\0".join(dataclasses.astuple(key)).encode()).hexdigest()[:32]
+    folder = cache_directory("tuning")
+    return folder and folder / f"{name}.json"
+
+
+def save_winner(key: TuningKey, configuration: Any, seconds: float) -> Path:
+    path = _path(key)
+    if path is None:
+        raise RankpinError("there is nowhere to store the result; set RANKPIN_CACHE to a folder")
+    entry = {"configuration": dataclasses.asdict(configuration), "seconds": seconds}
+    write_atomically(path, json.dumps({"format": FORMAT, **dataclasses.asdict(key), **entry}))
+    return path
+
+
+def stored_winner(
+    key: TuningKey, legal: Callable[[], Iterable[Configuration]]
+) -> Configuration | None:
+    """None if there is no entry, or a damaged one, or one that names no legal configuration."""
+    if (path := _path(key)) is None:
+        return None
+    try:
+        entry = json.loads(path.read_bytes())
+        stored = entry["configuration"] if entry["format"] == FORMAT else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return next((each for each in legal() if vars(each) == stored), None)

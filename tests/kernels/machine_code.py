@@ -1,0 +1,51 @@
+"""Compiling a kernel without a GPU, and reading what came out."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rankpin.kernels.runtime.compiler import compile_source
+from rankpin.kernels.runtime.device import Device
+
+H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 232448, 50 << 20, 1.98e9, 3.35e12)
+PORTABLE_DEVICES = [
+    Device("A100", 80, 108, 166912, 40 << 20, 1.41e9, 2.04e12),
+    Device("L40S", 89, 142, 101376, 96 << 20, 2.52e9, 0.86e12),
+    Device("B200", 100, 148, 232448, 126 << 20, 1.96e9, 7.7e12),
+    Device("RTX 5090", 120, 170, 101376, 96 << 20, 2.41e9, 1.79e12),
+]
+
+
+def nvdisasm():
+    wheels = importlib.util.find_spec("nvidia")
+    folders = wheels.submodule_search_locations if wheels else []
+    found = [path for folder in folders for path in Path(folder).glob("*/bin/nvdisasm")]
+    return next(iter(found), None) or shutil.which("nvdisasm")
+
+
+def disassemble(cubin):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([nvdisasm(), "-c", file.name], text=True)
+
+
+def clean_opcodes(source, architecture):
+    """The opcodes in the kernel, which must compile without a spill or any message.
+
+    ptxas only logs it, and carries on, when it serialises wgmma or ignores setmaxnreg.
+    """
+    if not nvdisasm():
+        pytest.fail("nvdisasm is missing; install the nvidia-cuda-nvdisasm wheel")
+    binary = compile_source(source, architecture)
+    assert binary.log == ""
+    opcodes = set(
+        re.findall(r"\*/\s+(?:@!?U?P\d+\s+)?([A-Z][A-Z0-9_]+)", disassemble(binary.cubin))
+    )
+    assert not opcodes & {"STL", "LDL"}
+    return opcodes
