@@ -1,0 +1,60 @@
+"""The flags that choose a node and steer the planner, shared by every command that plans."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from rankpin.mapper.request import OPTIONS, Option, Request, flag
+
+TopologyFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--topology",
+        metavar="FILE",
+        help="An hwloc XML export, a node description, a saved node, an hwloc synthetic string, "
+        "or - for standard input (default: this machine).",
+    ),
+]
+SiteFlag = Annotated[
+    str | None, typer.Option("--site", metavar="NAME", help="A known machine, such as lumi-g.")
+]
+
+
+def with_planner_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` the planner's flags. It receives them as its parameter `request`."""
+
+    @functools.wraps(command)
+    def wrapped(**values: Any) -> None:
+        request = Request(**{name: values.pop(name) for name in OPTIONS})
+        command(request=request, **values)
+
+    signature = inspect.signature(command, eval_str=True)
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in signature.parameters.values()
+        if parameter.name != "request"
+    ]
+    parameters += [_parameter(name, option) for name, option in OPTIONS.items()]
+    vars(wrapped)["__signature__"] = signature.replace(parameters=parameters)
+    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapped
+
+
+def _parameter(name: str, option: Option) -> inspect.Parameter:
+    """Values stay text here, so that Request words every refusal."""
+    choices = option.metavar.split("|")
+    listed = len(choices) > 2  # too wide for the help's column of values
+    declaration = typer.Option(
+        *filter(None, (option.short, flag(name))),
+        metavar="WORD" if listed else option.metavar or None,
+        help=f"{option.help} One of: {', '.join(choices)}." if listed else option.help,
+        rich_help_panel="Placement",
+    )
+    kind: Any = (
+        Annotated[str | None, declaration] if option.metavar else Annotated[bool, declaration]
+    )
+    default = None if option.metavar else False
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)

@@ -1,0 +1,42 @@
+"""Read a node, plan where its ranks go, and bind them there.
+
+>>> from rankpin.mapper import load_node, plan
+>>> plan(load_node(site="lumi-g"), ranks=8).ranks[0].cpus
+(49, 50, 51, 52, 53, 54, 55)
+"""
+
+# `rankpin exec` passes through this package on every rank, so names are imported on first use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rankpin.common.errors import RankpinError
+    from rankpin.mapper.binding.bind import bind
+    from rankpin.mapper.node import Node
+    from rankpin.mapper.picture import draw
+    from rankpin.mapper.placement import Plan, Rank
+    from rankpin.mapper.planner.planning import plan
+    from rankpin.mapper.request import Request
+    from rankpin.mapper.topology.loading import load_node
+
+__all__ = ["Node", "Plan", "Rank", "RankpinError", "Request", "bind", "draw", "load_node", "plan"]
+
+_MODULES = {
+    "Node": "rankpin.mapper.node",
+    "Plan": "rankpin.mapper.placement",
+    "Rank": "rankpin.mapper.placement",
+    "RankpinError": "rankpin.common.errors",
+    "Request": "rankpin.mapper.request",
+    "bind": "rankpin.mapper.binding.bind",
+    "draw": "rankpin.mapper.picture",
+    "load_node": "rankpin.mapper.topology.loading",
+    "plan": "rankpin.mapper.planner.planning",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(_MODULES[name], fromlist=[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Node + Request -> Plan, as a pure function, so that every rank computes the same plan."""

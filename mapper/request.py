@@ -1,0 +1,215 @@
+"""What the user asks of the planner.
+
+The fields of Request are the one table of planner options: the flags of every command, the keys
+of a sweep's placements and the keywords of `plan` all come from it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from rankpin.common.errors import RankpinError, unknown
+from rankpin.mapper.idlist import format_ids, parse_ids
+from rankpin.mapper.mpibind_settings import inherited_options, parse_settings
+from rankpin.mapper.stored import Json
+
+MAX_RANKS = 16_384  # on one node
+
+_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Option:
+    metavar: str  # empty for a switch
+    parse: Callable[[str], object]
+    help: str
+    short: str = ""
+
+
+def _option(
+    default: object, kind: tuple[str, Callable[[str], object]], text: str, short: str = ""
+) -> Any:
+    return field(default=default, metadata={"option": Option(*kind, text, short)})
+
+
+def _count(least: int) -> tuple[str, Callable[[str], int]]:
+    def parse(text: str) -> int:
+        digits = "0" if text.lower() == "none" else text
+        if not (digits.isdecimal() and len(digits) < 9 and least <= int(digits) <= MAX_RANKS):
+            raise RankpinError(f"expected a whole number from {least} to {MAX_RANKS}, not {text!r}")
+        return int(digits)
+
+    return "N", parse
+
+
+def _choice(*choices: str) -> tuple[str, Callable[[str], str]]:
+    def parse(text: str) -> str:
+        word = text.lower()
+        if "yes" in choices and word in _TRUTHS:
+            word = "yes" if _TRUTHS[word] else "no"
+        if word not in choices:
+            raise RankpinError(unknown("value", text, choices))
+        return word
+
+    return "|".join(choices), parse
+
+
+def _truth(text: str) -> bool:
+    return _choice("yes", "no")[1](text) == "yes"
+
+
+def _ids(text: str) -> tuple[int, ...]:
+    if ids := parse_ids(text):
+        return ids
+    raise RankpinError("the list is empty; give one such as 0-3,8")
+
+
+def _mpibind(text: str) -> str:
+    parse_settings(text)
+    return text
+
+
+_SWITCH = ("", _truth)
+_LIST = ("LIST", _ids)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Values may also be given as the text of their flag, such as `cpus="0-3,8"`."""
+
+    ranks: int | None = None  # on this node; by default one for each GPU, or else each domain
+    cores_per_rank: int | None = _option(
+        None, _count(1), "Cores for each rank (default: as many as fit).", "-c"
+    )
+    threads_per_rank: int | None = _option(
+        None, _count(1), "Threads for each rank (default: one for each of its CPUs)."
+    )
+    smt: int | None = _option(None, _count(1), "Hardware threads to use on each core (default 1).")
+    gpus_per_rank: int | None = _option(
+        None, _count(0), "GPUs for each rank, or none (default: all are dealt out)."
+    )
+    cpus: tuple[int, ...] | None = _option(None, _LIST, "Use only these CPUs (OS numbers).")
+    gpus: tuple[int, ...] | None = _option(None, _LIST, "Use only these GPUs.")
+    numa: tuple[int, ...] | None = _option(
+        None, _LIST, "Use only these NUMA nodes and their cores."
+    )
+    reserve_per_l3: int = _option(0, _count(0), "Leave the first N cores of each L3 idle.")
+    reserve_per_domain: int = _option(
+        0, _count(0), "Leave the first N cores of each NUMA domain idle."
+    )
+    order: str = _option("gpu", _choice("gpu", "cpu"), "Number ranks by their GPUs or their cores.")
+    gpu_local: bool = _option(False, _SWITCH, "Use only the NUMA domains that have a GPU.")
+    equal: bool = _option(False, _SWITCH, "Give every rank the same number of cores.")
+    memory: str = _option(
+        "auto",
+        _choice("auto", "preferred", "bind", "interleave", "hbm", "none"),
+        "The memory policy.",
+    )
+    all_gpus_visible: bool = _option(
+        False, _SWITCH, "Hide no GPU, and put rank i beside device i (for PyTorch and JAX)."
+    )
+    intel_gpus: str = _option(
+        "auto", _choice("auto", "cards", "tiles"), "What counts as one Intel GPU."
+    )
+    pin_threads: str = _option(
+        "auto",
+        _choice("auto", "yes", "no"),
+        "Pin OpenMP threads (auto: if the executable links OpenMP).",
+    )
+    nic: str = _option("auto", _choice("auto", "none"), "Choose each rank's NIC, or leave it be.")
+    policy: str = _option(
+        "auto",
+        _choice("auto", "mpibind", "remote"),
+        "rankpin's placement, mpibind's, or the worst one, for comparison.",
+    )
+    mpibind: str | None = _option(
+        None, ("OPTIONS", _mpibind), "mpibind's own options, such as smt:2,gpu:0; sets the policy."
+    )
+
+    def __post_init__(self) -> None:
+        if self.ranks is not None:
+            object.__setattr__(self, "ranks", _parsed("ranks", _count(1)[1], self.ranks))
+        for name, option in OPTIONS.items():
+            value = getattr(self, name)
+            if value is not _DEFAULTS[name]:
+                value = (
+                    _DEFAULTS[name] if value is None else _parsed(flag(name), option.parse, value)
+                )
+                object.__setattr__(self, name, value)
+        if self.mpibind is not None:
+            if self.policy == "remote":
+                raise RankpinError("--mpibind and --policy remote exclude each other; drop one")
+            object.__setattr__(self, "policy", "mpibind")
+
+    @staticmethod
+    def from_options(options: Mapping[str, object]) -> Request:
+        """From values or their text, by field name; `gpus-per-rank` is as good as `gpus_per_rank`."""
+        named: Json = {key.replace("-", "_"): value for key, value in options.items()}
+        for name in named:
+            if name != "ranks" and name not in OPTIONS:
+                raise RankpinError(unknown("planner option", name, OPTIONS))
+        return Request(**named)
+
+    def to_options(self) -> Json:
+        """The options that differ from their defaults, as JSON values. `ranks` is not one."""
+        values = {name: getattr(self, name) for name in OPTIONS}
+        return {
+            name: format_ids(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value != _DEFAULTS[name]
+        }
+
+    def to_arguments(self) -> list[str]:
+        """The flags that ask for this request, but for its number of ranks."""
+        return [
+            word
+            for name, value in self.to_options().items()
+            for word in ([flag(name), str(value)] if OPTIONS[name].metavar else [flag(name)])
+        ]
+
+    def inheriting(self, environ: Mapping[str, str]) -> Request:
+        """Under mpibind's policy, with what mpibind takes from the environment. Flags win."""
+        if self.policy != "mpibind":
+            return self
+        inherited = inherited_options(environ).items()
+        return replace(self, **{k: v for k, v in inherited if getattr(self, k) is None})
+
+
+OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Request) if f.metadata}
+_DEFAULTS = {f.name: f.default for f in fields(Request)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse_arguments(arguments: Sequence[str]) -> tuple[Request, list[str]]:
+    """The request that the planner's flags among `arguments` make, and all the other words."""
+    names = {flag(name): name for name in OPTIONS}
+    names |= {option.short: name for name, option in OPTIONS.items() if option.short}
+    options: Json = {}
+    others = []
+    words = iter(arguments)
+    for word in words:
+        given, joined, value = word.partition("=")
+        if word[:2] in names and given not in names:  # -c4
+            given, joined, value = word[:2], "=", word[2:]
+        if given not in names:
+            others.append(word)
+        elif joined:
+            options[names[given]] = value
+        else:
+            options[names[given]] = next(words, "") if OPTIONS[names[given]].metavar else True
+    return Request(**options), others
+
+
+def _parsed(label: str, parse: Callable[[str], object], value: object) -> object:
+    listed = isinstance(value, Iterable) and not isinstance(value, str)
+    text = ",".join(map(str, value)) if listed and isinstance(value, Iterable) else str(value)
+    try:
+        return parse(text.strip())
+    except RankpinError as error:
+        raise RankpinError(f"{label}: {error}") from None
