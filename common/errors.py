@@ -1,15 +1,21 @@
-"""Errors meant for the user, which the command line prints without a traceback."""
+"""Errors meant for the user, which the command line prints without a traceback.
 
-import difflib
-from collections.abc import Iterable
+`rankpin exec` loads this once per rank, so loading it imports nothing.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 
 class RankpinError(Exception):
     """Bad input or a missing prerequisite. The message names the cause and the fix."""
 
 
-def unknown(what: str, given: str, valid: Iterable[str]) -> str:
+def unknown(what: str, given: str, valid: "Iterable[str]") -> str:
     """Word a refusal of `given`, with the nearest valid choice and the full list."""
+    import difflib
+
     choices = list(valid)
     nearest = difflib.get_close_matches(given.lower(), choices, n=1)
     hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
