@@ -1,0 +1,117 @@
+"""What a job asks Slurm for, and the sbatch script that asks for it."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rankpin.common.errors import RankpinError
+from rankpin.envs.active import activation_lines
+from rankpin.jobs.slurm import directives
+
+_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.IGNORECASE)
+_GPUS = re.compile(r"([\w.-]+:)?\d+")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str = "rankpin"
+    nodes: int = 1
+    ranks: int | None = None  # in all
+    ranks_per_node: int | None = None
+    cpus_per_rank: int | None = None  # as Slurm counts CPUs
+    gpus_per_node: str | None = None  # COUNT or TYPE:COUNT
+    exclusive: bool = True  # whole nodes, with all their memory
+    account: str | None = None
+    partition: str | None = None
+    time: str | None = None
+    array: str | None = None  # see array_of
+    output: str | None = None  # one of Slurm's file name patterns; see output_in
+    directives: tuple[str, ...] = ()  # the user's own, which win over those above
+    modules: tuple[str, ...] = ()
+    spack_environment: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.time is not None and not _TIME.fullmatch(self.time):
+            raise RankpinError(
+                f"{self.time!r} is not a time limit; write minutes, HH:MM:SS or DAYS-HH:MM:SS"
+            )
+        if self.gpus_per_node is not None and not _GPUS.fullmatch(self.gpus_per_node):
+            raise RankpinError(
+                f"{self.gpus_per_node!r} is not a number of GPUs; write 4, or with a type a100:4"
+            )
+
+
+def render(job: Job, commands: Iterable[str]) -> str:
+    """The script that sets `job` up and runs `commands`: shell lines, as `shell_words` makes."""
+    header = ["#!/bin/bash", *(directives.line(*words) for words in options(job))]
+    sections = (header, list(_software(job)), list(commands))
+    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+
+def options(job: Job) -> list[list[str]]:
+    """The options of sbatch that describe `job`, a directive at a time."""
+    extra = [directives.parse_extra(text) for text in job.directives]
+    given = {word.partition("=")[0] for words in extra for word in words}
+    values = {
+        "--job-name": job.name,
+        "--account": job.account,
+        "--partition": job.partition,
+        "--time": job.time,
+        "--nodes": job.nodes,
+        "--ntasks": job.ranks,
+        "--ntasks-per-node": job.ranks_per_node,
+        "--cpus-per-task": job.cpus_per_rank,
+        # Per node, never per task: that would hide each rank's GPU from its peers.
+        "--gpus-per-node": job.gpus_per_node,
+        "--array": job.array,
+        "--output": job.output,
+    }
+    own = [f"{name}={value}" for name, value in values.items() if value is not None]
+    if job.exclusive:
+        sized = any(name.startswith("--mem-per-") for name in given)
+        own += ["--exclusive"] if sized else ["--exclusive", "--mem=0"]
+    return [[word] for word in own if word.partition("=")[0] not in given] + extra
+
+
+def shell_words(argv: Iterable[str]) -> str:
+    """`argv` on one line of bash, so that no argument can start a command or a directive."""
+    return " ".join(map(_shell_word, argv))
+
+
+def output_in(directory: Path, pattern: str) -> str:
+    """A value for `Job.output`: the file `pattern`, such as `%A_%a.out`, in `directory`."""
+    folder = str(directory.absolute())
+    if "\\" in folder:
+        raise RankpinError(f"Slurm cannot write into {folder}; choose a path without a backslash")
+    return f"{folder.replace('%', '%%')}/{pattern}"
+
+
+def array_of(indices: Sequence[int], at_once: int | None = None) -> str:
+    """A value for `Job.array`, such as `0-3,7%2`."""
+    members = set(indices)
+    firsts = sorted(index for index in members if index - 1 not in members)
+    lasts = sorted(index for index in members if index + 1 not in members)
+    runs = (f"{a}-{b}" if b > a else str(a) for a, b in zip(firsts, lasts, strict=True))
+    return ",".join(runs) + (f"%{at_once}" if at_once else "")
+
+
+def _software(job: Job) -> Iterator[str]:
+    if job.modules:
+        yield f"module load {shell_words(job.modules)} || exit"
+    if job.spack_environment:
+        yield from activation_lines(job.spack_environment)
+
+
+def _shell_word(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(map(_escape, word)) + "'"
+
+
+def _escape(character: str) -> str:
+    named = {"\n": r"\n", "\t": r"\t", "\r": r"\r", "'": r"\'", "\\": r"\\"}
+    if character in named or character.isprintable():
+        return named.get(character, character)
+    return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape"))
