@@ -1,0 +1,1 @@
+"""Sweeps: a file becomes points, bound ranks run them, and a folder keeps the records."""

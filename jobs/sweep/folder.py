@@ -1,0 +1,141 @@
+"""A sweep's folder: plain JSON files, each published by a rename and written by one process.
+
+sweep.json                 the name, the repeats and the points of the latest sweep file
+records/ID.REPEAT.json     one for each finished repeat of a point
+logs/ID.REPEAT.log         what its ranks printed, if anything
+nodes/HASH.json            the nodes that records name
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import read_bytes, write_atomically
+from rankpin.jobs.sweep.points import Point
+from rankpin.jobs.sweep.records import Outcome, Record
+from rankpin.mapper.node import Node
+
+FORMAT = 1
+MAX_BYTES = 1 << 30
+
+Status = Outcome | Literal["partial", "pending"]
+_Read = TypeVar("_Read")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A point with the records that it has so far, in the order of their repeats."""
+
+    point: Point
+    status: Status  # a failed repeat decides it; "partial" has some good repeats, but not all
+    records: tuple[Record, ...]
+
+    @property
+    def measured(self) -> list[Record]:
+        return [record for record in self.records if record.status == "ok"]
+
+    @property
+    def failure(self) -> Record | None:
+        return next((record for record in self.records if record.status != "ok"), None)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: "Folder"
+    name: str
+    repeats: int
+    results: tuple[Result, ...]  # in the order of the sweep file
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "sweep.json"
+
+    def create(self) -> None:
+        try:
+            for name in ("records", "logs", "nodes"):
+                (self.path / name).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RankpinError(f"cannot create {self.path}: {error.strerror}") from error
+
+    def write_manifest(self, name: str, repeats: int, points: Sequence[Point]) -> None:
+        listed = [point.to_json() for point in points]
+        store(self.manifest, {"name": name, "repeats": repeats, "points": listed})
+
+    def record_path(self, point: Point, repeat: int) -> Path:
+        return self.path / "records" / f"{point.id}.{repeat}.json"
+
+    def write_record(self, record: Record) -> None:
+        store(self.record_path(record.point, record.repeat), record.to_json())
+
+    def write_node(self, node: Node) -> str:
+        """Store `node` where `rankpin topo --topology` can read it, and return its name."""
+        document = node.to_json()
+        name = hashlib.sha256(json.dumps(document).encode()).hexdigest()[:16]
+        store(self.path / "nodes" / f"{name}.json", document)
+        return name
+
+    def read_node(self, name: str) -> Node:
+        return load(self.path / "nodes" / f"{name}.json", Node.from_json)
+
+    def results(self, points: Sequence[Point], repeats: int) -> list[Result]:
+        present = self._record_names()
+        return [self._result(point, repeats, present) for point in points]
+
+    def _record_names(self) -> set[str]:
+        """One listing spares a parallel file system a look-up for every pending repeat."""
+        try:
+            return set(os.listdir(self.path / "records"))
+        except FileNotFoundError:
+            return set()
+        except OSError as error:
+            raise RankpinError(f"cannot read {self.path}: {error.strerror}") from error
+
+    def _result(self, point: Point, repeats: int, present: set[str]) -> Result:
+        done = [repeat for repeat in range(repeats) if f"{point.id}.{repeat}.json" in present]
+        records = tuple(load(self.record_path(point, repeat), Record.from_json) for repeat in done)
+        if failures := [record.status for record in records if record.status != "ok"]:
+            return Result(point, failures[0], records)
+        if len(records) == repeats:
+            return Result(point, "ok", records)
+        return Result(point, "partial" if records else "pending", records)
+
+
+def read_sweep(path: Path) -> Sweep:
+    """All that a folder holds now. Safe while the sweep runs."""
+    folder = Folder(path)
+    if not os.path.isfile(folder.manifest):
+        raise RankpinError(f"{path} holds no sweep; give the --out folder of `rankpin sweep`")
+
+    def build(document: Mapping[str, Any]) -> Sweep:
+        points = [Point.from_json(point) for point in document["points"]]
+        results = folder.results(points, document["repeats"])
+        return Sweep(folder, document["name"], document["repeats"], tuple(results))
+
+    return load(folder.manifest, build)
+
+
+def store(path: Path, document: Mapping[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, **document}, separators=(",", ":"), allow_nan=False)
+    write_atomically(path, text + "\n")
+
+
+def load(path: Path, build: Callable[[Mapping[str, Any]], _Read]) -> _Read:
+    try:
+        document = json.loads(read_bytes(path, MAX_BYTES))
+        if document["format"] > FORMAT:
+            raise RankpinError(
+                f"{path} has format {document['format']}, from a newer rankpin; upgrade to read it"
+            )
+        return build(document)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise RankpinError(f"{path} is damaged; delete it and run the sweep again") from error

@@ -1,0 +1,111 @@
+"""A point: one workload, on one number of nodes and ranks, under one placement."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+Scalar = str | int | float | bool | None
+
+
+@dataclass(frozen=True)
+class Placement:
+    name: str
+    arguments: tuple[str, ...] | None  # of `rankpin exec`; None leaves the ranks unbound
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How ranks are started. Points with one setting can share a launch."""
+
+    nodes: int
+    ranks_per_node: int
+    threads: int | None  # None leaves it to the planner
+    env: tuple[tuple[str, str], ...]
+    placement: Placement
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    @property
+    def planner_arguments(self) -> tuple[str, ...] | None:
+        """What `rankpin run` or `rankpin exec` needs to bind ranks this way; None if unbound."""
+        if self.placement.arguments is None or self.threads is None:
+            return self.placement.arguments
+        return ("--threads", str(self.threads), *self.placement.arguments)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "nodes": self.nodes,
+            "ranks_per_node": self.ranks_per_node,
+            "threads": self.threads,
+            "env": dict(self.env),
+            "placement": self.placement.name,
+            "placement_arguments": self.placement.arguments,
+        }
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        arguments = document["placement_arguments"]
+        placement = Placement(document["placement"], None if arguments is None else (*arguments,))
+        env = tuple(document["env"].items())
+        return cls(
+            document["nodes"], document["ranks_per_node"], document["threads"], env, placement
+        )
+
+    @cached_property
+    def canonical(self) -> str:
+        return json.dumps(self.to_json(), sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Workload:
+    kind: str
+    options: tuple[tuple[str, Scalar], ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, **dict(self.options)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        return cls(document["kind"], tuple(item for item in document.items() if item[0] != "kind"))
+
+    @cached_property
+    def canonical(self) -> str:
+        return json.dumps(self.to_json(), sort_keys=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    id: str  # a hash of the rest, so an edit to the sweep file leaves other points' records valid
+    setting: Setting
+    workload: Workload
+
+    @classmethod
+    def of(cls, setting: Setting, workload: Workload) -> Self:
+        digest = hashlib.sha256((setting.canonical + workload.canonical).encode())
+        return cls(digest.hexdigest()[:16], setting, workload)
+
+    @property
+    def parameters(self) -> dict[str, Scalar]:
+        """Every axis, flat. Variables are named `env.NAME`."""
+        setting = self.setting
+        return {
+            **self.workload.to_json(),
+            "nodes": setting.nodes,
+            "ranks_per_node": setting.ranks_per_node,
+            "threads": setting.threads,
+            **{f"env.{name}": value for name, value in setting.env},
+            "placement": setting.placement.name,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {"id": self.id, **self.setting.to_json(), "workload": self.workload.to_json()}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        workload = Workload.from_json(document["workload"])
+        return cls(document["id"], Setting.from_json(document), workload)

@@ -1,0 +1,127 @@
+"""A record: what one repeat of one point measured, and where and with what it ran."""
+
+import dataclasses
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeVar
+
+from rankpin.jobs.sweep.points import Point
+from rankpin.kernels.workloads.metric import Ceilings, Metric
+
+Outcome = Literal["ok", "failed", "timeout", "out-of-memory"]
+_Stored = TypeVar("_Stored")
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    cpus: tuple[int, ...]
+    threads: int  # planned: for computing; observed: all that the process had
+    policy: str | None
+    nodes: tuple[int, ...]  # NUMA nodes
+    gpus: tuple[str, ...]  # PCI addresses
+    pages_kib: tuple[int, ...] = ()  # observed only: private memory on each NUMA node
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """The GPU that a rank used. The readings are medians under load, None without NVML."""
+
+    name: str
+    pci: str
+    sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    power_watts: float | None = None
+    temperature_celsius: float | None = None
+    throttling: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    rank: int
+    host: str
+    local_rank: int
+    samples: tuple[float, ...]  # see Metric; empty for a rank that took no part
+    observed: Binding
+    planned: Binding | None = None  # None if unbound
+    gpu: Gpu | None = None
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        return cls(
+            document["rank"],
+            document["host"],
+            document["local_rank"],
+            tuple(document["samples"]),
+            _build(Binding, document["observed"]),
+            document["planned"] and _build(Binding, document["planned"]),
+            document["gpu"] and _build(Gpu, document["gpu"]),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """A rank that differs from its plan, overlaps another, or is far from its GPU."""
+
+    kind: str
+    host: str
+    rank: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """Each repeat is a launch of its own, so repeats are independent and their samples are not."""
+
+    point: Point
+    repeat: int  # from 0
+    status: Outcome
+    started: str = ""  # ISO 8601, UTC
+    seconds: float = 0
+    error: str | None = None
+    log: str | None = None  # the ranks' output, relative to the sweep's folder
+    metric: Metric | None = None  # None unless ok
+    implementation: str = ""  # a fallback says that it is one
+    ranks: tuple[Rank, ...] = ()
+    mismatches: tuple[Mismatch, ...] = ()
+    ceilings: Ceilings | None = None  # the median rank's; in the first repeat of what has flops
+    node: str | None = None  # names the first node's description in the sweep's folder
+    launch: tuple[str, ...] = ()  # the launcher and its flags
+    job: str | None = None  # Slurm's id
+    versions: Mapping[str, str] = field(default_factory=dict)
+    spack: Mapping[str, str | None] | None = None  # name and lock_hash
+
+    def figures(self) -> list[float]:
+        """The whole job's figure in each timed span. The slowest rank sets the pace."""
+        if self.metric is None:
+            return []
+        rows = [rank.samples for rank in self.ranks if rank.samples]
+        if self.metric.work:
+            return [len(rows) * self.metric.work / max(span) for span in zip(*rows, strict=False)]
+        worst = min if self.metric.higher_is_better else max
+        return [worst(span) for span in zip(*rows, strict=False)]
+
+    @property
+    def figure(self) -> float:
+        """The median of `figures`, for a record that is ok."""
+        return statistics.median(self.figures())
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"point": self.point.to_json()}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        parts = {
+            "point": Point.from_json(document["point"]),
+            "metric": document["metric"] and _build(Metric, document["metric"]),
+            "ranks": tuple(map(Rank.from_json, document["ranks"])),
+            "mismatches": tuple(_build(Mismatch, each) for each in document["mismatches"]),
+            "ceilings": document["ceilings"] and _build(Ceilings, document["ceilings"]),
+        }
+        return _build(cls, {**document, **parts})
+
+
+def _build(cls: type[_Stored], document: Mapping[str, Any]) -> _Stored:
+    """A dataclass from JSON. Keys that a later version added are passed over."""
+    known = cls.__dataclass_fields__  # type: ignore[attr-defined]
+    return cls(**{k: tuple(v) if type(v) is list else v for k, v in document.items() if k in known})

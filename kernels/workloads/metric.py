@@ -1,0 +1,31 @@
+"""What a workload's samples mean."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Built-in workloads sample the seconds that one call takes on one rank.
+
+    With `work`, the figure of merit is the rate `work / sample`, which adds up over ranks.
+    Without, it is the sample itself: a latency, or whatever a user's command printed.
+    """
+
+    unit: str  # of the figure, with no prefix: "flop/s", "B/s", "launch/s", "s", or the user's
+    higher_is_better: bool
+    work: float | None = None
+    flops: float = 0  # of one call on one rank
+    bytes: float = 0  # the least that the call moves to and from its device's memory
+    link_bytes: float = 0  # what it moves between host and GPU, or between ranks
+
+    def figure(self, sample: float) -> float:
+        return self.work / sample if self.work else sample
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The best that one rank was measured to reach, while all the others tried too."""
+
+    flops_per_second: float  # in the workload's type
+    bytes_per_second: float  # of its device's memory
+    link_bytes_per_second: float | None = None  # between pinned host memory and the GPU
