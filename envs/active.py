@@ -1,13 +1,12 @@
 """The active Spack environment: what to call it in a record, and how a job script activates it."""
 
-import hashlib
-import json
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.envs import lock
 
 # Spack prints `export SPACK_ENV=PATH` unquoted, so the shell would split or run anything else.
 _ACTIVATABLE = re.compile(r"[\w./][\w./+,:=@%-]*")
@@ -30,18 +29,20 @@ def active_identity() -> Identity | None:
     if directory is None:
         return None
     try:
-        roots = json.loads((directory / "spack.lock").read_bytes())["roots"]
-        hashes = " ".join(sorted(root["hash"] for root in roots))
-    except (OSError, ValueError, KeyError, TypeError):
+        return Identity(directory.name, lock.load(directory / "spack.lock").digest)
+    except RankpinError:
         return Identity(directory.name, None)
-    return Identity(directory.name, hashlib.sha256(hashes.encode()).hexdigest()[:16])
+
+
+def can_activate(environment: str | Path) -> bool:
+    return bool(_ACTIVATABLE.fullmatch(str(environment)))
 
 
 def activation_lines(environment: str | Path) -> list[str]:
     """Shell lines that activate a named environment or a directory, or else end the script."""
-    if Path(environment).is_dir():
+    if environment and os.path.isdir(environment):
         environment = Path(environment).absolute()
-    if not _ACTIVATABLE.fullmatch(str(environment)):
+    if not can_activate(environment):
         raise RankpinError(
             f"Spack cannot activate {str(environment)!r}; "
             "use a name or a directory without spaces or shell punctuation"

@@ -1,0 +1,4 @@
+# Nodes without GPUs.
+spack:
+  include: [../parts/gcc.yaml, ../parts/checkout.yaml, ../parts/base.yaml]
+  specs: [py-rankpin +mpi ~cuda]

@@ -1,0 +1,20 @@
+# What every environment shares.
+concretizer:
+  unify: true
+  compiler_mixing: false
+packages:
+  python: {require: ["@3.12"]}
+  hwloc: {require: ["@2.13"]}
+  mpi: {require: [openmpi]}
+  openmpi: {require: ["@5", ~fortran, fabrics=ucx, schedulers=slurm]}
+  # Spack's default UCX has no InfiniBand transport.
+  ucx: {require: [+cma +verbs +rc +dc +ud +mlx5_dv +rdmacm]}
+  # Without these, NumPy gets a one-threaded OpenBLAS, or MKL where there is no Fortran compiler.
+  blas: {require: [openblas]}
+  lapack: {require: [openblas]}
+  openblas: {require: [~fortran threads=pthreads]}
+view:
+  default:
+    root: .spack-env/view
+    # Only the site's own srun, sbatch and munge can talk to its daemons.
+    exclude: [slurm, munge]

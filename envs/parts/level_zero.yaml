@@ -1,0 +1,3 @@
+# Intel GPUs: hwloc names them.
+packages:
+  hwloc: {require: [+level_zero]}

@@ -1,0 +1,5 @@
+# AMD GPUs: hwloc names them, and MPI takes device pointers.
+packages:
+  hwloc: {require: [+rocm]}
+  openmpi: {require: [+rocm]}
+  ucx: {require: [+rocm]}

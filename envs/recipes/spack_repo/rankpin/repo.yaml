@@ -1,0 +1,3 @@
+repo:
+  namespace: rankpin
+  api: v2.2
