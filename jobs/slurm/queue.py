@@ -77,7 +77,7 @@ def slurm(*argv: str, stdin: str = "", timeout: float | None = ANSWER_SECONDS) -
             argv,
             input=os.fsencode(stdin),
             capture_output=True,
-            env=_outside_any_job(),
+            env={name: os.environ[name] for name in os.environ.keys() - foreign_variables()},
             timeout=timeout,
         )
     except OSError as error:
@@ -94,15 +94,8 @@ def slurm(*argv: str, stdin: str = "", timeout: float | None = ANSWER_SECONDS) -
     return answer.stdout.decode(errors="replace")
 
 
-def _outside_any_job() -> dict[str, str]:
-    # SQUEUE_ and SCANCEL_ variables are filters, which would hide our jobs.
-    dropped = (
-        "SQUEUE_",
-        "SCANCEL_",
-        *(("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()),
-    )
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_SETTINGS) or not name.startswith(dropped)
-    }
+def foreign_variables() -> set[str]:
+    """Variables that would tie a new job to the one that we run in, or hide our jobs from us."""
+    in_job = ("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()
+    prefixes = ("SQUEUE_", "SCANCEL_", *in_job)
+    return {n for n in os.environ if n.startswith(prefixes) and not n.startswith(_SETTINGS)}

@@ -1,0 +1,50 @@
+"""Fetching a compute node's topology from the login node, by a job of a few seconds."""
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.launch.launchers import RANKPIN, Command
+from rankpin.jobs.launch.supervise import launched
+from rankpin.jobs.slurm.batch import Job, options, shell_words
+from rankpin.jobs.slurm.queue import foreign_variables
+
+# A site's task prolog may print before we do.
+_START = "rankpin: topology follows"
+_PROBE = f"""
+echo '{_START}'
+{shell_words(RANKPIN)} topo --json && exit
+for lstopo in lstopo-no-graphics lstopo; do
+    command -v $lstopo >/dev/null && exec $lstopo --disallowed --of xml -
+done
+echo "neither this rankpin nor hwloc's lstopo runs on $(hostname)" >&2
+exit 1
+"""
+
+
+def capture(partition: str, account: str | None = None, directives: Sequence[str] = ()) -> bytes:
+    """A node of `partition` as a whole-node job sees it: rankpin's JSON, or else hwloc's XML.
+
+    This waits for as long as the job is queued. srun reports on standard error meanwhile.
+    """
+    if not shutil.which("srun"):
+        raise RankpinError("srun is not on PATH; capture a node from a Slurm cluster's login node")
+    job = Job(
+        name="rankpin-topo",
+        ranks=1,
+        account=account,
+        partition=partition,
+        time="5",
+        directives=tuple(directives),
+    )
+    flags = [word for words in options(job) for word in words]
+    argv = ("srun", *flags, "--cpu-bind=none", "--mpi=none", "/bin/sh", "-c", _PROBE)
+    command = Command(argv, dict.fromkeys(foreign_variables()))
+    with launched(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as srun:
+        printed, _ = srun.communicate()
+    if srun.returncode:
+        raise RankpinError(
+            f"could not capture a node of partition {partition!r}; srun gave its reason above"
+        )
+    return printed.rpartition(f"{_START}\n".encode())[2]
