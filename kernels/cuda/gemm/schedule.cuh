@@ -1,0 +1,72 @@
+// Which tile, and which steps along K, a cluster works on next.
+#pragma once
+
+#include "kernel.cuh"
+
+namespace rankpin::gemm {
+
+// `layer` counts the matrices of the result: one per batch entry and split of K.
+struct Tile {
+  int layer, row, column;
+};
+
+// A unit is one cluster's tile of one layer, over `steps` steps of 128 bytes of K.
+struct Schedule {
+  int rows, columns;  // of units in a layer
+  int band;           // rows walked together
+  int splits;
+  int steps;
+  int whole_units;     // these come first, one to a cluster
+  int streamed_units;  // the steps of these are dealt out evenly...
+  int streamed_share;  // ...this many to a cluster, at most `steps`
+
+  // Bands keep one wave's tiles in a compact block, whose operands L2 can hold. Walking them
+  // back and forth finds the last columns still there at each turn.
+  __device__ __forceinline__ Tile locate(u32 unit) const {
+    const u32 per_layer = rows * columns, per_band = band * columns;
+    const u32 in_layer = unit % per_layer, in_band = in_layer % per_band;
+    const u32 band_index = in_layer / per_band, top = band_index * band;
+    const u32 height = min(u32(band), rows - top);
+    const u32 along = in_band / height;
+    return {int(unit / per_layer), int(top + in_band % height),
+            int(band_index % 2 ? columns - 1 - along : along)};
+  }
+};
+
+struct Work {
+  int unit, first_step, steps;
+};
+
+// A persistent cluster's walk: its whole units, then with stream-K its share of the rest.
+template <bool kStreamK>
+class Walk {
+ public:
+  __device__ __forceinline__ Walk(const Schedule& schedule, int cluster, int clusters)
+      : schedule_(schedule), clusters_(clusters), unit_(cluster) {
+    if constexpr (kStreamK) {
+      begin_ = cluster * schedule.streamed_share;
+      end_ = min(begin_ + schedule.streamed_share, schedule.streamed_units * schedule.steps);
+    }
+  }
+
+  __device__ __forceinline__ bool next(Work& work) {
+    if (unit_ < schedule_.whole_units) {
+      work = {unit_, 0, schedule_.steps};
+      unit_ += clusters_;
+      return true;
+    }
+    if (!kStreamK || end_ <= begin_) return false;
+    // From the far end, so that the piece that another cluster waits for is done first.
+    const int streamed = u32(end_ - 1) / schedule_.steps;
+    const int start = max(begin_, streamed * schedule_.steps);
+    work = {schedule_.whole_units + streamed, start - streamed * schedule_.steps, end_ - start};
+    end_ = start;
+    return true;
+  }
+
+ private:
+  const Schedule& schedule_;
+  int clusters_, unit_, begin_ = 0, end_ = 0;
+};
+
+}  // namespace rankpin::gemm

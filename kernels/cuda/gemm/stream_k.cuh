@@ -1,0 +1,52 @@
+// Handing partial sums between the clusters that share a tile.
+//
+// The cluster with the tile's last step adds the others' in a fixed order, so results repeat bit
+// for bit. It only waits for clusters with lower numbers, which the GPU starts first, so there is
+// no deadlock even when other kernels hold some of the SMs.
+#pragma once
+
+#include "kernel.cuh"
+
+namespace rankpin::gemm {
+
+// A slot per consumer warp of the grid. A flag holds `token` while its slot is full: the token is
+// random, so the memory needs no clearing first.
+struct Handover {
+  float4* sums;
+  u64* flags;
+  u64 token;
+
+  template <int kStrips, int kCount>
+  __device__ __forceinline__ void give(int slot, const float (&strips)[kStrips][kCount]) const {
+    float4* to = sums + slot * (kStrips * kCount / 4 * kWarpThreads) + lane_index();
+#pragma unroll
+    for (int i = 0; i < kStrips * kCount; i += 4, to += kWarpThreads) {
+      const float* from = &strips[i / kCount][i % kCount];
+      __stcg(to, make_float4(from[0], from[1], from[2], from[3]));
+    }
+    __syncwarp();
+    if (lane_index() == 0) {
+      asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flags + slot), "l"(token) : "memory");
+    }
+  }
+
+  template <int kStrips, int kCount>
+  __device__ __forceinline__ void add(int slot, float (&strips)[kStrips][kCount]) const {
+    u64 flag;
+    do {
+      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(flag) : "l"(flags + slot) : "memory");
+    } while (flag != token);
+    __syncwarp();
+    if (lane_index() == 0) flags[slot] = 0;
+
+    const float4* from = sums + slot * (kStrips * kCount / 4 * kWarpThreads) + lane_index();
+#pragma unroll
+    for (int i = 0; i < kStrips * kCount; i += 4, from += kWarpThreads) {
+      const float4 part = __ldcg(from);
+      float* to = &strips[i / kCount][i % kCount];
+      to[0] += part.x, to[1] += part.y, to[2] += part.z, to[3] += part.w;
+    }
+  }
+};
+
+}  // namespace rankpin::gemm

@@ -1,0 +1,67 @@
+"""The structs that several GEMM kernels take, mirrored field for field from cuda/gemm."""
+
+import ctypes
+from ctypes import c_double, c_int, c_int64, c_uint64
+
+from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.views import View
+
+
+class Scales(ctypes.Structure):
+    _fields_ = (("values", c_uint64), ("stride", c_int64))
+
+    @classmethod
+    def of(cls, view: View | None) -> "Scales":
+        return cls(view.pointer, *element_strides(view)) if view else cls()
+
+
+class Output(ctypes.Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("matrix_stride", c_int64),
+        ("row_stride", c_int64),
+        ("column_stride", c_int64),
+        ("alpha", c_double),
+        ("beta", c_double),
+        ("row_scales", Scales),
+        ("column_scales", Scales),
+        ("rows", c_int),
+        ("columns", c_int),
+        ("pairs_aligned", c_int),
+    )
+
+    @classmethod
+    def of(cls, product: Product) -> "Output":
+        out = product.out
+        pair = 2 * out.dtype.size
+        *outer, column_stride = out.strides
+        paired = column_stride == out.dtype.size and not any(
+            n % pair for n in (out.pointer, *outer)
+        )
+        return cls(
+            out.pointer,
+            *element_strides(out),
+            product.alpha,
+            product.beta,
+            Scales.of(product.row_scales),
+            Scales.of(product.column_scales),
+            *out.shape[1:],
+            paired,
+        )
+
+
+class Schedule(ctypes.Structure):
+    _fields_ = (
+        ("rows", c_int),
+        ("columns", c_int),
+        ("band", c_int),
+        ("splits", c_int),
+        ("steps", c_int),
+        ("whole_units", c_int),
+        ("streamed_units", c_int),
+        ("streamed_share", c_int),
+    )
+
+
+def element_strides(view: View) -> list[int]:
+    return [stride // view.dtype.size for stride in view.strides]

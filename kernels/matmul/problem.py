@@ -1,0 +1,96 @@
+"""What the choice of a kernel depends on: sizes, types and layouts, but not addresses."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from rankpin.kernels.dtypes import FP32, FP64, TF32, DType
+from rankpin.kernels.matmul.product import COLUMNS, ROWS, Product
+from rankpin.kernels.runtime.tensor_map import ALIGNMENT
+from rankpin.kernels.runtime.views import View
+
+ROW_BYTES = 128  # of K in a step; also a cache line
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
+
+
+class Major(Enum):
+    """An operand's contiguous index, as the CUDA sources spell it."""
+
+    K = "Major::kK"
+    MN = "Major::kMN"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Layout(NamedTuple):
+    major: Major
+    alignment: int  # bytes, up to a cache line, on which every contiguous line starts
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: int
+    m: int
+    n: int
+    k: int
+    dtype: DType
+    result: DType
+    a: Layout
+    b: Layout
+    aligned_result: bool = True  # rows that TMA can store
+    blends: bool = False  # beta is not zero
+
+    @classmethod
+    def of(cls, product: Product) -> "Problem":
+        """The operands must be loadable as they lie."""
+        a, b = layout_of(product.a), layout_of(product.b)
+        assert a is not None
+        assert b is not None
+        dtype = TF32 if product.a.dtype is FP32 else product.a.dtype
+        batch, m, n = product.out.shape
+        aligned = _alignment(product.out, COLUMNS) >= ALIGNMENT
+        k = product.a.shape[COLUMNS]
+        return cls(batch, m, n, k, dtype, product.out.dtype, a, b, aligned, product.beta != 0)
+
+    def __str__(self) -> str:
+        """Names the problem in the tuning cache."""
+        layouts = " ".join(f"{each.major.name}/{each.alignment}" for each in (self.a, self.b))
+        flags = " unaligned" * (not self.aligned_result) + " beta" * self.blends
+        sizes = f"{self.batch}x{self.m}x{self.n}x{self.k}"
+        return f"gemm {sizes} {self.dtype.name} to {self.result.name} {layouts}{flags}"
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.k * self.dtype.size, ROW_BYTES)
+
+    @property
+    def accumulator(self) -> DType:
+        return FP64 if self.dtype is FP64 else FP32
+
+
+def layout_of(operand: View) -> Layout | None:
+    """None if the kernels cannot load it as it lies."""
+    transposable = operand.dtype.size in (2, 8)  # wgmma takes fp8 and tf32 only K-major
+    for major, axis in [(Major.K, COLUMNS), (Major.MN, ROWS)][: 1 + transposable]:
+        if (alignment := _alignment(operand, axis)) >= ALIGNMENT:
+            return Layout(major, alignment)
+    return None
+
+
+def _alignment(view: View, axis: int) -> int:
+    """Of the lines along `axis`; 0 if they are not contiguous, or lie in reverse order."""
+    strides = {at: stride for at, stride in enumerate(view.strides) if view.shape[at] > 1}
+    if strides.pop(axis, view.dtype.size) != view.dtype.size:
+        return 0
+    if any(stride < 0 for stride in strides.values()):
+        return 0
+    return math.gcd(ROW_BYTES, view.pointer, *strides.values())

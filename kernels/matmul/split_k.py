@@ -1,0 +1,72 @@
+"""Split-K: the GEMM writes each split's sums to scratch, and a second kernel adds them up."""
+
+import ctypes
+import dataclasses
+from ctypes import c_int, c_uint64
+
+from rankpin.kernels.dtypes import DType
+from rankpin.kernels.matmul.params import Output
+from rankpin.kernels.matmul.problem import Problem, ceil_div, round_up
+from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.compiler import Source, template
+from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.launch import Launch, load
+from rankpin.kernels.runtime.views import View
+
+_MAX_PARTIAL_BYTES = 32 << 20
+_MIN_STEPS = 2  # in a split
+_VECTOR_BYTES = 16
+
+
+class _Params(ctypes.Structure):
+    _fields_ = (
+        ("partials", c_uint64),
+        ("output", Output),
+        ("batch", c_int),
+        ("splits", c_int),
+        ("row_vectors", c_int),
+    )
+
+
+def useful_splits(problem: Problem, tiles: int, room: int) -> list[int]:
+    """1, and the splits that fill half or all of the `room` that the GPU has for tiles."""
+    most = min(problem.steps // _MIN_STEPS, _MAX_PARTIAL_BYTES // partial_bytes(problem, 1))
+    wanted = (max(1, min(most, part // tiles)) for part in (0, room // 2, room))
+    # Equal shares may cover K with fewer splits than were asked for.
+    return sorted({ceil_div(problem.steps, ceil_div(problem.steps, each)) for each in wanted})
+
+
+def _row_bytes(columns: int, accumulator: DType) -> int:
+    return round_up(columns * accumulator.size, _VECTOR_BYTES)
+
+
+def partial_bytes(problem: Problem, splits: int) -> int:
+    return problem.batch * splits * problem.m * _row_bytes(problem.n, problem.accumulator)
+
+
+def first_half(problem: Problem, splits: int) -> Problem:
+    """What is left for the GEMM kernel to do."""
+    if splits == 1:
+        return problem
+    return dataclasses.replace(problem, result=problem.accumulator, blends=False)
+
+
+def partials_at(out: View, accumulator: DType, splits: int, pointer: int) -> View:
+    batch, m, n = out.shape
+    row_bytes = _row_bytes(n, accumulator)
+    strides = (m * row_bytes, row_bytes, accumulator.size)
+    return View(pointer, accumulator, (batch * splits, m, n), strides, out.device)
+
+
+def source(accumulator: DType, result: DType) -> Source:
+    kernel = template("gemm::Reduce", accumulator.name, result.name)
+    return Source("rankpin_reduce", "gemm/reduce.cuh", kernel)
+
+
+def launch(product: Product, partials: View, device: Device, stream: int) -> Launch:
+    batch, m, _ = product.out.shape
+    row_vectors = partials.strides[1] // _VECTOR_BYTES
+    splits = partials.shape[0] // batch
+    kernel = load(source(partials.dtype, product.out.dtype), device)
+    params = _Params(partials.pointer, Output.of(product), batch, splits, row_vectors)
+    return Launch(kernel, ceil_div(batch * m * row_vectors, kernel.threads), stream, params)

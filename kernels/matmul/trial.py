@@ -1,0 +1,154 @@
+"""A GEMM as something to check, time and tune."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rankpin.common.errors import RankpinError, unknown
+from rankpin.kernels.dtypes import DTYPES, FP8, FP32, TF32, DType
+from rankpin.kernels.errors import DeviceFault, WrongResult
+from rankpin.kernels.matmul import choose, cublas, reference
+from rankpin.kernels.matmul.call import Call, problem_of, sources_of
+from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
+from rankpin.kernels.measure.trial import Contender, buffer_sets
+from rankpin.kernels.runtime.compiler import Source
+from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.memory import numpy_type
+from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.runtime.views import view_of
+from rankpin.kernels.tuning.store import TuningKey
+
+TYPES = ("bf16", "fp16", "fp8", "tf32", "fp64")
+# For A, then B: `n` is row-major, and `t` a transposed view. With `nt`, B is stored N × K.
+LAYOUTS = ("nt", "nn", "tn", "tt")
+
+_CHECKED_ELEMENTS = 1 << 26  # of a result; a larger one is checked on rows spread through it
+
+
+@dataclass(frozen=True)
+class GemmCase:
+    m: int
+    n: int
+    k: int
+    dtype: str = "bf16"
+    layout: str = "nt"
+    batch: int = 1
+    portable: bool = False
+
+    def __post_init__(self) -> None:
+        for what, given, valid in (("type", self.dtype, TYPES), ("layout", self.layout, LAYOUTS)):
+            if given not in valid:
+                raise RankpinError(unknown(f"GEMM {what}", given, valid))
+        if min(self.m, self.n, self.k, self.batch) < 1:
+            raise RankpinError(f"there is nothing to time in {self.label}; sizes start at 1")
+
+    @property
+    def label(self) -> str:
+        words = [
+            f"{self.batch} of " * (self.batch != 1) + f"{self.m}x{self.n}x{self.k}",
+            self.dtype,
+        ]
+        return " ".join(
+            words + [self.layout] * (self.layout != "nt") + ["portable"] * self.portable
+        )
+
+    @property
+    def operand_type(self) -> DType:
+        return FP32 if self.dtype == TF32.name else DTYPES[self.dtype]
+
+    @property
+    def result_type(self) -> DType:
+        return RESULT_TYPES[self.operand_type][0]
+
+    @property
+    def flops(self) -> float:
+        return 2.0 * self.batch * self.m * self.n * self.k
+
+    @property
+    def bytes(self) -> float:
+        operands = (self.m + self.n) * self.k * self.operand_type.size
+        return float(self.batch * (operands + self.m * self.n * self.result_type.size))
+
+    def prepare(self) -> "GemmTrial":
+        return GemmTrial(self)
+
+
+class GemmTrial:
+    def __init__(self, case: GemmCase) -> None:
+        self._case, self._device = case, current_device()
+        generator = cupy.random.default_rng(0)
+        self._arrays = [self._draw(generator) for _ in range(buffer_sets(case.bytes, self._device))]
+        self._products = [self._product(*arrays) for arrays in self._arrays]
+        self.problem = problem_of(self._products[0])
+
+    def _draw(self, generator: Any) -> tuple[Any, Any, Any]:
+        case = self._case
+
+        def operand(rows: int, columns: int, letter: str) -> Any:
+            stored = (columns, rows) if letter == "t" else (rows, columns)
+            array = reference.normal(generator, (case.batch, *stored), case.operand_type)
+            return array.swapaxes(1, 2) if letter == "t" else array
+
+        out = cupy.empty((case.batch, case.m, case.n), numpy_type(case.result_type))
+        return operand(case.m, case.k, case.layout[0]), operand(case.k, case.n, case.layout[1]), out
+
+    def _product(self, a: Any, b: Any, out: Any) -> Product:
+        views = view_of(a, "a", 0), view_of(b, "b", 0), view_of(out, "out", 0)
+        return Arguments(*views, 1.0, 0.0, None, None).checked_product(self._device)
+
+    @property
+    def tuning_key(self) -> TuningKey:
+        return choose.tuning_key(self.problem, self._device, self._case.portable)
+
+    def configurations(self) -> Sequence[choose.Config]:
+        return choose.ranked(self.problem, self._device, self._case.portable)
+
+    def sources(self, configuration: choose.Config) -> Sequence[Source]:
+        return sources_of(self.problem, configuration, self._device)
+
+    def ours(self, configuration: choose.Config | None = None) -> Contender:
+        config = configuration or choose.choose(self.problem, self._device, self._case.portable)
+
+        @functools.cache
+        def prepared(product: Product, stream: int) -> Call:
+            return Call(product, self._device, stream, config=config)
+
+        def run(product: Product) -> None:
+            prepared(product, cupy.cuda.get_current_stream().ptr)()
+
+        return Contender("rankpin", [functools.partial(run, each) for each in self._products])
+
+    def peer(self) -> Contender | None:
+        if not self._device.capability:
+            calls = [functools.partial(cupy.matmul, a, b, out=out) for a, b, out in self._arrays]
+            return Contender("CuPy matmul", calls, capturable=False)
+        try:
+            matmul = cublas.Matmul(self._products[0])
+        except DeviceFault:  # fp8 in most layouts, or a type that this GPU lacks
+            return None
+        name = "cuBLASLt" if self._case.operand_type is FP8 else "cuBLAS"
+        return Contender(name, [functools.partial(matmul, each) for each in self._products])
+
+    @functools.cached_property
+    def _expected(self) -> tuple[slice, Any]:
+        a, b, out = self._arrays[0]
+        # An odd step meets every row position of a tile.
+        rows = slice(None, None, math.ceil(out.size / _CHECKED_ELEMENTS) | 1)
+        return rows, reference.as_float64(a[:, rows]) @ reference.as_float64(b)
+
+    def check(self, contender: Contender) -> float:
+        out = self._arrays[0][2]
+        rows, expected = self._expected
+        cupy.cuda.Device().synchronize()
+        out.view("uint8").fill(0xFF)  # NaN in every type
+        contender.calls[0]()
+        error = reference.relative_error(out[:, rows], expected)
+        limit = reference.TOLERANCES[self._case.operand_type]
+        if not error <= limit or cupy.isnan(out).any():
+            raise WrongResult(
+                f"{contender.name} is wrong on {self._case.label}: some element is NaN, or the "
+                f"relative error of {error:.1e} is above {limit:.0e}"
+            )
+        return error

@@ -1,0 +1,189 @@
+import random
+import threading
+
+import numpy as np
+import pytest
+
+from rankpin.kernels import gemm
+from rankpin.kernels.dtypes import BF16, FP8, FP16, FP32, FP64
+from rankpin.kernels.matmul.choose import ranked
+from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.matmul.product import RESULT_TYPES
+from rankpin.kernels.matmul.reference import as_float64, normal, relative_error
+from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.packages import cupy
+from tests.kernels.matmul.arrays import LAYOUTS, check_product
+
+pytestmark = pytest.mark.needs("gpu")
+hopper = pytest.mark.needs("hopper")
+
+PATHS = [
+    *(pytest.param(t, False, marks=hopper, id=t.name) for t in (BF16, FP16, FP8, FP32)),
+    *(pytest.param(t, True, id=f"portable-{t.name}") for t in (BF16, FP16, FP64)),
+]
+LOADABLE = ["padded", "padded transposed"]
+
+
+def operands(m, n, k, dtype=BF16):
+    generator = cupy.random.default_rng(0)
+    return normal(generator, (m, k), dtype), normal(generator, (n, k), dtype).T
+
+
+def assert_is_product(result, a, b):
+    assert relative_error(result, as_float64(a) @ as_float64(b.T).T) < 4e-3
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("dtype", "portable"), PATHS)
+def test_random_shapes_and_layouts(dtype, portable, seed):
+    draw = random.Random(f"{dtype.name} {portable} {seed}")
+    shape = [draw.choice([1, draw.randint(2, 70), draw.randint(71, 1500)]) for _ in "mnk"]
+    check_product(
+        shape,
+        dtype,
+        draw.choice(RESULT_TYPES[dtype]),
+        layouts=draw.choices(list(LAYOUTS), k=3),
+        batch=draw.choice([(), (), (3,)]),
+        factors=draw.choice([(1.0, 0.0), (-0.5, 0.0), (0.25, 2.0)]),
+        portable=portable,
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("dtype", "portable"), PATHS)
+def test_any_configuration_that_the_tuner_may_pick(dtype, portable, seed):
+    draw = random.Random(f"{dtype.name} {portable} {seed}")
+    side = draw.choice([400, 2600])
+    check_product(
+        [draw.randint(side // 2, side), draw.randint(side // 2, side), draw.randint(900, 2100)],
+        dtype,
+        RESULT_TYPES[dtype][0],
+        layouts=[*draw.choices(LOADABLE, k=2), "padded"],
+        batch=draw.choice([(), (2,)]),
+        pick=lambda problem: draw.choice(ranked(problem, current_device(), portable)),
+        factors=draw.choice([(1.0, 0.0), (0.25, 2.0)]),
+    )
+
+
+@hopper
+@pytest.mark.parametrize("k", [40, 200, 1100])
+@pytest.mark.parametrize("tile_n", [208, 224, 256])
+def test_stores_held_over_into_the_next_tile(tile_n, k):
+    check_product((4000, 4504, k), BF16, BF16, pick=lambda _: HopperConfig(128, tile_n, 2, 1))
+
+
+@pytest.mark.parametrize("shape", [(0, 5, 5), (5, 0, 5), (5, 7, 0), (0, 0, 0)])
+def test_empty_axes(shape):
+    m, n, k = shape
+    a, b = cupy.ones((m, k), "float16"), cupy.ones((k, n), "float16")
+    assert gemm(a, b, cupy.full((m, n), np.nan, "float16")).tolist() == np.zeros((m, n)).tolist()
+    assert (gemm(a, b, cupy.ones((m, n), "float16"), beta=3) == 3).all()
+
+
+def test_one_matrix_serves_a_whole_batch():
+    generator = cupy.random.default_rng(0)
+    stack, lone = normal(generator, (5, 72, 72), FP16), normal(generator, (72, 72), FP16)
+    for a, b in [(stack, lone), (lone, stack), (stack[:, 1:, 1:], lone[None, 1:, 1:])]:
+        assert relative_error(gemm(a, b), as_float64(a) @ as_float64(b)) < 6e-4
+
+
+@hopper
+@pytest.mark.parametrize("shape", [(300, 520, 400), (40, 24, 20000)], ids=["whole", "split"])
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_fp8_scales(shape, by_columns):
+    m, n, k = shape
+    a, b = operands(m, n, k, FP8)
+    generator = cupy.random.default_rng(1)
+    rows, columns, one = (generator.random(s, dtype="float32") + 0.5 for s in ((m, 1), n, 1))
+    product = as_float64(a) @ as_float64(b.T).T
+    for scale_a, scale_b in [(rows, columns), (one, 3.0), (0.5, columns)]:
+        out = cupy.empty((m, n), "float32", order="F" if by_columns else "C")
+        gemm(a, b, out, scale_a=scale_a, scale_b=scale_b)
+        assert relative_error(out, product * scale_a * scale_b) < 5e-4
+
+
+@hopper
+def test_fp8_sums_stay_accurate_over_a_long_k():
+    a = cupy.asarray(np.full((2048, 16384), 0x39, "uint8")).view(operands(1, 1, 1, FP8)[0].dtype)
+    out = gemm(a, a.T, cupy.empty((2048, 2048), "float32"))
+    assert float(abs(out / (1.125**2 * 16384) - 1).max()) < 1e-3
+
+
+@pytest.mark.parametrize("shape", [(256, 256, 30000), (2304, 2304, 4096)])
+def test_results_repeat_bit_for_bit(shape):
+    a, b = operands(*shape)
+    first = gemm(a, b).view("uint16")
+    assert all((gemm(a, b).view("uint16") == first).all() for _ in range(20))
+
+
+def test_each_call_sees_the_result_of_the_one_before():
+    """Kernels start early, so one that did not wait would read stale rows."""
+    shift = cupy.roll(cupy.eye(1024, dtype="float16"), 1, axis=0)
+    start = normal(cupy.random.default_rng(0), (1024, 1024), FP16)
+    one, other = start.copy(), cupy.empty_like(start)
+    stream = cupy.cuda.Stream()
+    gemm(shift, one, other, stream)
+    with stream:
+        stream.begin_capture()
+        for _ in range(50):
+            gemm(shift, one, other)
+            gemm(shift, other, one)
+        stream.end_capture().launch()
+    assert (one == cupy.roll(start, 100, axis=0)).all()
+
+
+@pytest.mark.parametrize("shape", [(512, 512, 512), (63, 65, 20001), (2304, 2304, 4096)])
+def test_a_warm_call_can_be_captured_on_another_stream(shape):
+    a, b = operands(*shape)
+    out = gemm(a, b)
+    stream = cupy.cuda.Stream()
+    stream.begin_capture()
+    gemm(a, b, out, stream=stream.ptr)
+    graph = stream.end_capture()
+    cupy.get_default_memory_pool().free_all_blocks()
+    for _ in range(2):
+        out.view("uint8").fill(0xFF)
+        graph.launch(stream)
+        assert_is_product(out, a, b)
+
+
+def test_a_new_thread_can_call():
+    a, b = operands(128, 128, 128)
+    out = gemm(a, b)
+    out.view("uint8").fill(0xFF)
+    thread = threading.Thread(target=gemm, args=(a, b, out))
+    thread.start()
+    thread.join()
+    assert_is_product(out, a, b)
+
+
+def test_dlpack_arrays_on_a_raw_stream():
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    a, b = operands(200, 136, 264, FP16)
+    stream = cupy.cuda.Stream(non_blocking=True)
+    result = gemm(Foreign(a), Foreign(b), stream=stream.ptr)
+    stream.synchronize()
+    assert_is_product(result, a, b)
+
+
+@hopper
+@pytest.mark.needs("module:torch")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_torch_tensors_in_a_torch_graph(dtype):
+    import torch
+
+    a, b = (torch.randn(67, 9001, device="cuda").to(getattr(torch, dtype)) for _ in "ab")
+    out = gemm(a, b.T, torch.empty(67, 67, device="cuda"))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        gemm(a, b.T, out)
+    out.fill_(torch.nan)
+    graph.replay()
+    expected = a.double() @ b.double().T
+    assert (out - expected).norm() / expected.norm() < 5e-4
+
+
+def test_very_short_rows_are_copied_in_parts():
+    check_product((3_000_000, 1, 3), FP16, FP16)
