@@ -1,8 +1,10 @@
 """Reading files as people save them, and writing files that are never seen half-written."""
 
 import codecs
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
@@ -66,8 +68,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 def cache_directory(name: str) -> Path | None:
     """A writable folder that outlasts the job if possible, or None if there is no place for one."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("RANKPIN_CACHE") or Path(home, "rankpin"), name)
+    folder = _chosen_cache(name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
@@ -75,6 +76,19 @@ def cache_directory(name: str) -> Path | None:
     except OSError:
         pass  # a read-only home, as on many compute nodes
     return _private_temporary_directory(name)
+
+
+def cached_versions(name: str, entry: str) -> Iterator[bytes]:
+    """An entry as last written here, then as a cache that is read-only from here has it."""
+    for folder in dict.fromkeys([cache_directory(name), _chosen_cache(name)]):
+        with contextlib.suppress(OSError):
+            if folder:
+                yield (folder / entry).read_bytes()
+
+
+def _chosen_cache(name: str) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("RANKPIN_CACHE") or Path(home, "rankpin"), name)
 
 
 def _private_temporary_directory(name: str) -> Path | None:

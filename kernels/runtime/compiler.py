@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.files import cache_directory, write_atomically
+from rankpin.common.files import cache_directory, cached_versions, write_atomically
 from rankpin.kernels.runtime.packages import nvrtc
 
 HEADERS = Path(__file__).parent.parent / "cuda"
@@ -96,14 +96,15 @@ def cubin_of(source: Source, architecture: str) -> bytes:
     """From the cache, or compiled into it. Ranks that race each publish the same bytes."""
     identity = (source.text, source_digest(source.header), compiler_version(), *_OPTIONS)
     key = hashlib.sha256("\0".join(identity).encode()).hexdigest()[:32]
-    folder = cache_directory("cubins")
-    entry = folder and folder / f"{source.name}-{architecture}-{key}.v1"
-    if entry and (cubin := _read_entry(entry)):
-        return cubin
+    entry = f"{source.name}-{architecture}-{key}.v1"
+    for stored in cached_versions("cubins", entry):
+        digest, cubin = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        if hashlib.sha256(cubin).digest() == digest:
+            return cubin
     cubin = compile_source(source, architecture).cubin
-    if entry:
+    if folder := cache_directory("cubins"):
         with contextlib.suppress(RankpinError):  # a full disk only costs the next compile
-            write_atomically(entry, hashlib.sha256(cubin).digest() + cubin)
+            write_atomically(folder / entry, hashlib.sha256(cubin).digest() + cubin)
     return cubin
 
 
@@ -116,12 +117,3 @@ def precompile(sources: Iterable[Source], architecture: str) -> None:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(attempt, dict.fromkeys(sources)))
-
-
-def _read_entry(entry: Path) -> bytes | None:
-    try:
-        data = entry.read_bytes()
-    except OSError:
-        return None
-    digest, cubin = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
-    return cubin if hashlib.sha256(cubin).digest() == digest else None

@@ -1,5 +1,6 @@
 """The tuner's winners: one small JSON file each, so that ranks never contend for a file."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.files import cache_directory, write_atomically
+from rankpin.common.files import cache_directory, cached_versions, write_atomically
 from rankpin.kernels.runtime.compiler import compiler_version, source_digest
 from rankpin.kernels.runtime.device import Device
 
@@ -32,18 +33,17 @@ class TuningKey:
         gpu = f"{device.name}, {device.sms} SMs"
         return cls(problem, gpu, f"NVRTC {compiler_version()}", source_digest(header))
 
-
-def _path(key: TuningKey) -> Path | None:
-    name = hashlib.sha256("\0".join(dataclasses.astuple(key)).encode()).hexdigest()[:32]
-    folder = cache_directory("tuning")
-    return folder and folder / f"{name}.json"
+    @property
+    def file_name(self) -> str:
+        digest = hashlib.sha256("\0".join(dataclasses.astuple(self)).encode())
+        return f"{digest.hexdigest()[:32]}.json"
 
 
 def save_winner(key: TuningKey, configuration: Any, seconds: float) -> Path:
-    path = _path(key)
-    if path is None:
+    if (folder := cache_directory("tuning")) is None:
         raise RankpinError("there is nowhere to store the result; set RANKPIN_CACHE to a folder")
     entry = {"configuration": dataclasses.asdict(configuration), "seconds": seconds}
+    path = folder / key.file_name
     write_atomically(path, json.dumps({"format": FORMAT, **dataclasses.asdict(key), **entry}))
     return path
 
@@ -52,11 +52,9 @@ def stored_winner(
     key: TuningKey, legal: Callable[[], Iterable[Configuration]]
 ) -> Configuration | None:
     """None if there is no entry, or a damaged one, or one that names no legal configuration."""
-    if (path := _path(key)) is None:
-        return None
-    try:
-        entry = json.loads(path.read_bytes())
-        stored = entry["configuration"] if entry["format"] == FORMAT else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return next((each for each in legal() if vars(each) == stored), None)
+    for stored in cached_versions("tuning", key.file_name):
+        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+            if (entry := json.loads(stored))["format"] == FORMAT:
+                named = entry["configuration"]
+                return next((each for each in legal() if vars(each) == named), None)
+    return None

@@ -1,0 +1,152 @@
+"""The compile cache and the tuner's store, under what a shared file system does to them."""
+
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from rankpin.kernels.dtypes import BF16, FP32
+from rankpin.kernels.matmul import split_k
+from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.runtime import compiler
+from rankpin.kernels.tuning.store import TuningKey, save_winner, stored_winner
+
+needs_nvrtc = pytest.mark.needs("module:cuda.bindings")
+
+SOURCE = split_k.source(FP32, BF16)
+KEY = TuningKey("gemm 1x64x64x64", "a GPU", "NVRTC 13.0", "digest")
+LEGAL = [HopperConfig(64, 64), HopperConfig(128, 256, 2, 1)]
+RANK = f"""
+import hashlib, os, signal, sys
+from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.runtime.compiler import Source, cubin_of
+from rankpin.kernels.tuning.store import TuningKey, save_winner
+if "die" in sys.argv:
+    os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+if "tune" in sys.argv:
+    save_winner({KEY!r}, {LEGAL[1]!r}, 1.0)
+if "compile" in sys.argv:
+    print(hashlib.sha256(cubin_of({SOURCE!r}, "sm_90a")).hexdigest())
+"""
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    calls, real = [], compiler.compile_source
+    monkeypatch.setattr(compiler, "compile_source", lambda *each: calls.append(each) or real(*each))
+    return calls
+
+
+def cubin():
+    return compiler.cubin_of(SOURCE, "sm_90a")
+
+
+def winner(key=KEY):
+    return stored_winner(key, lambda: LEGAL)
+
+
+def start_rank(*actions):
+    return subprocess.Popen([sys.executable, "-c", RANK, *actions], stdout=subprocess.PIPE)
+
+
+@needs_nvrtc
+def test_a_kernel_is_compiled_once_for_each_architecture(compiles):
+    assert cubin() == cubin() != compiler.cubin_of(SOURCE, "sm_80")
+    assert len(compiles) == 2
+
+
+@needs_nvrtc
+def test_ranks_that_race_agree_and_leave_one_entry(cache):
+    ranks = [start_rank("tune", "compile") for _ in range(6)]
+    assert len({rank.communicate()[0] for rank in ranks}) == 1
+    assert [rank.returncode for rank in ranks] == [0] * 6
+    assert [len(list(folder.iterdir())) for folder in cache.iterdir()] == [1, 1]
+    assert winner() == LEGAL[1]
+
+
+@needs_nvrtc
+def test_a_kill_in_mid_write_leaves_the_earlier_state(compiles):
+    save_winner(KEY, LEGAL[0], 2.0)
+    for action in ("tune", "compile"):
+        with start_rank(action, "die") as rank:
+            assert rank.wait() == -signal.SIGKILL
+    assert winner() == LEGAL[0]
+    assert cubin().startswith(b"\x7fELF")
+    assert len(compiles) == 1
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda b: b[:-9], lambda b: b[:99] + b[100:]])
+def test_a_damaged_kernel_is_compiled_again_and_replaced(cache, compiles, damage):
+    whole = cubin()
+    (entry,) = (cache / "cubins").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cubin() == cubin() == whole
+    assert len(compiles) == 2
+
+
+@needs_nvrtc
+def test_a_cache_that_cannot_be_made_moves_to_a_temporary_folder(cache, compiles):
+    cache.write_text("in the way, even of root")
+    save_winner(KEY, LEGAL[1], 1.0)
+    assert winner() == LEGAL[1]
+    assert cubin() == cubin()
+    assert len(compiles) == 1
+
+
+@needs_nvrtc
+def test_a_home_that_has_become_read_only_is_still_read(cache, compiles, monkeypatch):
+    save_winner(KEY, LEGAL[1], 1.0)
+    cubin()
+    monkeypatch.setattr(os, "access", lambda *_: False)  # permissions would not stop root
+    assert winner() == LEGAL[1]
+    cubin()
+    assert len(compiles) == 1
+    assert not save_winner(KEY, LEGAL[0], 0.5).is_relative_to(cache)
+    assert winner() == LEGAL[0]
+
+
+@pytest.mark.parametrize("field", ["problem", "gpu", "compiler", "source"])
+def test_a_winner_holds_only_for_its_own_key(field):
+    save_winner(KEY, LEGAL[1], 1.0)
+    assert winner(dataclasses.replace(KEY, **{field: "another"})) is None
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        '{"format": 1, "confi',
+        "[]",
+        "[" * 10**5,
+        json.dumps({"format": 2, "configuration": vars(LEGAL[1])}),
+        json.dumps({"format": 1, "configuration": vars(HopperConfig(64, 7))}),
+    ],
+    ids=["empty", "cut", "foreign", "deep", "newer", "illegal"],
+)
+def test_an_unusable_winner_is_ignored(content):
+    save_winner(KEY, LEGAL[1], 1.0).write_text(content)
+    assert winner() is None
+
+
+def test_a_changed_header_changes_the_digest_of_those_that_include_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "HEADERS", tmp_path)
+    (tmp_path / "outer.cuh").write_text('#include "inner.cuh"\n')
+    digests = set()
+    for text in ("// one", "// two"):
+        (tmp_path / "inner.cuh").write_text(text)
+        digests.add(compiler.source_digest("outer.cuh"))
+        compiler.source_digest.cache_clear()
+    assert len(digests) == 2

@@ -1,0 +1,121 @@
+"""The search, with real child processes. Without a GPU, a scripted track stands in for one."""
+
+import dataclasses
+import json
+import multiprocessing
+import os
+import time
+
+import pytest
+
+from rankpin.common.errors import RankpinError
+from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.measure.trial import Contender
+from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.tuning.search import search
+from rankpin.kernels.tuning.track import Field, Track
+
+
+@dataclasses.dataclass
+class Script:
+    """A case whose configurations are their own times, or the name of a mishap."""
+
+    configurations: list
+    label = "a script"
+    flops = 0.0
+
+
+class ScriptedTrack:
+    def __init__(self, case):
+        if not case.configurations:
+            raise RankpinError("no usable GPU")
+        self.case, self.drift = case, 1.0
+
+    def field(self):
+        return Field("key", self.case.configurations)
+
+    def compile(self, configurations):
+        pass
+
+    def heat(self, configuration, pacer):
+        if configuration == "hang":
+            time.sleep(600)
+        if configuration == "crash":
+            os._exit(1)
+        if configuration == "wrong":
+            raise WrongResult("it is wrong")
+        self.drift *= 2
+        return configuration * self.drift, pacer * self.drift
+
+    def final(self, configurations):
+        return configurations
+
+
+def test_mishaps_drop_their_candidate_and_the_search_goes_on():
+    case = Script(["wrong", 5.0, "hang", 3.0, "crash", 4.0])
+    found = search(case, track=ScriptedTrack, patience=1.5)
+    assert [(each.rank, each.seconds, each.dropped) for each in found.candidates] == [
+        (4, 3.0, None),
+        (6, 4.0, None),
+        (2, 5.0, None),
+        (1, None, "it is wrong"),
+        (3, None, "no answer within 1.5 s"),
+        (5, None, "its process crashed"),
+    ]
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(("limit", "best"), [(8, 13.0), (None, 1.0)])
+def test_a_drifting_clock_does_not_pick_the_winner(limit, best):
+    found = search(Script([float(n) for n in range(20, 0, -1)]), limit, track=ScriptedTrack)
+    times = [each.seconds for each in found.candidates]
+    assert times == pytest.approx(sorted(each.configuration for each in found.candidates))
+    assert (times[0], found.legal) == (best, 20)
+
+
+@pytest.mark.parametrize(
+    ("configurations", "message"),
+    [([], "^no usable GPU$"), (["wrong"], "no configuration ran on a script: it is wrong")],
+)
+def test_a_search_with_nothing_to_show_says_why(configurations, message):
+    with pytest.raises(RankpinError, match=message):
+        search(Script(configurations), track=ScriptedTrack)
+
+
+class SabotagedTrack(Track):
+    """The second configuration spins on the GPU for ever, and the third writes to address 0."""
+
+    def heat(self, configuration, pacer):
+        bodies = {1: "while (clock64() >= 0) {}", 2: "*(volatile int*)0 = 1;"}
+        if body := bodies.get(self.field().configurations.index(configuration)):
+            kernel = cupy.RawKernel(f'extern "C" __global__ void bad() {{ {body} }}', "bad")
+            self._trial.check(Contender("bad", [lambda: kernel((1,), (1,), ())]))
+        return super().heat(configuration, pacer)
+
+
+@pytest.mark.needs("gpu")
+def test_kernels_that_really_hang_or_fault_are_dropped():
+    found = search(GemmCase(512, 512, 512), 5, track=SabotagedTrack, patience=8)
+    dropped = {each.rank: each.dropped for each in found.candidates if each.dropped}
+    assert dropped.keys() == {2, 3}
+    assert "no answer" in dropped[2]
+    assert "illegal" in dropped[3].lower()
+
+
+@pytest.mark.needs("gpu")
+def test_later_calls_get_the_stored_winner(rankpin, tmp_path, monkeypatch):
+    from rankpin.kernels.matmul.choose import choose
+    from rankpin.kernels.runtime.device import current_device
+
+    monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path))
+    (result,) = json.loads(rankpin("tune", "gemm", "640x384x896", "--json").stdout)["results"]
+    (entry,) = (tmp_path / "tuning").iterdir()
+    assert (
+        json.loads(entry.read_text())["configuration"] == result["candidates"][0]["configuration"]
+    )
+
+    slowest = result["candidates"][-1]["configuration"]
+    entry.write_text(json.dumps({"format": 1, "configuration": slowest}))
+    problem = GemmCase(640, 384, 896).prepare().problem
+    assert vars(choose(problem, current_device(), False)) == slowest
