@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rankpin.common.errors import RankpinError
+from rankpin.kernels.errors import BadArgument
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Shape:
 
     def __post_init__(self) -> None:
         if self.kv_heads < 1 or self.heads % self.kv_heads:
-            raise RankpinError(
+            raise BadArgument(
                 f"{self.heads} query heads cannot share {self.kv_heads} key heads evenly; "
                 "make the first a multiple of the second"
             )
@@ -30,9 +30,9 @@ class Shape:
         """From the shapes of the three arrays."""
         given = f"q is {tuple(q)}, k is {tuple(k)} and v is {tuple(v)}"
         if not len(q) == len(k) == len(v) == 4:
-            raise RankpinError(f"attention takes (batch, heads, length, dim) arrays, but {given}")
+            raise BadArgument(f"attention takes (batch, heads, length, dim) arrays, but {given}")
         if tuple(k) != tuple(v) or (q[0], q[3]) != (k[0], k[3]):
-            raise RankpinError(
+            raise BadArgument(
                 f"k and v must have one shape, with the batch and head dim of q, but {given}"
             )
         return cls(q[0], q[1], k[1], q[2], k[2], q[3], bool(causal))
@@ -49,6 +49,11 @@ class Shape:
     def group(self) -> int:
         """Query heads per key head."""
         return self.heads // self.kv_heads
+
+    @property
+    def rows(self) -> int:
+        """Queries in all heads of the batch."""
+        return self.batch * self.heads * self.queries
 
     @property
     def scores(self) -> int:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.kernels.fused_attention.blocked import blocked_attention
-from tests.kernels.fused_attention.reference import textbook
+from rankpin.kernels.fused_attention.reference import exact_attention
 
 lengths = st.integers(1, 40)
 
@@ -25,11 +25,11 @@ def normal(*shapes, dtype=np.float64):
     scale=st.sampled_from([None, 0.0, -0.7, 1e4]),
     block=st.sampled_from([3, 16, 512]),
 )
-def test_agrees_with_the_textbook(queries, keys, group, causal, scale, block):
+def test_agrees_with_the_exact_attention(queries, keys, group, causal, scale, block):
     q, k, v = normal((2, 2 * group, queries, 8), (2, 2, keys, 8), (2, 2, keys, 8))
     out = np.full_like(q, np.nan)
     assert blocked_attention(q, k, v, causal, out, scale=scale, block=block) is out
-    np.testing.assert_allclose(out, textbook(q, k, v, causal, scale)[0], atol=1e-9)
+    np.testing.assert_allclose(out, exact_attention(q, k, v, causal, scale)[0], atol=1e-9)
 
 
 def test_the_mask_ends_at_the_last_key():

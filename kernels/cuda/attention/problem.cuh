@@ -1,0 +1,104 @@
+// What the attention kernels are asked to do, and how it is cut into tiles.
+#pragma once
+
+#include "kernel.cuh"
+
+namespace rankpin::attention {
+
+// A (batch, heads, length, dim) array whose last axis is contiguous. Strides are in bytes.
+struct Array {
+  u8* data;
+  i64 batch_stride, head_stride, token_stride;
+
+  __device__ __forceinline__ u8* row(int batch, int head, int token) const {
+    return data + batch * batch_stride + head * head_stride + token * token_stride;
+  }
+};
+
+// Mirrored in fused_attention/launching.py.
+struct Problem {
+  Array q, k, v, out;
+  float* lse;       // (batch, heads, queries), or null
+  float* partials;  // with splits, a `Partial` for each query, head and split
+  int heads, kv_heads, group, queries, keys;
+  int reach;    // query i sees the first i + reach keys
+  float scale;  // the magnitude of the user's, times log2(e)
+  int splits, blocks_per_split;
+  int packs;  // per group
+  int first_row, row_tiles;
+  int pairs, section, jobs;  // see `Schedule`
+
+  __device__ __forceinline__ int keys_seen_by(int query) const {
+    return min(keys - query, reach) + query;
+  }
+};
+
+// Some rows of queries, against some blocks of one head's keys. Heads that share those keys can
+// be packed into one tile: row r is then query r / kPack of head `head` + r % kPack.
+struct Tile {
+  int batch, kv_head, head, split;
+  int row;
+  int first_block, end_block;
+};
+
+// Deals tiles to persistent workers, the same way every time and with no state in memory.
+//
+// A column is all the row tiles of one pack of heads and one split. Under a causal mask their
+// cost grows with the row, so the first `pairs` jobs each join a long tile of one column to a short
+// one of the next, and all cost the same. The other columns follow in sections, longest tiles
+// first. Dealing these jobs back and forth gives the workers equal shares, while the few columns
+// in progress keep their keys in L2.
+template <int kRows, int kKeys, int kPack>
+class Schedule {
+ public:
+  __device__ __forceinline__ Schedule(const Problem& problem, int worker, int workers)
+      : problem(problem), job(worker), stride(2 * (workers - worker) - 1), workers(workers) {}
+
+  __device__ __forceinline__ bool done() const { return job >= problem.jobs; }
+
+  __device__ __forceinline__ void advance() {
+    second = job < problem.pairs && !second;
+    if (second) return;
+    job += stride;
+    stride = 2 * workers - stride;
+  }
+
+  __device__ __forceinline__ Tile tile() const {
+    const u32 tiles = problem.row_tiles, section = problem.section;
+    if (job < problem.pairs) {
+      return tile_at(job / tiles * 2 + second, second ? job % tiles : tiles - 1 - job % tiles);
+    }
+    const u32 single = job - problem.pairs, level = single / section;
+    const u32 column = problem.pairs / tiles * 2 + level / tiles * section + single % section;
+    return tile_at(column, tiles - 1 - level % tiles);
+  }
+
+ private:
+  __device__ __forceinline__ Tile tile_at(u32 column, int row_tile) const {
+    const auto next_digit = [&](u32 base) {
+      const int digit = column % base;
+      column /= base;
+      return digit;
+    };
+    Tile tile;
+    const int pack = next_digit(problem.packs);
+    tile.split = next_digit(problem.splits);
+    tile.kv_head = next_digit(problem.kv_heads);
+    tile.batch = column;
+    tile.head = tile.kv_head * problem.group + pack * kPack;
+    tile.row = problem.first_row + row_tile * kRows;
+    tile.first_block = tile.split * problem.blocks_per_split;
+    // A tile that sees no key still takes one block, all masked, and so needs no code of its own.
+    const int seen = problem.keys_seen_by((tile.row + kRows - 1) / kPack);
+    const int blocks = min(ceil_div(seen, kKeys) - tile.first_block, problem.blocks_per_split);
+    tile.end_block = tile.first_block + max(blocks, 1);
+    return tile;
+  }
+
+  const Problem& problem;
+  int job, stride;
+  const int workers;
+  bool second = false;
+};
+
+}  // namespace rankpin::attention
