@@ -1,0 +1,130 @@
+"""`rankpin report`."""
+
+import gc
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rankpin.cli.output import JsonFlag, console, print_table, warn
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import write_atomically
+from rankpin.jobs.report import tables
+from rankpin.jobs.report.exports import to_csv, to_json
+from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.wording import counted, listed, printable
+from rankpin.jobs.sweep.folder import Sweep, read_sweep
+
+_MOST_LINES = 12  # of each table but that of the points
+_MOST_FOLDED = 300  # Rich takes a millisecond or two to fold a row
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help="Where to write JSON, CSV or HTML (default: stdout)."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a line for each point.")] = False,
+    html: Annotated[
+        bool,
+        typer.Option("--html", help="Make one offline page (at a terminal: DIR/report.html)."),
+    ] = False,
+) -> None:
+    """Say what placement was worth in a sweep, which ranks lagged, and what each point measured."""
+    if as_json + csv + html > 1:
+        raise RankpinError("choose one of --json, --csv and --html")
+    if file and not (as_json or csv or html):
+        raise RankpinError(f"add --json, --csv or --html to say what to write to {file}")
+    if file and file.is_dir() and not folder.is_dir():  # --html FILE DIR
+        folder, file = file, folder
+    report = read_report(folder)
+    if html:
+        from rankpin.jobs.report.page.render import to_html  # Matplotlib is slow to import
+
+        text = to_html(report)
+        file = file or (folder / "report.html" if sys.stdout.isatty() else None)
+    elif as_json or csv:
+        text = to_csv(report) if csv else json_lines_of(to_json(report))
+    else:
+        return _print_report(report)
+    if file is None:
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        return None
+    if file.resolve() == report.sweep.folder.manifest.resolve():
+        raise RankpinError(f"{file} is the sweep's own list of points; choose another name")
+    write_atomically(file, text)
+    return warn(f"wrote {file}")
+
+
+def read_report(folder: Path) -> Report:
+    gc.disable()  # records hold no cycles, and looking for some doubles the time to load them
+    try:
+        return Report(read_sweep(folder))
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def show(sweep: Sweep, as_json: bool = False) -> None:
+    """Print what `rankpin report` prints."""
+    if as_json:
+        print(json_lines_of(to_json(Report(sweep))), end="")
+    else:
+        _print_report(Report(sweep))
+
+
+def json_lines_of(document: Mapping[str, object]) -> str:
+    """JSON with a line for each item of a list, which is smaller and quicker than indenting all."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+
+    def laid_out(value: object) -> str:
+        if isinstance(value, list) and value:
+            return "[\n    " + ",\n    ".join(map(encode, value)) + "\n  ]"
+        return encode(value)
+
+    entries = (f"  {encode(key)}: {laid_out(value)}" for key, value in document.items())
+    return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+def show_table(table: tables.Table) -> None:
+    """Print a table after an empty line, if it has any rows."""
+    if not table.rows:
+        return
+    print()
+    if len(table.rows) <= _MOST_FOLDED:
+        print_table(table.headers, table.rows, right=table.right)
+    else:
+        lines = [table.headers, *table.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        aligns = [str.rjust if header in table.right else str.ljust for header in table.headers]
+        for line in lines:
+            cells = zip(aligns, line, widths, strict=True)
+            print("  ".join([align(cell, width) for align, cell, width in cells]).rstrip())
+    if table.left_out:
+        print(f"... and {table.left_out:,} more, which --json lists")
+
+
+def _print_report(report: Report) -> None:
+    finding, out = report.finding, console()
+    out.print(finding.headline + ".", style="bold", soft_wrap=True)
+    for detail in finding.details:
+        print(detail)
+    if finding.command:
+        print(f"To apply it: {printable(finding.command)}")
+    show_table(tables.points_table(report))
+    if len(report.contests) > 1:
+        show_table(tables.contests_table(report).first(_MOST_LINES))
+    show_table(tables.stragglers_table(report).first(_MOST_LINES))
+    unplanned = [fault for fault in report.faults if not fault.planned]
+    show_table(tables.faults_table(unplanned).first(_MOST_LINES))
+    show_table(tables.failures_table(report).first(_MOST_LINES))
+    print(f"\n{printable(report.sweep.name)}: {report.progress}.")
+    if fallbacks := [printable(name) for name in report.implementations if "fallback" in name]:
+        print(f"{counted(len(fallbacks), 'fallback')} ran: {listed(fallbacks)}.")

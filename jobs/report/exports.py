@@ -1,0 +1,131 @@
+"""A report for programs: JSON and CSV."""
+
+import csv
+import io
+import statistics
+from dataclasses import asdict
+from typing import Any
+
+from rankpin.jobs.report.placements import Contest
+from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.stragglers import Straggler
+from rankpin.jobs.sweep.records import Rank, Record
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+# What makes a spreadsheet read a cell as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
+
+
+def to_json(report: Report) -> Json:
+    return {
+        "format": FORMAT,
+        "name": report.sweep.name,
+        "finding": asdict(report.finding),
+        "placements": [_contest(contest) for contest in report.contests],
+        "stragglers": [_straggler(straggler) for straggler in report.stragglers],
+        "software": report.software,
+        "points": [_point(row) for row in report.rows],
+    }
+
+
+def to_csv(report: Report) -> str:
+    """A line for each point."""
+    lines = [(row, _summary(row)) for row in report.rows]
+    names = list(dict.fromkeys(name for row in report.rows for name in row.parameters))
+    own = ["id", *(lines[0][1] if lines else ()), "repeats"]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["id", *(f"parameter.{n}" if n in own else n for n in names), *own[1:]])
+    for row, summary in lines:
+        cells = [row.point.id, *map(row.parameters.get, names), *summary.values(), len(row.records)]
+        writer.writerow(map(_inert, cells))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    risky = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{cell}" if risky else cell
+
+
+def _summary(row: Row) -> Json:
+    measured, failure = bool(row.records), row.result.failure
+    return {
+        "status": row.result.status,
+        "figure": row.figure if measured else None,
+        "figure_unit": row.metric.unit if measured else None,
+        "higher_is_better": row.metric.higher_is_better if measured else None,
+        "minimum": min(row.figures, default=None),
+        "maximum": max(row.figures, default=None),
+        "spread": row.spread,
+        "implementation": row.records[0].implementation if measured else None,
+        "error": failure and failure.error,
+    }
+
+
+def _point(row: Row) -> Json:
+    return {
+        "id": row.point.id,
+        "parameters": row.parameters,
+        **_summary(row),
+        "ceilings": (ceilings := row.ceilings) and vars(ceilings),
+        "repeats": [_repeat(record, row) for record in row.result.records],
+    }
+
+
+def _repeat(record: Record, row: Row) -> Json:
+    samples = record.figures()
+    return {
+        "repeat": record.repeat,
+        "status": record.status,
+        "started": record.started,
+        "figure": statistics.median(samples) if samples else None,
+        "samples": samples,
+        "ranks": [_rank(rank, row) for rank in record.ranks],
+        "mismatches": [
+            {"kind": each.kind, "host": each.host, "rank": each.rank, "message": each.message}
+            for each in record.mismatches
+        ],
+        "log": record.log,
+    }
+
+
+def _rank(rank: Rank, row: Row) -> Json:
+    return {
+        "rank": rank.rank,
+        "host": rank.host,
+        "figure": row.metric.figure(statistics.median(rank.samples)) if rank.samples else None,
+        "cpus": rank.observed.cpus,
+        "gpu": rank.gpu and rank.gpu.pci,
+    }
+
+
+def _contest(contest: Contest) -> Json:
+    return {
+        "best": contest.best.placement,
+        "point": contest.best.point.id,
+        "baseline": contest.baseline.placement,
+        **contest.gain.to_json(),
+        "beyond_noise": contest.gain.faster,
+        "command": contest.command,
+        "against": [
+            {"placement": row.placement, "point": row.point.id, **lead.to_json()}
+            for row, lead in contest.leads.items()
+        ],
+    }
+
+
+def _straggler(straggler: Straggler) -> Json:
+    rank = straggler.rank
+    return {
+        "host": straggler.host,
+        "rank": rank and rank.rank,
+        "gpu": rank.gpu.pci if rank and rank.gpu else None,
+        **straggler.speed.to_json(),
+        "point": straggler.row.point.id,
+        "points": straggler.points,
+        "symptoms": straggler.symptoms,
+    }

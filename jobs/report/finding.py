@@ -1,0 +1,83 @@
+"""The sentence that a report leads with."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rankpin.jobs.report.labels import Labels
+from rankpin.jobs.report.placements import Contest
+from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.wording import change, counted, interval, listed, percent, printable
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Literal["gain", "no-gain", "no-difference", "unknown"]
+    headline: str
+    details: tuple[str, ...] = ()
+    command: str | None = None  # applies the best placement
+
+
+def state_finding(contests: Sequence[Contest], rows: Sequence[Row], labels: Labels) -> Finding:
+    if not contests:
+        return Finding("unknown", "No placements to compare", (_why_no_contest(rows),))
+    if not contests[0].judged:
+        advice = "One launch of each cannot show the noise between launches. Set `repeats: 3`."
+        return Finding("unknown", "Too few repeats to tell placement from noise", (advice,))
+    if not contests[0].beaten:
+        return _no_difference([contest for contest in contests if contest.judged], labels)
+    return _difference(contests, labels)
+
+
+def _why_no_contest(rows: Sequence[Row]) -> str:
+    if not any(row.figures for row in rows):
+        return "No point has a measurement yet."
+    if len({row.placement for row in rows}) == 1:
+        return "The sweep has one placement. Add `placement: [auto, none]` to see what it is worth."
+    return "No case has positive figures under two placements yet."
+
+
+def _no_difference(contests: Sequence[Contest], labels: Labels) -> Finding:
+    widest = max(contests, key=lambda contest: contest.gain.ratio)
+    names = listed(list(dict.fromkeys(_name(row) for each in contests for row in each.rows)))
+    details = (
+        f"Compared {names} in {counted(len(contests), 'case')}.",
+        f"The widest gap, {_name(widest.best)} over {_name(widest.baseline)} on"
+        f" {labels.case(widest.best.parameters)}, is {change(widest.gain.ratio)}"
+        f" (95% confidence interval {interval(widest.gain)}). More repeats would narrow it.",
+    )
+    return Finding("no-difference", "Placement made no difference beyond noise", details)
+
+
+def _difference(contests: Sequence[Contest], labels: Labels) -> Finding:
+    top = contests[0]
+    best, baseline = _name(top.best), _name(top.baseline)
+    lead = (
+        f"{percent(top.gain.ratio - 1)} faster than {baseline}"
+        f" (95% confidence interval {interval(top.gain)})"
+    )
+    details = [
+        f"On {labels.case(top.best.parameters)}: {top.best.figure_text} under {best},"
+        f" {top.baseline.figure_text} under {baseline}."
+    ]
+    if top.level:
+        details.append(f"Within noise of {best}: {listed([_name(row) for row in top.level])}.")
+    if len(contests) > 1:
+        details.append(_tally(contests))
+    if top.worth_binding:
+        return Finding("gain", f"{best} is the best placement: {lead}", tuple(details), top.command)
+    headline = f"No placement beat unbound ranks beyond noise, but {best} is {lead}"
+    if top.best is top.unbound:
+        headline = f"Unbound ranks did best: {best} is {lead}"
+    return Finding("no-gain", headline, tuple(details), top.command)
+
+
+def _tally(contests: Sequence[Contest]) -> str:
+    winners = Counter(_name(contest.best) for contest in contests if contest.beaten)
+    wins = listed([f"{name} led in {count:,}" for name, count in winners.most_common()])
+    return f"Placement mattered in {winners.total():,} of {len(contests):,} cases: {wins}."
+
+
+def _name(row: Row) -> str:
+    return printable(row.placement)

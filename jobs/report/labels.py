@@ -1,0 +1,57 @@
+"""Short names for points, which spell out only what tells them apart."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from rankpin.jobs.report.rows import Row, grouped
+from rankpin.jobs.report.wording import byte_size, counted, printable
+from rankpin.jobs.sweep.points import Scalar
+
+Parameters = Mapping[str, Scalar]
+
+_COUNTS = {"nodes": "node", "ranks_per_node": "rank", "threads": "thread"}
+# Named even where they never vary, and by their value alone.
+_ESSENTIAL = {"command": ("command",)}
+_BUILT_IN_ESSENTIAL = ("device", "dtype", "shape", "direction", "mode", "size")
+
+
+class Labels:
+    def __init__(self, rows: Iterable[Row]) -> None:
+        everything = [row.parameters for row in rows]
+        kinds = grouped(everything, lambda parameters: parameters["kind"])
+        self._varying_in = {kind: _varying(members) for kind, members in kinds.items()}
+        self._varying = _varying(everything)
+
+    def workload(self, parameters: Parameters, without: Collection[str] = ()) -> str:
+        """The workload, its options and its variables."""
+        kind = str(parameters["kind"])
+        essential = _ESSENTIAL.get(kind, _BUILT_IN_ESSENTIAL)
+        words: list[Scalar] = [] if kind == "command" else [kind]
+        for name, value in parameters.items():
+            if name in without or name in _COUNTS or name == "placement":
+                continue
+            if name in essential:
+                words.append(byte_size(value) if name == "size" and type(value) is int else value)
+            elif name in self._varying_in[kind]:
+                words.append(f"{name.removeprefix('env.')}={value}")
+        return printable(" ".join(map(str, words)))
+
+    def case(self, parameters: Parameters, without: Collection[str] = ()) -> str:
+        """All that varies, but for the placement."""
+        parts = [self.workload(parameters, without)]
+        for name, noun in _COUNTS.items():
+            count = parameters.get(name)
+            if name in self._varying and name not in without and isinstance(count, int):
+                each = " a node" if name == "ranks_per_node" and "nodes" in self._varying else ""
+                parts.append(counted(count, noun) + each)
+        return ", ".join(parts)
+
+    def point(self, parameters: Parameters, without: Collection[str] = ()) -> str:
+        case = self.case(parameters, without)
+        if "placement" not in self._varying or "placement" in without:
+            return case
+        return f"{case}, {printable(str(parameters['placement']))}"
+
+
+def _varying(members: list[Parameters]) -> set[str]:
+    names = {name for parameters in members for name in parameters}
+    return {name for name in names if len({each.get(name) for each in members}) > 1}

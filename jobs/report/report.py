@@ -1,0 +1,102 @@
+"""All that a report says, worked out once for the table, the JSON and the page."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rankpin.jobs.report.finding import Finding, state_finding
+from rankpin.jobs.report.labels import Labels
+from rankpin.jobs.report.placements import Contest, find_contests
+from rankpin.jobs.report.rows import Row, grouped
+from rankpin.jobs.report.stragglers import Pace, Straggler, find_paces, name_stragglers
+from rankpin.jobs.report.wording import counted, printable
+from rankpin.jobs.sweep.folder import Sweep
+from rankpin.jobs.sweep.records import Mismatch, Record
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A binding mismatch, with the first point that showed it."""
+
+    mismatch: Mismatch
+    row: Row
+    points: int = 1
+
+    @property
+    def text(self) -> str:
+        return printable(
+            f"rank {self.mismatch.rank} on {self.mismatch.host} {self.mismatch.message}"
+        )
+
+    @property
+    def planned(self) -> bool:
+        """Whether the point asked for it: unbound ranks overlap, and remote ones are far."""
+        arguments = self.row.point.setting.placement.arguments
+        return arguments is None or (self.mismatch.kind == "distance" and "remote" in arguments)
+
+
+class Report:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self.rows = [Row.of(result) for result in sweep.results]
+        self.labels = Labels(self.rows)
+
+    @property
+    def records(self) -> Iterator[Record]:
+        return (record for row in self.rows for record in row.records)
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        return find_contests(self.rows)
+
+    @cached_property
+    def finding(self) -> Finding:
+        return state_finding(self.contests, self.rows, self.labels)
+
+    @cached_property
+    def paces(self) -> list[Pace]:
+        return find_paces(self.rows)
+
+    @cached_property
+    def stragglers(self) -> list[Straggler]:
+        return name_stragglers(self.paces)
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        """Each once for a placement, those that nobody asked for first."""
+        seen = (
+            Fault(mismatch, row)
+            for row in self.rows
+            for mismatch in dict.fromkeys(m for each in row.result.records for m in each.mismatches)
+        )
+        alike = grouped(seen, lambda fault: (fault.mismatch, fault.row.placement))
+        faults = [replace(faults[0], points=len(faults)) for faults in alike.values()]
+        return sorted(faults, key=lambda fault: fault.planned)
+
+    @cached_property
+    def failures(self) -> list[tuple[Row, Record]]:
+        return [(row, failure) for row in self.rows if (failure := row.result.failure)]
+
+    @cached_property
+    def software(self) -> dict[str, list[str]]:
+        """Every version seen of each library, and of the Spack lock."""
+        seen = dict.fromkeys(item for record in self.records for item in _versions(record))
+        names = grouped(seen, lambda item: item[0])
+        return {name: [version for _, version in items] for name, items in names.items()}
+
+    @cached_property
+    def implementations(self) -> list[str]:
+        return list(filter(None, dict.fromkeys(each.implementation for each in self.records)))
+
+    @property
+    def progress(self) -> str:
+        statuses = grouped(self.rows, lambda row: row.result.status)
+        tally = ", ".join(f"{len(rows):,} {status}" for status, rows in statuses.items())
+        repeats = counted(self.sweep.repeats, "repeat")
+        return f"{counted(len(self.rows), 'point')} of {repeats}: {tally}"
+
+
+def _versions(record: Record) -> Iterator[tuple[str, str]]:
+    yield from record.versions.items()
+    if record.spack and (lock := record.spack.get("lock_hash")):
+        yield "Spack lock", lock

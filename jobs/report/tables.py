@@ -1,0 +1,88 @@
+"""The tables that the terminal and the page share, as text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rankpin.jobs.report.placements import Contest
+from rankpin.jobs.report.report import Fault, Report
+from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.wording import change, interval, printable
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    right: Sequence[str] = ()  # the columns of numbers
+    left_out: int = 0
+
+    def first(self, count: int) -> "Table":
+        return Table(self.headers, self.rows[:count], self.right, max(0, len(self.rows) - count))
+
+    def without_empty_columns(self) -> "Table":
+        kept = [i for i in range(len(self.headers)) if any(row[i] for row in self.rows)]
+        rows = [[row[i] for i in kept] for row in self.rows]
+        return Table([self.headers[i] for i in kept], rows, self.right, self.left_out)
+
+
+def points_table(report: Report) -> Table:
+    def cells(row: Row) -> list[str]:
+        setting, status = row.point.setting, row.result.status
+        return [
+            report.labels.workload(row.parameters),
+            str(setting.nodes),
+            str(setting.ranks),
+            str(setting.threads or ""),
+            printable(row.placement),
+            row.figure_text,
+            row.spread_text,
+            f"{len(row.records)} of {report.sweep.repeats}" if status == "partial" else status,
+        ]
+
+    headers = ("workload", "nodes", "ranks", "threads", "placement", "figure", "spread", "status")
+    right = ("nodes", "ranks", "threads", "figure", "spread")
+    return Table(headers, [cells(row) for row in report.rows], right).without_empty_columns()
+
+
+def contests_table(report: Report) -> Table:
+    def cells(contest: Contest) -> list[str]:
+        pair = printable(f"{contest.best.placement} over {contest.baseline.placement}")
+        verdict = "faster" if contest.beaten else "noise" if contest.judged else "unknown"
+        case = report.labels.case(contest.best.parameters)
+        return [case, pair, change(contest.gain.ratio), interval(contest.gain), verdict]
+
+    headers = ("case", "placements", "gain", "95% interval", "verdict")
+    return Table(headers, [cells(each) for each in report.contests], ("gain", "95% interval"))
+
+
+def stragglers_table(report: Report) -> Table:
+    rows = [
+        [
+            each.name,
+            change(each.speed.ratio),
+            str(each.points),
+            report.labels.point(each.row.parameters),
+            each.symptoms,
+        ]
+        for each in report.stragglers
+    ]
+    headers = ("straggler", "speed", "points", "slowest at", "symptoms")
+    return Table(headers, rows, ("speed", "points")).without_empty_columns()
+
+
+def faults_table(faults: Sequence[Fault]) -> Table:
+    rows = [[printable(each.row.placement), each.text, str(each.points)] for each in faults]
+    return Table(("placement", "binding mismatch", "points"), rows, ("points",))
+
+
+def failures_table(report: Report) -> Table:
+    rows = [
+        [
+            report.labels.point(row.parameters),
+            record.status,
+            printable(" ".join((record.error or "").split())),
+            printable(record.log or ""),
+        ]
+        for row, record in report.failures
+    ]
+    return Table(("failed point", "status", "error", "log"), rows).without_empty_columns()
