@@ -9,9 +9,11 @@ from pathlib import Path
 from rankpin.common.errors import RankpinError
 from rankpin.envs.active import activation_lines
 from rankpin.jobs.slurm import directives
+from rankpin.jobs.slurm.options import SBATCH
+from rankpin.mapper.idlist import format_ids
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.IGNORECASE)
-_GPUS = re.compile(r"([\w.-]+:)?\d+")
+_GPUS = re.compile(r"([\w.-]+:)?[0-9]{1,6}")
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,7 @@ def render(job: Job, commands: Iterable[str]) -> str:
 
 def options(job: Job) -> list[list[str]]:
     """The options of sbatch that describe `job`, a directive at a time."""
-    extra = [directives.parse_extra(text) for text in job.directives]
-    given = {word.partition("=")[0] for words in extra for word in words}
+    given = {f"--{name}" for name in extra_options(job)}
     values = {
         "--job-name": job.name,
         "--account": job.account,
@@ -72,7 +73,20 @@ def options(job: Job) -> list[list[str]]:
     if job.exclusive:
         sized = any(name.startswith("--mem-per-") for name in given)
         own += ["--exclusive"] if sized else ["--exclusive", "--mem=0"]
-    return [[word] for word in own if word.partition("=")[0] not in given] + extra
+    kept = [[word] for word in own if word.partition("=")[0] not in given]
+    return kept + [directives.parse_extra(text) for text in job.directives]
+
+
+def extra_options(job: Job) -> dict[str, str]:
+    """The values in the user's own directives, by the long name of their option."""
+    values: dict[str, str] = {}
+    for text in job.directives:
+        words = directives.parse_extra(text)
+        found, end = SBATCH.parse(words)
+        if end < len(words):
+            raise RankpinError(f"the directive {text!r} has a stray word; quote a value's spaces")
+        values |= {option.name: option.value for option in found}
+    return values
 
 
 def shell_words(argv: Iterable[str]) -> str:
@@ -90,11 +104,7 @@ def output_in(directory: Path, pattern: str) -> str:
 
 def array_of(indices: Sequence[int], at_once: int | None = None) -> str:
     """A value for `Job.array`, such as `0-3,7%2`."""
-    members = set(indices)
-    firsts = sorted(index for index in members if index - 1 not in members)
-    lasts = sorted(index for index in members if index + 1 not in members)
-    runs = (f"{a}-{b}" if b > a else str(a) for a, b in zip(firsts, lasts, strict=True))
-    return ",".join(runs) + (f"%{at_once}" if at_once else "")
+    return format_ids(indices) + (f"%{at_once}" if at_once else "")
 
 
 def _software(job: Job) -> Iterator[str]:

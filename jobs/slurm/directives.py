@@ -6,25 +6,24 @@ from rankpin.common.errors import RankpinError
 
 _QUOTED = r"""  "(?P<double>(?:\\.|[^"\\])*)"  |  '(?P<single>(?:\\.|[^'\\])*)'  """
 _PIECE = re.compile(rf"""{_QUOTED} | (?P<bare>(?:\\\S|[^\s"'\\\#])+) | \\""", re.VERBOSE)
+_START = re.compile(r"\S")
 _PLAIN = re.compile(r"[\w@%+=:,./\[\]&|*-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def split(line: str) -> list[str]:
-    """The words that sbatch finds in what follows `#SBATCH`."""
-    words: list[str] = []
-    rest = line.lstrip()
-    while rest and not rest.startswith("#"):
-        word, position = "", 0
-        while piece := _PIECE.match(rest, position):
-            word += re.sub(
-                r"\\(.)", r"\1", piece["double"] or piece["single"] or piece["bare"] or ""
-            )
+def split(line: str) -> list[tuple[str, range]]:
+    """The words that sbatch finds in what follows `#SBATCH`, each with its place in `line`."""
+    words = []
+    position = 0
+    while (first := _START.search(line, position)) and first[0] != "#":
+        word, position = "", first.start()
+        while piece := _PIECE.match(line, position):
+            text = piece["double"] or piece["single"] or piece["bare"] or ""
+            word += re.sub(r"\\(.)", r"\1", text)
             position = piece.end()
-        if rest.startswith(("'", '"'), position):
+        if line.startswith(("'", '"'), position):
             raise RankpinError(f"the directive {line.strip()!r} has an unmatched quote")
-        words.append(word)
-        rest = rest[position:].lstrip()
+        words.append((word, range(first.start(), position)))
     return words
 
 
@@ -36,7 +35,7 @@ def line(*words: str) -> str:
 def parse_extra(text: str) -> list[str]:
     """The words of a user's own directive: `--qos=debug`, `qos=debug` or `#SBATCH -q debug`."""
     _refuse_control_characters(text)
-    words = split(text.strip().removeprefix("#SBATCH"))
+    words = [word for word, _ in split(text.strip().removeprefix("#SBATCH"))]
     if not words or not re.match(r"-{0,2}[A-Za-z]", words[0]):
         raise RankpinError(f"{text!r} is not an sbatch option; write one such as --qos=debug")
     return words if words[0].startswith("-") else [f"--{words[0]}", *words[1:]]

@@ -3,6 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+# With any of these, Slurm gives each task GPUs of its own, and cgroups hide the others from it.
+PER_TASK_GPUS = ("gpus-per-task", "ntasks-per-gpu", "tres-per-task")
+GPU_BINDINGS = ("gpu-bind", "tres-bind")
+
 
 @dataclass(frozen=True)
 class Option:
@@ -55,16 +59,20 @@ class Grammar:
         return self.values.get(name, 0) if self.values else int(name not in self.switches)
 
 
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _pairs(text: str) -> dict[str, str]:
     return dict(pair.split(":") for pair in text.split())
 
 
 _SLURM_ALIASES = _pairs(
-    "A:account C:constraint G:gpus J:job-name N:nodes S:core-spec a:array c:cpus-per-task"
+    "A:account C:constraint D:chdir G:gpus J:job-name N:nodes S:core-spec a:array c:cpus-per-task"
     " m:distribution n:ntasks o:output p:partition q:qos t:time cpu_bind:cpu-bind"
     " mem_bind:mem-bind tasks-per-node:ntasks-per-node tasks:ntasks"
 )
-_SLURM_SWITCHES = frozenset(
+_SLURM_SWITCHES = _names(
     "E H I K O Q V X Z h k l s u v async bcast compress consolidate-segments contiguous"
     " disable-status exact exclusive external-launcher get-user-env help hold ignore-pbs"
     " immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill no-requeue"
@@ -72,7 +80,7 @@ _SLURM_SWITCHES = frozenset(
     " quit-on-interrupt reboot requeue resv-ports send-libs spread-job spread-segments stepmgr"
     " test-only unbuffered usage use-min-nodes verbose version wait-for-children whole x11"
     " container-mount-home container-readonly container-remap-root container-writable"
-    " no-container-entrypoint no-container-mount-home no-container-remap-root".split()
+    " no-container-entrypoint no-container-mount-home no-container-remap-root"
 )
 SRUN = Grammar(_SLURM_ALIASES, _SLURM_SWITCHES)
 SBATCH = Grammar(_SLURM_ALIASES, _SLURM_SWITCHES | {"W", "wait"})
@@ -84,9 +92,11 @@ MPIEXEC = Grammar(
         " perhost:ntasks-per-node d:depth rf:rankfile genv:env"
     ),
     values=dict.fromkeys(
-        "ntasks ntasks-per-node depth cpu-bind mem-bind gpu-bind bind-to map-by rank-by membind"
-        " rankfile env envlist genvlist x H f host hosts hostfile machinefile wdir wd path prefix"
-        " launcher bootstrap iface pmi cpu-set cpu-list output-filename timeout".split(),
+        _names(
+            "ntasks ntasks-per-node depth cpu-bind mem-bind gpu-bind bind-to map-by rank-by"
+            " membind rankfile env envlist genvlist x H f host hosts hostfile machinefile wdir wd"
+            " path prefix launcher bootstrap iface pmi cpu-set cpu-list output-filename timeout"
+        ),
         1,
     )
     | dict.fromkeys(("mca", "gmca", "prtemca", "pmixmca"), 2),
@@ -98,3 +108,4 @@ NUMACTL = Grammar(
     frozenset({"a", "all", "b", "balancing", "l", "localalloc"}),
 )
 TASKSET = Grammar({"c": "cpu-list"}, frozenset({"a", "all-tasks", "cpu-list"}))
+ENV = Grammar(_pairs("u:unset C:chdir"), _names("i v ignore-environment debug"))

@@ -1,0 +1,112 @@
+"""What lint reports: mistakes with their corrections, and what it could not evaluate."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rankpin.mapper.stored import FORMAT, Json
+
+RULES = (
+    "far-gpu",
+    "far-memory",
+    "overlap",
+    "unusable-cpus",
+    "split-rank",
+    "shared-node",
+    "small-step",
+    "cpus-per-task",
+    "threads",
+    "gpu-isolation",
+    "gpu-choice",
+    "late-directive",
+)
+
+
+@dataclass(frozen=True)
+class Edit:
+    span: range  # of characters in the script; empty to insert
+    text: str
+
+
+@dataclass(frozen=True)
+class Mistake:
+    rule: str
+    position: int
+    message: str
+    edits: Sequence[Edit] = ()
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that could not be evaluated."""
+
+    position: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Correction:
+    line: int
+    old: str  # whole lines, from `line` on
+    new: str  # empty to delete them
+
+
+@dataclass(frozen=True)
+class Finding:
+    line: int
+    rule: str
+    message: str
+    corrections: tuple[Correction, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    launches: int
+    findings: tuple[Finding, ...]
+    unevaluated: tuple[tuple[int, str], ...]  # line, and what
+
+    def to_json(self) -> Json:
+        return {
+            "format": FORMAT,
+            "launches": self.launches,
+            "findings": [
+                vars(finding) | {"corrections": [vars(each) for each in finding.corrections]}
+                for finding in self.findings
+            ],
+            "unevaluated": [{"line": line, "message": text} for line, text in self.unevaluated],
+        }
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def report(text: str, launches: int, results: Iterable[Mistake | Gap]) -> Report:
+    """In order of lines. A mistake that a loop repeats is reported once."""
+    findings: dict[tuple[int, str], Finding] = {}
+    gaps: dict[tuple[int, str], None] = {}
+    for result in sorted(results, key=lambda result: result.position):
+        line = line_at(text, result.position)
+        if isinstance(result, Gap):
+            gaps[line, result.message] = None
+        elif (line, result.rule) not in findings:
+            corrections = _corrections(text, result.edits)
+            findings[line, result.rule] = Finding(line, result.rule, result.message, corrections)
+    return Report(launches, tuple(findings.values()), tuple(gaps))
+
+
+def _corrections(text: str, edits: Iterable[Edit]) -> tuple[Correction, ...]:
+    ordered = sorted(set(edits), key=lambda edit: (edit.span.start, edit.span.stop))
+    by_line = itertools.groupby(ordered, key=lambda edit: line_at(text, edit.span.start))
+    return tuple(_correction(text, line, list(group)) for line, group in by_line)
+
+
+def _correction(text: str, line: int, edits: Sequence[Edit]) -> Correction:
+    start = text.rfind("\n", 0, edits[0].span.start) + 1
+    end = f"{text}\n".index("\n", edits[-1].span.stop)
+    new = old = text[start:end]
+    for edit in reversed(edits):
+        before, after = new[: edit.span.start - start], new[edit.span.stop - start :]
+        new = (before + edit.text if edit.text else before.removesuffix(" ")) + after
+    emptied = new.partition(" #")[0].split() in ([], ["#SBATCH"], ["\\"])
+    return Correction(line, old, "" if emptied else new)

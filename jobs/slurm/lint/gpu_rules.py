@@ -1,0 +1,80 @@
+"""Mistakes in how ranks are given their GPUs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rankpin.jobs.slurm.lint.cpu_rules import summary
+from rankpin.jobs.slurm.lint.findings import Edit, Gap, Mistake
+from rankpin.jobs.slurm.lint.header import count, gpu_count
+from rankpin.jobs.slurm.lint.launch import Launch
+from rankpin.jobs.slurm.lint.placing import Placed
+from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS
+from rankpin.jobs.slurm.shell.variables import UNKNOWN
+
+_EARLY_RANK = re.compile(
+    r"(?<!\\)\$(?=\{?SLURM_(LOCALID|PROCID)\b)|(?<!\\)\$(?=\(\(.*SLURM_LOCALID)"
+)
+
+
+def check_isolation(launch: Launch, ranks: Sequence[Placed]) -> Iterator[Mistake]:
+    if not launch.picks_gpus or launch.target.per_task_gpus or launch.ranks == 1:
+        return
+    if "allow-task-sharing" in launch.value("gres-flags") or launch.hides_options:
+        return
+    causes = [name for name in PER_TASK_GPUS + GPU_BINDINGS if launch.isolates_by(name)]
+    yield Mistake(
+        "gpu-isolation",
+        launch.position,
+        f"where cgroups confine devices, --{causes[0]} hides each rank's GPU from its peers, which"
+        " breaks CUDA IPC and NCCL's NVLink; ask for GPUs per node and choose them in the rank,"
+        " or from Slurm 23.11.4 add --gres-flags=allow-task-sharing",
+        _per_node(launch, causes, ranks),
+    )
+
+
+def _per_node(launch: Launch, causes: Sequence[str], ranks: Sequence[Placed]) -> list[Edit]:
+    size = launch.ranks or 0
+    each = gpu_count(launch.value("gpus-per-task") or launch.value("tres-per-task")) or 1
+    gpus = size * each // (count(launch.value("ntasks-per-gpu")) or 1)
+    model = "".join(launch.value("gpus-per-task").rpartition(":")[:2])
+    edits = []
+    for name in causes:
+        asked = name in PER_TASK_GPUS and not launch.value("gpus-per-node")
+        for setting in filter(None, (launch.flags.get(name), launch.header.settings.get(name))):
+            if not setting.span or (asked and not gpus):
+                return launch.before_program("--gres-flags=allow-task-sharing")
+            edits.append(Edit(setting.span, f"--gpus-per-node={model}{gpus}" * asked))
+    if ranks and (ranks[0].process.is_rankpin or "=" in (ranks[0].gpu_choice or "")):
+        return edits
+    chooser = launch.before_program("rankpin exec --")
+    return edits + chooser if edits and chooser else []
+
+
+def check_choice(launch: Launch, ranks: Sequence[Placed], text: str) -> Iterator[Mistake | Gap]:
+    node = launch.target.node
+    if any(UNKNOWN in (rank.gpu_choice or "") for rank in ranks):
+        yield Gap(launch.position, "which GPU each rank is given")
+    if not node or not node.gpus or any(rank.gpus is None for rank in ranks):
+        return
+    if faults := {r.index: f"gets no GPU from {r.gpu_choice}" for r in ranks if not r.gpus}:
+        message = f"{summary(faults)}; the node has {len(node.gpus)}"
+        yield Mistake("gpu-choice", launch.position, message)
+        return
+    held = gpu_count(launch.call.environment.value("SLURM_GPUS_ON_NODE")) or len(node.gpus)
+    choices = {rank.gpu_choice for rank in ranks}
+    alike = len(ranks) > 1 and len(choices) == 1 and len(ranks[0].gpus or ()) == 1
+    in_wrapper = not any(launch.call.environment.value(c.partition("=")[0]) for c in choices if c)
+    if alike and held > 1 and in_wrapper:
+        edits = _expanded_in_the_rank(text) if launch.is_srun else []
+        why = ": the batch shell, whose local rank is 0, expands the variable" * bool(edits)
+        message = f"all {len(ranks)} ranks get {ranks[0].gpu_choice}, and other GPUs idle{why}"
+        yield Mistake("gpu-choice", launch.position, message, edits)
+
+
+def _expanded_in_the_rank(text: str) -> list[Edit]:
+    """Escapes for a rank's number in a here-document or between double quotes."""
+    return [
+        Edit(range(line.start() + dollar.start(), line.start() + dollar.start()), "\\")
+        for line in re.finditer(r"(VISIBLE_DEVICES|ZE_AFFINITY_MASK)=\S.*", text)
+        for dollar in _EARLY_RANK.finditer(line[0])
+    ]
