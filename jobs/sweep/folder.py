@@ -4,6 +4,7 @@ sweep.json                 the name, the repeats and the points of the latest sw
 records/ID.REPEAT.json     one for each finished repeat of a point
 logs/ID.REPEAT.log         what its ranks printed, if anything
 nodes/HASH.json            the nodes that records name
+jobs/, locks/, launches/   work in progress, which means nothing once it has ended
 """
 
 import hashlib
@@ -62,7 +63,7 @@ class Folder:
 
     def create(self) -> None:
         try:
-            for name in ("records", "logs", "nodes"):
+            for name in ("records", "logs", "nodes", "jobs", "locks", "launches"):
                 (self.path / name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise RankpinError(f"cannot create {self.path}: {error.strerror}") from error
@@ -77,24 +78,32 @@ class Folder:
     def write_record(self, record: Record) -> None:
         store(self.record_path(record.point, record.repeat), record.to_json())
 
+    def write_log(self, point: Point, repeat: int, text: bytes) -> str:
+        """Returns the log's path within the folder."""
+        name = f"logs/{point.id}.{repeat}.log"
+        write_atomically(self.path / name, text)
+        return name
+
     def write_node(self, node: Node) -> str:
         """Store `node` where `rankpin topo --topology` can read it, and return its name."""
         document = node.to_json()
         name = hashlib.sha256(json.dumps(document).encode()).hexdigest()[:16]
-        store(self.path / "nodes" / f"{name}.json", document)
+        if not os.path.exists(path := self.path / "nodes" / f"{name}.json"):
+            store(path, document)
         return name
 
     def read_node(self, name: str) -> Node:
         return load(self.path / "nodes" / f"{name}.json", Node.from_json)
 
-    def results(self, points: Sequence[Point], repeats: int) -> list[Result]:
-        present = self._record_names()
-        return [self._result(point, repeats, present) for point in points]
+    def sweep(self, name: str, points: Sequence[Point], repeats: int) -> Sweep:
+        present = self.names_in("records")
+        results = tuple(self._result(point, repeats, present) for point in points)
+        return Sweep(self, name, repeats, results)
 
-    def _record_names(self) -> set[str]:
+    def names_in(self, subfolder: str) -> set[str]:
         """One listing spares a parallel file system a look-up for every pending repeat."""
         try:
-            return set(os.listdir(self.path / "records"))
+            return set(os.listdir(self.path / subfolder))
         except FileNotFoundError:
             return set()
         except OSError as error:
@@ -118,8 +127,7 @@ def read_sweep(path: Path) -> Sweep:
 
     def build(document: Mapping[str, Any]) -> Sweep:
         points = [Point.from_json(point) for point in document["points"]]
-        results = folder.results(points, document["repeats"])
-        return Sweep(folder, document["name"], document["repeats"], tuple(results))
+        return folder.sweep(document["name"], points, document["repeats"])
 
     return load(folder.manifest, build)
 
@@ -129,7 +137,7 @@ def store(path: Path, document: Mapping[str, Any]) -> None:
     write_atomically(path, text + "\n")
 
 
-def load(path: Path, build: Callable[[Mapping[str, Any]], _Read]) -> _Read:
+def load(path: Path, build: Callable[[dict[str, Any]], _Read]) -> _Read:
     try:
         document = json.loads(read_bytes(path, MAX_BYTES))
         if document["format"] > FORMAT:

@@ -11,6 +11,16 @@ Scalar = str | int | float | bool | None
 
 
 @dataclass(frozen=True)
+class Method:
+    """How every point is measured. Changing it makes no finished repeat run again."""
+
+    repeats: int = 3
+    samples: int = 5  # in each repeat
+    sample_time: float = 0.05  # seconds
+    timeout: float = 600  # seconds, for one repeat of one point
+
+
+@dataclass(frozen=True)
 class Placement:
     name: str
     arguments: tuple[str, ...] | None  # of `rankpin exec`; None leaves the ranks unbound
@@ -35,7 +45,7 @@ class Setting:
         """What `rankpin run` or `rankpin exec` needs to bind ranks this way; None if unbound."""
         if self.placement.arguments is None or self.threads is None:
             return self.placement.arguments
-        return ("--threads", str(self.threads), *self.placement.arguments)
+        return ("--threads-per-rank", str(self.threads), *self.placement.arguments)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -76,6 +86,10 @@ class Workload:
     @cached_property
     def canonical(self) -> str:
         return json.dumps(self.to_json(), sort_keys=True)
+
+    @property
+    def is_command(self) -> bool:
+        return self.kind == "command"
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,9 +53,9 @@ class Rank:
             document["host"],
             document["local_rank"],
             tuple(document["samples"]),
-            _build(Binding, document["observed"]),
-            document["planned"] and _build(Binding, document["planned"]),
-            document["gpu"] and _build(Gpu, document["gpu"]),
+            from_fields(Binding, document["observed"]),
+            document["planned"] and from_fields(Binding, document["planned"]),
+            document["gpu"] and from_fields(Gpu, document["gpu"]),
         )
 
 
@@ -113,15 +113,15 @@ class Record:
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         parts = {
             "point": Point.from_json(document["point"]),
-            "metric": document["metric"] and _build(Metric, document["metric"]),
+            "metric": document["metric"] and from_fields(Metric, document["metric"]),
             "ranks": tuple(map(Rank.from_json, document["ranks"])),
-            "mismatches": tuple(_build(Mismatch, each) for each in document["mismatches"]),
-            "ceilings": document["ceilings"] and _build(Ceilings, document["ceilings"]),
+            "mismatches": tuple(from_fields(Mismatch, each) for each in document["mismatches"]),
+            "ceilings": document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
         }
-        return _build(cls, {**document, **parts})
+        return from_fields(cls, {**document, **parts})
 
 
-def _build(cls: type[_Stored], document: Mapping[str, Any]) -> _Stored:
+def from_fields(cls: type[_Stored], document: Mapping[str, Any]) -> _Stored:
     """A dataclass from JSON. Keys that a later version added are passed over."""
     known = cls.__dataclass_fields__  # type: ignore[attr-defined]
     return cls(**{k: tuple(v) if type(v) is list else v for k, v in document.items() if k in known})

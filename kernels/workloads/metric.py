@@ -1,6 +1,7 @@
 """What a workload's samples mean."""
 
 from dataclasses import dataclass
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Metric:
     flops: float = 0  # of one call on one rank
     bytes: float = 0  # the least that the call moves to and from its device's memory
     link_bytes: float = 0  # what it moves between host and GPU, or between ranks
+
+    @classmethod
+    def of_flops(cls, flops: float, bytes: float) -> Self:
+        return cls("flop/s", True, flops, flops, bytes)
+
+    @classmethod
+    def of_gemm(cls, m: int, n: int, k: int, element_bytes: int) -> Self:
+        return cls.of_flops(2 * m * n * k, element_bytes * (m * k + k * n + m * n))
 
     def figure(self, sample: float) -> float:
         return self.work / sample if self.work else sample

@@ -1,0 +1,151 @@
+"""What `rankpin sweep` shows: live progress, a status view and a dry run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self
+
+from rich import progress as bars
+
+from rankpin.cli import report
+from rankpin.cli.output import console, print_json, print_table, warn
+from rankpin.jobs.report.wording import byte_size, counted, printable, quantity
+from rankpin.jobs.sweep.folder import Sweep
+from rankpin.jobs.sweep.points import Point
+from rankpin.jobs.sweep.records import Record
+from rankpin.jobs.sweep.running import lease
+from rankpin.jobs.sweep.running.ledger import Ledger
+from rankpin.jobs.sweep.running.submission import Submission, queued
+
+_MOST_ROWS = 200
+_UNNAMED = ("kind", "device", "dtype", "shape", "direction", "mode", "command")
+_UNSAID = ("pattern", "unit", "better")
+
+
+class Progress:
+    """A bar at a terminal. Anywhere else, such as a job's output, a line for each step too."""
+
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._bar = bars.Progress(
+            bars.BarColumn(30),
+            bars.MofNCompleteColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            console=self._console,
+            refresh_per_second=2,  # ranks may be timing on this very core
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", visible=False)
+        self._said = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.update(self._task, description="")
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def note(self, message: str) -> None:
+        self._console.print(f"rankpin: {printable(message)}", soft_wrap=True)
+
+    def running(self, ledger: Ledger, what: str) -> None:
+        self._bar.update(
+            self._task, total=ledger.total, completed=ledger.done, description=what, visible=True
+        )
+        self._bar.start()
+
+    def waiting(self, ledger: Ledger, what: str) -> None:
+        self.running(ledger, what)
+        if what and not self._console.is_terminal:
+            self._say(ledger, what)
+
+    def recorded(self, ledger: Ledger, record: Record) -> None:
+        self._bar.update(self._task, completed=ledger.done)
+        point = f"{_workload(record.point)}, {_setting(record.point)}"
+        if record.metric is None:
+            self._say(ledger, f"{point}: {record.status}: {record.error}")
+        elif not self._console.is_terminal:
+            self._say(ledger, f"{point}: {quantity(record.figure, record.metric.unit)}")
+
+    def _say(self, ledger: Ledger, text: str) -> None:
+        if (line := f"[{ledger.done}/{ledger.total}] {printable(text)}") != self._said:
+            self._console.print(line, soft_wrap=True)
+        self._said = line
+
+
+def show_status(sweep: Sweep, as_json: bool) -> None:
+    counts = Counter[str](result.status for result in sweep.results)
+    holder = lease.holder(sweep.folder.path / "locks")
+    jobs = [
+        {"job": task.label, "nodes": task.nodes, "state": status.state, "reason": status.reason}
+        for task in queued(sweep.folder)
+        if (status := task.status)
+    ]
+    failures = [
+        {"id": failure.point.id, "status": failure.status, "error": failure.error, "log": log}
+        for result in sweep.results
+        if (failure := result.failure) and (log := f"{sweep.folder.path}/{failure.log}")
+    ]
+    if as_json:
+        summary = {"format": 1, "name": sweep.name, "counts": counts, "running_in": holder}
+        return print_json(summary | {"jobs": jobs, "failures": failures})
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    print(f"{printable(sweep.name)}: {counted(len(sweep.results), 'point')}: {tally}.")
+    if holder:
+        print(f"Running in {holder}.")
+    for rows in filter(None, (jobs, failures)):
+        print()
+        _print_some(list(rows[0]), [[printable(str(v)) for v in row.values()] for row in rows])
+    return None
+
+
+def show_cancelled(holder: str | None, jobs: Sequence[str]) -> None:
+    stopped = [*filter(None, [holder]), *(f"job {job}" for job in jobs)]
+    warn(f"stopped {', '.join(stopped)}" if stopped else "nothing of this sweep is running")
+
+
+def show_rehearsal(ledger: Ledger, planned: Sequence[Submission], as_json: bool) -> None:
+    bounds = [submission.node_hours for submission in planned]
+    node_hours = None if None in bounds else sum(filter(None, bounds))
+    if as_json:
+        points = [
+            {"id": point.id, "parameters": point.parameters, "repeats_left": ledger.left(point.id)}
+            for point in ledger.points
+        ]
+        scripts = [submission.script for submission in planned]
+        document = {"format": 1, "points": points, "scripts": scripts, "node_hours": node_hours}
+        return print(report.json_lines_of(document), end="")
+    rows = [(_workload(p), _setting(p), ledger.left(p.id)) for p in ledger.points[:_MOST_ROWS]]
+    _print_some(("workload", "setting", "repeats left"), rows, len(ledger.points))
+    for submission in planned:
+        print(f"\n# With --submit, {submission.summary}:\n{submission.script}", end="")
+    bound = "no bound on" if node_hours is None else f"at most {node_hours:,.2f}"
+    print(
+        f"\n{counted(len(ledger.points), 'point')}, {counted(ledger.repeats, 'repeat')} each:"
+        f" {counted(ledger.total - ledger.done, 'run')} to do, {bound} node-hours if submitted."
+    )
+    return None
+
+
+def _print_some(headers: Sequence[str], rows: Sequence[Sequence[object]], total: int = 0) -> None:
+    print_table(headers, rows[:_MOST_ROWS])
+    if (more := max(total, len(rows)) - _MOST_ROWS) > 0:
+        print(f"... and {more:,} more, which --json lists")
+
+
+def _workload(point: Point) -> str:
+    options = {k: v for k, v in point.workload.to_json().items() if k not in _UNSAID}
+    if point.workload.is_command:
+        del options["kind"]
+    elif isinstance(size := options.get("size"), int):
+        options["size"] = byte_size(size)
+    return printable(" ".join(f"{v}" if k in _UNNAMED else f"{k}={v}" for k, v in options.items()))
+
+
+def _setting(point: Point) -> str:
+    setting = point.setting
+    words = [f"{counted(setting.nodes, 'node')} × {counted(setting.ranks_per_node, 'rank')}"]
+    words += [counted(setting.threads, "thread")] if setting.threads else []
+    words += [f"{name}={value}" for name, value in setting.env]
+    return printable(", ".join([*words, setting.placement.name]))

@@ -1,0 +1,24 @@
+# Node acceptance: every rank does the same work at once, so a slow node or GPU stands out.
+#
+#   rankpin sweep examples/acceptance.yaml --out results/before --submit
+#   rankpin report results/before --html acceptance.html
+#   rankpin compare results/before results/after
+
+name: acceptance
+nodes: 2                       # all the nodes to accept
+ranks_per_node: 2              # one for each GPU
+placement: auto
+repeats: 5
+sample_time: 0.2s              # raise it to seconds to find GPUs that throttle
+timeout: 5m
+workloads:
+  - {kind: gemm}
+  - {kind: attention, causal: true}
+  - {kind: bandwidth}
+  - {kind: copy, device: auto, direction: [to-gpu, from-gpu]}
+  - {kind: pingpong, size: [8, 4MiB]}
+
+slurm:
+  time: 30:00
+  # gpus_per_node: 4
+  # directives: ["--reservation=acceptance", "--nodelist=gpu[001-064]"]

@@ -1,0 +1,64 @@
+"""From a sweep file's axes to its points."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rankpin.jobs.sweep.file.kinds import KINDS, completed, obstacle
+from rankpin.jobs.sweep.file.read import Axes, Entry, SweepFile
+from rankpin.jobs.sweep.points import Point, Setting, Workload
+
+
+@dataclass(frozen=True)
+class Expansion:
+    points: tuple[Point, ...]  # distinct, with the placements of one comparison side by side
+    notes: tuple[str, ...]  # what was left out or changed, and why
+
+
+def expand(file: SweepFile, has_gpu: bool) -> Expansion:
+    """Combinations that cannot run are left out, unless that leaves a workload with none."""
+    points: dict[str, Point] = {}
+    notes: dict[str, None] = {}
+    for entry in file.entries:
+        if KINDS[entry.kind].needs_gpu and not has_gpu and "gpu" not in entry.devices:
+            notes[f"{entry.kind} is left out, since it needs a GPU"] = None
+            continue
+        obstacles: dict[str, None] = {}
+        workloads = list(_workloads(entry, has_gpu, obstacles, notes))
+        least = KINDS[entry.kind].least_ranks
+        settings = [setting for setting in _settings(entry.axes) if setting.ranks >= least]
+        if len(settings) < len(_settings(entry.axes)):
+            obstacles[f"{entry.kind} needs {least} ranks or more"] = None
+        if not (workloads and settings):
+            raise entry.source.error("; ".join(obstacles))
+        notes |= dict.fromkeys(f"some points are left out: {reason}" for reason in obstacles)
+        for workload, setting in itertools.product(workloads, settings):
+            point = Point.of(setting, workload)
+            points[point.id] = point
+    if not points:
+        raise file.entries[0].source.error("every workload needs a GPU, and there is none")
+    return Expansion(tuple(points.values()), tuple(notes))
+
+
+def _workloads(
+    entry: Entry, has_gpu: bool, obstacles: dict[str, None], notes: dict[str, None]
+) -> Iterator[Workload]:
+    for combination in itertools.product(*entry.options.values()):
+        options = given = dict(zip(entry.options, combination, strict=True))
+        if entry.kind != "command":
+            options = completed(entry.kind, given, has_gpu)
+            if reason := obstacle(entry.kind, options):
+                obstacles[reason] = None
+                continue
+        if "dtype" in given and given["dtype"] != options["dtype"] and entry.devices:
+            where = f"{entry.kind} on the {str(options['device']).upper()}"
+            notes[f"{where} has no {given['dtype']}, so it runs in {options['dtype']}"] = None
+        yield Workload(entry.kind, tuple(options.items()))
+
+
+@functools.lru_cache(maxsize=1)
+def _settings(axes: Axes) -> list[Setting]:
+    envs = itertools.product(*([(name, value) for value in listed] for name, listed in axes.env))
+    product = itertools.product(axes.nodes, axes.ranks_per_node, axes.threads, envs, axes.placement)
+    return list(itertools.starmap(Setting, product))

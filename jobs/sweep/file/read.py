@@ -1,0 +1,264 @@
+"""Reading a sweep file. Every fault is found here, with its line, before anything runs."""
+
+import contextlib
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rankpin.common import yamlfile
+from rankpin.common.errors import RankpinError
+from rankpin.common.yamlfile import Value
+from rankpin.jobs.slurm import batch, directives
+from rankpin.jobs.slurm.options import SBATCH
+from rankpin.jobs.sweep.file import command, values
+from rankpin.jobs.sweep.file.kinds import KINDS
+from rankpin.jobs.sweep.points import Method, Placement, Scalar
+from rankpin.mapper.request import OPTIONS, Request
+
+MAX_POINTS = 200_000
+MAX_REPEATS = 1000
+MAX_SAMPLES = 10_000
+
+_OWN_DIRECTIVES = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "wait")
+
+PLACEMENTS = {
+    "auto": (),
+    "none": None,
+    "mpibind": ("--policy", "mpibind"),
+    "remote": ("--policy", "remote"),
+}
+_SPELLINGS_OF_NONE = dict.fromkeys(("off", "no", "false", "null", "unbound"), "none")
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Those that a workload takes from the top of the file unless it has its own."""
+
+    nodes: tuple[int, ...] = (1,)
+    ranks_per_node: tuple[int, ...] = (1,)
+    threads: tuple[int | None, ...] = (None,)
+    placement: tuple[Placement, ...] = (Placement("auto", ()),)
+    env: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of `workloads`."""
+
+    kind: str
+    options: Mapping[str, tuple[Scalar, ...]]
+    axes: Axes
+    source: Value
+
+    @property
+    def size(self) -> int:
+        axes = self.axes
+        lists = (axes.nodes, axes.ranks_per_node, axes.threads, axes.placement)
+        return math.prod(map(len, (*lists, *dict(axes.env).values(), *self.options.values())))
+
+    @property
+    def devices(self) -> tuple[Scalar, ...]:
+        """Those that it asks for, among auto, cpu and gpu."""
+        key = KINDS[self.kind].keys.get("device")
+        return self.options.get("device", (key.default,)) if key else ()
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    name: str
+    method: Method
+    entries: tuple[Entry, ...]
+    job: batch.Job  # what every submitted job asks for
+    points_per_job: int = 50
+    jobs_at_once: int | None = None  # of each array
+
+    @property
+    def asks_slurm_for_gpus(self) -> bool:
+        asked = (re.search(r"gpus|gres\b.*gpu|(^|\s)-G", text) for text in self.job.directives)
+        return self.job.gpus_per_node not in (None, "0") or any(asked)
+
+
+def read(path: Path) -> SweepFile:
+    document = yamlfile.load(path)
+    _refuse_misplaced(document)
+    entries = document.mapping(("name", *_AXES, *_METHOD, "workloads", "slurm"), ["workloads"])
+    axes = _with_axes(Axes(), entries)
+    listed = entries["workloads"]
+    if not listed.content:
+        raise listed.error("list at least one, such as `- {kind: gemm}`")
+    workloads = tuple(_entry(item, axes) for item in listed.items())
+    if (points := sum(entry.size for entry in workloads)) > MAX_POINTS:
+        size = f"{points:,}" if points < 10**18 else "far too many"
+        raise RankpinError(
+            f"{path} has {size} points, past the limit of {MAX_POINTS:,};"
+            " shorten its lists or split it into several sweeps"
+        )
+    name = values.text(entries["name"]).strip() if "name" in entries else ""
+    method = Method(**_parsed(entries, _METHOD))
+    return SweepFile(name or path.stem, method, workloads, **_slurm(entries.get("slurm")))
+
+
+def _parsed(
+    entries: Mapping[str, Value], readers: Mapping[str, Callable[[Value], Any]]
+) -> dict[str, Any]:
+    return {key: parse(entries[key]) for key, parse in readers.items() if key in entries}
+
+
+def _refuse_misplaced(document: Value) -> None:
+    for key, value in document.mapping().items():
+        if key in _JOB or key in _ARRAY:
+            raise value.error(f"belongs under `slurm`, as in `slurm: {{{key}: ...}}`")
+
+
+@contextlib.contextmanager
+def _at(value: Value) -> Iterator[None]:
+    """Give another part's refusal the line of `value`."""
+    try:
+        yield
+    except RankpinError as error:
+        raise value.error(str(error)) from error
+
+
+def _entry(value: Value, shared: Axes) -> Entry:
+    if isinstance(value.content, str):  # `- gemm`
+        value = replace(value, content={"kind": replace(value, key="kind")})
+    if "kind" not in value.mapping():
+        every_key = {key: None for kind in KINDS.values() for key in kind.keys}
+        value.mapping(("kind", *every_key, *command.KEYS, *_AXES), required=["kind"])
+    kind = values.choice(*KINDS)(value.mapping()["kind"])
+    keys = KINDS[kind].keys
+    entries = value.mapping(("kind", *(command.KEYS if kind == "command" else keys), *_AXES))
+    if kind == "command":
+        options = command.read_axes(value, entries)
+    else:
+        options = {k: values.axis(entries[k], keys[k].parse) for k in keys if k in entries}
+    return Entry(kind, options, _with_axes(shared, entries), value)
+
+
+def _with_axes(inherited: Axes, entries: Mapping[str, Value]) -> Axes:
+    given = _parsed(entries, _AXES)
+    env = dict(inherited.env) | given.pop("env", {})
+    return replace(inherited, **given, env=tuple(sorted(env.items())))
+
+
+def _threads(value: Value) -> int | None:
+    return None if value.text().strip().lower() == "auto" else values.count(value)
+
+
+def _env(value: Value) -> dict[str, tuple[str, ...]]:
+    variables = value.mapping() if value.content else {}
+    for name, listed in variables.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise listed.error("is not a variable's name; use letters, digits and _")
+    return {name: values.axis(listed, values.text) for name, listed in variables.items()}
+
+
+def _placements(value: Value) -> tuple[Placement, ...]:
+    named: dict[str, Placement] = {}
+    for group in values.axis(value, _placement_group):
+        for placement in group:
+            if named.setdefault(placement.name, placement) != placement:
+                raise value.error(f"{placement.name!r} names two placements; rename one")
+    if not named:
+        raise value.error("is empty; name a placement, such as auto")
+    return tuple(named.values())
+
+
+def _placement_group(value: Value) -> tuple[Placement, ...]:
+    """A built-in name, or any number of `name: {planner options}`."""
+    if not isinstance(value.content, dict):
+        return (_built_in(value),)
+    return tuple(
+        _named(name, options) if options.content != "" else _built_in(replace(value, content=name))
+        for name, options in value.content.items()
+    )
+
+
+def _built_in(value: Value) -> Placement:
+    name = values.choice(*PLACEMENTS, **_SPELLINGS_OF_NONE)(value)
+    return Placement(name, PLACEMENTS[name])
+
+
+def _named(name: str, value: Value) -> Placement:
+    if name.lower() in PLACEMENTS:
+        raise value.error("is a built-in placement; give your own another name")
+    if isinstance(value.content, str):
+        raise value.error("write a placement of your own as `packed: {cores_per_rank: 2}`")
+    entries = {key.lstrip("-").replace("-", "_"): item for key, item in value.mapping().items()}
+    replace(value, content=entries).mapping(OPTIONS)
+    options = {key: ",".join(map(Value.text, item.items())) for key, item in entries.items()}
+    for key, item in entries.items():
+        with _at(replace(item, key="")):
+            Request.from_options({key: options[key]})
+    with _at(value):
+        return Placement(name, tuple(Request.from_options(options).to_arguments()))
+
+
+def _slurm(value: Value | None) -> dict[str, Any]:
+    entries = value.mapping((*_JOB, *_ARRAY)) if value and value.content else {}
+    job = batch.Job()
+    for key, setting in _parsed(entries, _JOB).items():
+        with _at(entries[key]):
+            job = replace(job, **{key: setting})
+            batch.render(job, [])
+    return {"job": job, **_parsed(entries, _ARRAY)}
+
+
+def _at_most(limit: int) -> Callable[[Value], int]:
+    def parse(value: Value) -> int:
+        if len(value.items()) != 1:
+            raise value.error("is not an axis; give one number")
+        if (number := values.count(value.items()[0])) > limit:
+            raise value.error(f"{number:,} is past the limit of {limit:,}")
+        return number
+
+    return parse
+
+
+def _time_limit(value: Value) -> str:
+    """Slurm's own forms, in which a bare number is minutes, or one with a unit such as 2h."""
+    text = value.text().strip()
+    has_unit = re.fullmatch(r"[\d.]+\s*[A-Za-z]+", text)
+    return str(math.ceil(values.duration(value) / 60)) if has_unit else text
+
+
+def _texts(value: Value) -> tuple[str, ...]:
+    return tuple(values.text(item) for item in value.items() if item.content)
+
+
+def _directives(value: Value) -> tuple[str, ...]:
+    for item in filter(lambda item: item.content, value.items()):
+        with _at(item):
+            options, _ = SBATCH.parse(directives.parse_extra(values.text(item)))
+        if taken := [option.name for option in options if option.name in _OWN_DIRECTIVES]:
+            raise item.error(f"the sweep sets --{taken[0]} itself; leave it out")
+    return _texts(value)
+
+
+_AXES: dict[str, Callable[[Value], Any]] = {
+    "nodes": lambda value: values.axis(value, values.count),
+    "ranks_per_node": lambda value: values.axis(value, values.count),
+    "threads": lambda value: values.axis(value, _threads),
+    "placement": _placements,
+    "env": _env,
+}
+_METHOD: dict[str, Callable[[Value], Any]] = {
+    "repeats": _at_most(MAX_REPEATS),
+    "samples": _at_most(MAX_SAMPLES),
+    "sample_time": values.duration,
+    "timeout": values.duration,
+}
+_JOB: dict[str, Callable[[Value], Any]] = {
+    "account": values.text,
+    "partition": lambda value: ",".join(_texts(value)),
+    "time": _time_limit,
+    "gpus_per_node": values.text,
+    "exclusive": Value.boolean,
+    "directives": _directives,
+    "modules": _texts,
+    "spack_environment": values.text,
+}
+_ARRAY = {"points_per_job": values.count, "jobs_at_once": values.count}

@@ -1,0 +1,106 @@
+"""The values of a sweep file, in the spellings that people use."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from rankpin.common.yamlfile import Value
+
+MAX_COUNT = 10**7
+MAX_SIZE = 1 << 44
+MAX_SECONDS = 30 * 86400
+
+_NUMBER = r"(\d[\d_]*\.?\d*|\.\d+)(e[+-]?\d+)?"
+_SIZE_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+_TIME_UNITS = {"": 1, "ms": 1e-3} | {
+    name: seconds
+    for seconds, names in (
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hour hours"),
+    )
+    for name in names.split()
+}
+
+_Item = TypeVar("_Item")
+
+
+def axis(value: Value, parse: Callable[[Value], _Item]) -> tuple[_Item, ...]:
+    """The distinct values of a list. A single value is a list of one."""
+    if not value.items():
+        raise value.error("the list is empty; give at least one value")
+    return tuple(dict.fromkeys(map(parse, value.items())))
+
+
+def count(value: Value) -> int:
+    if isinstance(value.content, str) and re.fullmatch(r"\d+(\s*[,\s]\s*\d+)+", value.content):
+        raise value.error(f"write one number without separators, or a list: [{value.content}]")
+    if (number := value.integer(minimum=1)) > MAX_COUNT:
+        raise value.error(f"{value.content} is past the limit of {MAX_COUNT:,}")
+    return number
+
+
+def shape(value: Value) -> str:
+    """MxNxK, from that, from [M, N, K], or from one side of a cube."""
+    text = "x".join(item.text() for item in value.items())
+    sides = [_scaled(side, {"": 1}) for side in re.split(r"[x×*]", text.lower())]
+    if len(sides) not in (1, 3) or not all(s and s.is_integer() and s <= MAX_COUNT for s in sides):
+        raise value.error(
+            f"expected MxNxK with each from 1 to {MAX_COUNT:,}, such as 4096x4096x4096,"
+            f" not {text!r}"
+        )
+    return "x".join(f"{side:.0f}" for side in (sides * 3)[:3])
+
+
+def size(value: Value) -> int:
+    """Bytes. K, M and G alone are powers of 1024, as in Slurm."""
+    amount = _scaled(value.text(), _SIZE_UNITS)
+    if amount is None or not 1 <= amount <= MAX_SIZE:
+        raise value.error(f"expected a size such as 8, 64KiB or 1GB, not {value.content!r}")
+    return round(amount)
+
+
+def duration(value: Value) -> float:
+    """Seconds."""
+    text = value.text().strip()
+    seconds = clock_seconds(text) if ":" in text else _scaled(text, _TIME_UNITS)
+    if not seconds or seconds > MAX_SECONDS:
+        raise value.error(f"expected a time such as 90s, 5m or 1:30:00, not {text!r}")
+    return seconds
+
+
+def clock_seconds(text: str) -> float | None:
+    """A time as Slurm reads it: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    if not (found := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text)):
+        return None
+    days, fields = found[1], found[2].split(":")
+    units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
+    return 86400 * int(days or 0) + sum(int(f) * u for f, u in zip(fields, units, strict=False))
+
+
+def choice(*names: str, **aliases: str) -> Callable[[Value], str]:
+    """A reader of one of `names`, in any case, with `_` for `-`, or under an alias."""
+
+    def parse(value: Value) -> str:
+        word = value.text().strip().lower()
+        spellings = {name.replace("-", ""): name for name in names} | aliases
+        return spellings.get(re.sub("[-_]", "", word)) or value.choice(names)
+
+    return parse
+
+
+def text(value: Value) -> str:
+    if "\0" in value.text():
+        raise value.error("text cannot hold a NUL character")
+    return value.text()
+
+
+def _scaled(text: str, units: Mapping[str, float]) -> float | None:
+    found = re.fullmatch(rf"({_NUMBER})\s*(?P<unit>[a-z]*)", text.strip().lower())
+    if not found or found["unit"] not in units:
+        return None
+    return float(found[1].replace("_", "")) * units[found["unit"]]

@@ -1,0 +1,1 @@
+"""What runs inside a sweep's ranks, and the files through which they answer."""

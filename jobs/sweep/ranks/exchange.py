@@ -1,0 +1,120 @@
+"""One launch's scratch folder. Ranks never write records, so a stray one can spoil nothing.
+
+order.json           what to run
+started              the ranks are up, and the first point's time limit runs
+INDEX.RANK.json      accounts of the order's point INDEX, from rank RANK on
+"""
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import write_atomically
+from rankpin.jobs.sweep.folder import load, store
+from rankpin.jobs.sweep.points import Method, Point, Setting
+from rankpin.jobs.sweep.ranks.account import Account
+
+ERROR_MARK = "rankpin: error: "
+# No point is to blame for these, so they end the sweep and leave no record.
+FATAL_MARK = "rankpin: cannot go on: "
+
+
+class Fatal(RankpinError):
+    """A fault of the folder or the launcher, which would befall any point."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """One repeat of points that have the same setting."""
+
+    points: tuple[Point, ...]
+    repeat: int
+    method: Method
+
+    @property
+    def setting(self) -> Setting:
+        return self.points[0].setting
+
+    def to_json(self) -> dict[str, Any]:
+        points = [point.to_json() for point in self.points]
+        return {"points": points, "repeat": self.repeat, "method": asdict(self.method)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Order":
+        points = tuple(map(Point.from_json, document["points"]))
+        return cls(points, document["repeat"], Method(**document["method"]))
+
+
+@dataclass(frozen=True)
+class Exchange:
+    path: Path
+
+    def write_order(self, order: Order) -> None:
+        store(self.path / "order.json", order.to_json())
+
+    def read_order(self) -> Order:
+        with _fatal("; is the --out folder on a file system that every node shares?"):
+            return load(self.path / "order.json", Order.from_json)
+
+    def mark_started(self) -> None:
+        with _fatal():
+            write_atomically(self.path / "started", "")
+
+    def has_started(self) -> bool:
+        return "started" in self._names()
+
+    def write_accounts(self, index: int, accounts: Sequence[Account]) -> None:
+        """Only rank 0 describes its node and its software."""
+        brief = [replace(a, node=None, versions={}) if a.seen.rank else a for a in accounts]
+        with _fatal():
+            path = self.path / f"{index}.{accounts[0].seen.rank}.json"
+            store(path, {"accounts": [account.to_json() for account in brief]})
+
+    def read_accounts(self, index: int, files: int) -> list[Account] | None:
+        """In rank order, once that many files are there."""
+        names = [name for name in self._names() if name.startswith(f"{index}.")]
+        if len(names) < files:
+            return None
+        parts = (load(self.path / name, _accounts) for name in names)
+        return sorted((a for part in parts for a in part), key=lambda account: account.seen.rank)
+
+    def _names(self) -> list[str]:
+        """NFS may go on denying a name that it once missed, but a new listing is current."""
+        try:
+            return os.listdir(self.path)
+        except OSError as error:
+            raise RankpinError(f"cannot read {self.path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def ending_the_launch_on_error() -> Iterator[None]:
+    """Exit at once and in any state of MPI, on which the launcher ends the other ranks."""
+    with contextlib.suppress(OSError):  # if memory runs out, ranks go before the sweep does
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, RankpinError)
+        mark = FATAL_MARK if isinstance(error, Fatal) else ERROR_MARK
+        summary = str(error) if expected else f"{type(error).__name__}: {error}"
+        sys.stderr.write(f"{'' if expected else traceback.format_exc()}\n{mark}{summary}\n")
+        sys.stderr.flush()
+        os._exit(1)
+
+
+@contextlib.contextmanager
+def _fatal(hint: str = "") -> Iterator[None]:
+    try:
+        yield
+    except RankpinError as error:
+        raise Fatal(f"{error}{hint}") from error
+
+
+def _accounts(document: Mapping[str, Any]) -> list[Account]:
+    return list(map(Account.from_json, document["accounts"]))

@@ -1,0 +1,64 @@
+"""The order in which points run, and which of them share a launch or an allocation."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rankpin.jobs.sweep.points import Method, Point
+from rankpin.jobs.sweep.ranks.exchange import Order
+
+# Enough to dwarf the start of MPI and CUDA; few enough to keep rival placements close in time.
+POINTS_PER_LAUNCH = 16
+
+_Item = TypeVar("_Item")
+
+
+def orders(points: Sequence[Point], method: Method) -> Iterator[Order]:
+    """Rival placements run back to back, and take turns to go first, so drift favours none."""
+    rounds = list(_rounds(points))
+    for repeat in range(method.repeats):
+        for rivals in rounds:
+            first = repeat % len(rivals)
+            for launch in rivals[first:] + rivals[:first]:
+                yield Order(tuple(launch), repeat, method)
+
+
+def allocations(points: Sequence[Point], size: int, most: int) -> list[list[Point]]:
+    """At most `most` lots of about `size` points. Rivals stay together, to meet the same nodes."""
+    size = max(size, math.ceil(len(points) / most))
+    lots: list[list[Point]] = []
+    for comparisons in _comparisons(points):
+        for rivals in comparisons:
+            if not lots or len(lots[-1]) >= size:
+                lots.append([])
+            lots[-1] += rivals
+    return lots
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _comparisons(points: Iterable[Point]) -> Iterator[list[list[Point]]]:
+    """For each way to start ranks, the sets of points that differ only in their placement."""
+
+    def start(point: Point) -> Hashable:
+        setting = point.setting
+        return setting.nodes, setting.ranks_per_node, setting.threads, setting.env
+
+    for alike in grouped(points, start):
+        yield grouped(alike, lambda point: point.workload.canonical)
+
+
+def _rounds(points: Iterable[Point]) -> Iterator[list[list[Point]]]:
+    """Sets of launches that differ only in their placement. A command has a launch to itself."""
+    for comparisons in _comparisons(points):
+        for alike in grouped(comparisons, lambda rivals: rivals[0].workload.is_command):
+            size = 1 if alike[0][0].workload.is_command else POINTS_PER_LAUNCH
+            for start in range(0, len(alike), size):
+                lot = (point for rivals in alike[start : start + size] for point in rivals)
+                yield grouped(lot, lambda point: point.setting.placement)

@@ -1,0 +1,120 @@
+"""The command that starts an order's ranks with the launcher at hand."""
+
+import contextlib
+import importlib.util
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.launch import cold
+from rankpin.jobs.launch.launchers import (
+    KINDS,
+    RANKPIN,
+    Command,
+    Launcher,
+    Layout,
+    find_launcher,
+    nodes_at_hand,
+)
+from rankpin.jobs.launch.mpi import mpi4py_banner, mpi_of_mpi4py, mpi_of_program
+from rankpin.jobs.launch.run import plan_here
+from rankpin.jobs.launch.supervise import launched
+from rankpin.jobs.sweep.file.command import program
+from rankpin.jobs.sweep.points import Point, Setting
+from rankpin.mapper.variables import BLAS_THREADS
+
+_PROBE_SECONDS = 120
+_PROBE = "from rankpin.kernels.runtime.device import has_gpu; print('gpu:', has_gpu())"
+
+
+@dataclass(frozen=True)
+class Starter:
+    kind: str | None = None  # of launcher, if the user chose one
+    extra: Sequence[str] = ()  # the user's own arguments for it
+
+    def launcher(self, point: Point | None = None) -> Launcher:
+        """A command's own MPI decides, if it has one; otherwise mpi4py's."""
+        is_command = point and point.workload.is_command
+        mpi = mpi_of_program(program(point)[0]) if point and is_command else None
+        return replace(find_launcher(mpi or mpi_of_mpi4py(), self.kind), extra=tuple(self.extra))
+
+    def command(self, point: Point, exchange: Path) -> tuple[Command, tuple[str, ...]]:
+        """The whole command, and the part of it that is the launcher and its flags."""
+        setting = point.setting
+        module = "witness" if point.workload.is_command else "built_in"
+        rank = [sys.executable, "-P", "-m", f"rankpin.jobs.sweep.ranks.{module}", str(exchange)]
+        if setting.planner_arguments is not None and not point.workload.is_command:
+            rank = [*RANKPIN, "exec", *setting.planner_arguments, "--", *rank]
+        # Both ways: Open MPI forwards few variables, and some are meant for the launcher itself.
+        if variables := _variables(setting):
+            rank = ["env", *(f"{name}={value}" for name, value in variables.items()), *rank]
+        command = self.launcher(point).command(Layout(setting.nodes, setting.ranks), rank, None)
+        changes = {**command.changes, **variables}
+        return replace(command, changes=changes), command.argv[: -len(rank)]
+
+    def finds_gpu(self) -> bool:
+        """Asked of a rank under a scheduler, since we may be on a login node."""
+        if not has_gpu_packages():
+            return False
+        command = Command((sys.executable, "-P", "-c", _PROBE))
+        with contextlib.suppress(RankpinError):
+            if KINDS[(launcher := self.launcher()).kind].inside:
+                command = launcher.command(Layout(1, 1), command.argv, None)
+        silent = subprocess.DEVNULL
+        with launched(command, stdin=silent, stdout=subprocess.PIPE, stderr=silent) as probe:
+            try:
+                return b"gpu: True" in probe.communicate(timeout=_PROBE_SECONDS)[0]
+            except subprocess.TimeoutExpired as error:
+                raise RankpinError(
+                    "looking for a GPU hangs; see whether nvidia-smi does"
+                ) from error
+
+    def refuse_early(self, points: Sequence[Point]) -> None:
+        """Say once, before anything runs, what launch after launch would otherwise say."""
+        require_mpi4py(points, loadable=True)
+        launcher = self.launcher(points[0])
+        reach, most = nodes_at_hand(launcher), max(point.setting.nodes for point in points)
+        if reach is not None and reach < most and not self.extra:
+            raise RankpinError(
+                f"the sweep needs {most} nodes, but there {'is' if reach == 1 else 'are'} {reach}"
+                " here; add --submit, start inside a larger allocation, or shorten `nodes`"
+            )
+        if most == 1 and not KINDS[launcher.kind].inside:
+            _require_a_plan([point.setting for point in points])
+
+
+def has_gpu_packages() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def require_mpi4py(points: Sequence[Point], loadable: bool) -> None:
+    """A job may load its MPI from a module that the login node has not loaded."""
+    if all(point.workload.is_command for point in points):
+        return
+    if importlib.util.find_spec("mpi4py") is None:
+        raise RankpinError("built-in workloads need mpi4py; install rankpin with its mpi extra")
+    if loadable and not mpi4py_banner():
+        raise RankpinError("mpi4py finds no MPI; load an MPI module, or `pip install mpich`")
+
+
+def _require_a_plan(settings: Sequence[Setting]) -> None:
+    """Settings that do not fit become failed points, unless none fits."""
+    refusals = []
+    for ranks, options in dict.fromkeys((s.ranks, s.planner_arguments) for s in settings):
+        if options is None or (call := cold.parse([*options, "--", "true"])) is None:
+            return
+        try:
+            plan_here(call, ranks)
+            return
+        except RankpinError as refusal:
+            refusals.append(refusal)
+    raise RankpinError(f"no point of the sweep fits this node: {refusals[0]}")
+
+
+def _variables(setting: Setting) -> dict[str, str]:
+    """The `threads` axis wins over the caller's variables, and the `env` axis over both."""
+    names = ("OMP_NUM_THREADS", *BLAS_THREADS) if setting.threads else ()
+    return dict.fromkeys(names, str(setting.threads)) | dict(setting.env)

@@ -1,0 +1,178 @@
+"""A sweep as Slurm jobs: a job or an array for each number of nodes.
+
+jobs/TOKEN/job.json      the job's name, and its id once Slurm has given one
+jobs/TOKEN/INDEX.json    one allocation's task. While this exists, nobody else runs its points
+"""
+
+import math
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import write_atomically
+from rankpin.jobs.launch.launchers import RANKPIN
+from rankpin.jobs.report.wording import counted
+from rankpin.jobs.slurm import batch, queue
+from rankpin.jobs.sweep.file.read import SweepFile
+from rankpin.jobs.sweep.file.values import clock_seconds
+from rankpin.jobs.sweep.folder import Folder, load, store
+from rankpin.jobs.sweep.points import Method, Point
+from rankpin.jobs.sweep.running import schedule
+from rankpin.jobs.sweep.running.ledger import Ledger
+from rankpin.jobs.sweep.running.starter import Starter
+
+DEFAULT_ARRAY_LIMIT = 1001  # Slurm's own
+_DEFAULT_SECONDS = 3600
+_OVERHEAD_SECONDS = 30  # of a launch
+
+
+@dataclass(frozen=True)
+class Task:
+    points: Sequence[Point]
+    method: Method
+    starter: Starter
+
+    def to_json(self) -> dict[str, Any]:
+        points = [point.to_json() for point in self.points]
+        return {"points": points, "method": asdict(self.method), "starter": asdict(self.starter)}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        points = list(map(Point.from_json, document["points"]))
+        return cls(points, Method(**document["method"]), Starter(**document["starter"]))
+
+
+@dataclass(frozen=True)
+class Submission:
+    path: Path
+    job: batch.Job
+    tasks: Sequence[Task]
+
+    @property
+    def script(self) -> str:
+        sweep = batch.shell_words([*RANKPIN, "sweep", str(self.path.absolute().parent.parent)])
+        index = "$SLURM_ARRAY_TASK_ID" if self.job.array else "0"
+        return batch.render(self.job, [f'exec {sweep} --task "{self.path.name}/{index}"'])
+
+    @property
+    def summary(self) -> str:
+        points = counted(sum(len(task.points) for task in self.tasks), "point")
+        allocations = counted(len(self.tasks), "allocation")
+        return f"{points} in {allocations} of {counted(self.job.nodes, 'node')}"
+
+    @property
+    def node_hours(self) -> float | None:
+        """The most that Slurm can charge, unless there is no time limit."""
+        seconds = clock_seconds(self.job.time or "")
+        return len(self.tasks) * self.job.nodes * math.ceil(seconds / 60) / 60 if seconds else None
+
+    def submit(self) -> str:
+        try:
+            self.path.mkdir()
+        except OSError as error:
+            raise RankpinError(f"cannot write {self.path}: {error.strerror}") from error
+        about = {"name": self.job.name, "nodes": self.job.nodes}
+        store(self.path / "job.json", about | {"id": None})
+        write_atomically(self.path / "script.sh", self.script)
+        for index, task in enumerate(self.tasks):
+            store(self.path / f"{index}.json", task.to_json())
+        job = queue.submit(self.script)
+        store(self.path / "job.json", about | {"id": job})
+        return job
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A task that was submitted and has not finished."""
+
+    path: Path
+    nodes: int
+    status: queue.Status | None  # None if Slurm has forgotten it, or never heard of it
+
+    @property
+    def alive(self) -> bool:
+        return self.status is not None and not self.status.ended
+
+    @property
+    def ending(self) -> bool:
+        return self.status is not None and self.status.state == "COMPLETING"
+
+    @property
+    def label(self) -> str:
+        if self.status is None:
+            return "unknown"
+        return self.status.job + ("" if self.status.index is None else f"_{self.status.index}")
+
+
+def submissions(
+    file: SweepFile, ledger: Ledger, points: Sequence[Point], starter: Starter, array_limit: int
+) -> list[Submission]:
+    """The largest first, which Slurm is the likeliest to refuse."""
+    planned = []
+    for alike in schedule.grouped(points, lambda point: point.setting.nodes):
+        lots = schedule.allocations(alike, file.points_per_job, max(1, array_limit))
+        runs = max(sum(ledger.left(point.id) for point in lot) for lot in lots)
+        path = ledger.folder.path / "jobs" / os.urandom(4).hex()
+        job = _job(file, path, alike, len(lots), runs)
+        planned.append(Submission(path, job, [Task(lot, file.method, starter) for lot in lots]))
+    return sorted(planned, key=lambda submission: -submission.job.nodes)
+
+
+def queued(folder: Folder) -> list[Queued]:
+    """Reads only, so it is safe without the lease."""
+    found = []
+    for token in sorted(folder.names_in("jobs")):
+        names = folder.names_in(f"jobs/{token}") if re.fullmatch("[0-9a-f]{8}", token) else set()
+        indices = sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d+\.json", name))
+        if indices and "job.json" in names:
+            path = folder.path / "jobs" / token
+            about = load(path / "job.json", dict)
+            found.append((path, about["nodes"], about["id"] or _id_of(about["name"]), indices))
+    jobs = [job for _, _, job, _ in found if job] if shutil.which("squeue") else []
+    known = {(status.job, status.index or 0): status for status in queue.statuses(jobs)}
+    return [
+        Queued(path / f"{index}.json", nodes, known.get((job or "", index)))
+        for path, nodes, job, indices in found
+        for index in indices
+    ]
+
+
+def read_task(path: Path) -> Task | None:
+    """None once it is finished or withdrawn."""
+    try:
+        return load(path, Task.from_json)
+    except RankpinError:
+        if os.path.exists(path):
+            raise
+        return None
+
+
+def _id_of(name: str) -> str | None:
+    """For a sweep that was killed between sbatch's answer and writing it down."""
+    flags = ("--noheader", "--all", f"--user={os.getuid()}", f"--name={name}", "--format=%F")
+    ids = queue.slurm("squeue", *flags).split() if shutil.which("squeue") else []
+    return ids[0] if ids else None
+
+
+def _job(file: SweepFile, path: Path, points: Sequence[Point], tasks: int, runs: int) -> batch.Job:
+    longest = file.method.timeout + _OVERHEAD_SECONDS
+    seconds = min(runs * longest, max(_DEFAULT_SECONDS, 2 * longest))
+    name = re.sub(r"[^\w.-]+", "_", file.name, flags=re.ASCII)[:40]
+    job = replace(
+        file.job,
+        name=f"{name}-{path.name}",
+        nodes=points[0].setting.nodes,
+        time=file.job.time or str(math.ceil(seconds / 60)),
+        array=batch.array_of(range(tasks), file.jobs_at_once) if tasks > 1 else None,
+        output=batch.output_in(path.parent.parent / "logs", "%A_%a.out" if tasks > 1 else "%j.out"),
+        directives=("--requeue", "--open-mode=append", *file.job.directives),
+    )
+    if job.exclusive:
+        return job
+    cpus = max(point.setting.ranks_per_node * (point.setting.threads or 1) for point in points)
+    return replace(job, ranks_per_node=cpus)
