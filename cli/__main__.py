@@ -1,3 +1,3 @@
-from rankpin.cli.app import main
+from rankpin.cli.main import main
 
 main()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.jobs.launch.mpi import Mpi
+from rankpin.mapper.binding import procfs
 
 # -P keeps the working directory, which may hold anything, off the module path.
 RANKPIN = (sys.executable, "-P", "-m", "rankpin.cli")
@@ -36,7 +37,9 @@ class Command:
     changes: Mapping[str, str | None] = field(default_factory=dict)
 
     def environment(self) -> dict[str, str]:
-        merged = {**os.environ, **self.changes}
+        # Under the C locale Python sets LC_CTYPE for itself, which no rank should inherit.
+        original = procfs.environment("self") or os.environ
+        merged = {**os.environ, "LC_CTYPE": original.get("LC_CTYPE"), **self.changes}
         return {name: value for name, value in merged.items() if value is not None}
 
 
@@ -45,38 +48,42 @@ class Launcher:
     kind: str  # a key of KINDS
     path: str
     mpi: Mpi | None = None  # what the ranks will load, where that is known
+    extra: tuple[str, ...] = ()  # the user's own arguments for it
 
     def command(
         self,
         layout: Layout,
         program: Sequence[str],
         placement: Sequence[str] | None = (),
-        extra: Sequence[str] = (),
     ) -> Command:
-        """Start `program` through `rankpin exec PLACEMENT`, or unbound if `placement` is None.
-
-        The launcher itself never binds. `extra` holds more arguments for it.
-        """
+        """Start `program` through `rankpin exec PLACEMENT`, or unbound if `placement` is None."""
         flags = KINDS[self.kind].flags(self, layout)
         binder = () if placement is None else (*RANKPIN, "exec", *placement, "--")
-        return Command((self.path, *flags.argv, *extra, *binder, *program), flags.changes)
+        return Command((self.path, *flags.argv, *self.extra, *binder, *program), flags.changes)
 
 
 def _words(text: str, changes: Mapping[str, str | None] | None = None) -> Command:
     return Command(tuple(text.split()), changes or {})
 
 
+# What srun would inherit from the job or an enclosing step, to shrink or divide the new one.
+_SRUN_SETTINGS = (
+    *("SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURMD_TRES_BIND"),
+    *("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK"),
+    *("SLURM_HINT", "SLURM_EXACT", "SLURM_NTASKS_PER_"),
+)
+
+
 def _srun(launcher: Launcher, layout: Layout) -> Command:
-    # --whole without -c gives the step all that the job has, on every version of Slurm.
-    flags = f"--nodes={layout.nodes} --ntasks={layout.ranks} --whole --cpu-bind=none"
-    flags += f" --ntasks-per-node={layout.ranks_per_node} --kill-on-bad-exit=1"
+    flags = f"--nodes={layout.nodes} --ntasks={layout.ranks} --cpu-bind=none --kill-on-bad-exit=1"
+    if layout.ranks % layout.nodes == 0:
+        flags += f" --ntasks-per-node={layout.ranks_per_node}"
     if "SLURM_JOB_ID" in os.environ:
-        flags += " --overcommit"  # a job that asked for one task may hold many cores
+        # Without -c this gives the step all that the job has, however few tasks the job asked for.
+        flags += " --whole --overcommit"
     if plugin := slurm_mpi_plugin(launcher.path, launcher.mpi):
         flags += f" --mpi={plugin}"
-    shrinking = ("SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_HINT", "SLURM_EXACT")
-    shrinking += ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
-    return _words(flags, {name: None for name in os.environ if name.startswith(shrinking)})
+    return _words(flags, {name: None for name in os.environ if name.startswith(_SRUN_SETTINGS)})
 
 
 def _flux(_: Launcher, layout: Layout) -> Command:
@@ -118,15 +125,22 @@ KINDS = {
     "pals": Kind(_pals, _MPIEXEC, banner=r"^mpi(exec|run) version \d"),
 }
 # Variables that hand an MPI's launcher more nodes than the one that it runs on.
-_HOST_LISTS = ("SLURM_JOB_ID", "PBS_NODEFILE", "LSB_HOSTS", "LSB_MCPU_HOSTS", "PE_HOSTFILE")
-_HOST_LISTS += ("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile")
+_HOST_LISTS = (
+    *("SLURM_JOB_ID", "PBS_NODEFILE", "LSB_HOSTS", "LSB_MCPU_HOSTS", "PE_HOSTFILE"),
+    *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile"),
+)
 
 
-def find_launcher(mpi: Mpi | None = None, kind: str | None = None) -> Launcher:
-    """The scheduler's launcher inside an allocation, else the first that belongs to `mpi`."""
+def find_launcher(mpi: Mpi | None = None, kind: str | None = None, nodes: int = 1) -> Launcher:
+    """The scheduler's launcher inside an allocation, else the first that belongs to `mpi`.
+
+    Several `nodes` with no allocation or host list can only come from Slurm, so it is asked.
+    """
     if kind is not None and kind not in KINDS:
         raise RankpinError(unknown("launcher", kind, KINDS))
     schedulers = [name for name, each in KINDS.items() if os.environ.get(each.inside)]
+    if nodes > 1 and not _has_hosts():
+        schedulers.append("srun")
     own = mpi.launchers if mpi else [name for name, each in KINDS.items() if each.banner]
     for wanted in [[kind]] if kind else [*([name] for name in schedulers), own]:
         for found, path in _installed(wanted):
@@ -143,8 +157,11 @@ def nodes_at_hand(launcher: Launcher) -> int | None:
     """How many nodes `launcher` can reach from here, or None if only it can tell."""
     if launcher.kind != "flux" and os.environ.get("SLURM_JOB_NUM_NODES", "").isdecimal():
         return int(os.environ["SLURM_JOB_NUM_NODES"])
-    has_hosts = KINDS[launcher.kind].inside or any(name in os.environ for name in _HOST_LISTS)
-    return None if has_hosts else 1
+    return None if KINDS[launcher.kind].inside or _has_hosts() else 1
+
+
+def _has_hosts() -> bool:
+    return any(name in os.environ for name in _HOST_LISTS)
 
 
 def slurm_mpi_plugins(srun: str) -> list[str]:

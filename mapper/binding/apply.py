@@ -1,11 +1,12 @@
 """Giving this process its CPUs and memory policy."""
 
 import os
+import sys
 
 from rankpin.common.errors import RankpinError
 
 PLAN_VARIABLE = "RANKPIN_PLAN"  # the rank's entry of the plan, as JSON
-DENIED_VARIABLE = "RANKPIN_DENIED"  # set only where the kernel refused the memory policy
+DENIED_VARIABLE = "RANKPIN_DENIED"  # set only where the kernel refused part of it
 
 
 class Binding:
@@ -32,17 +33,19 @@ class Binding:
 
 def apply(binding: Binding, threads: list[int]) -> tuple[dict[str, str | None], list[str]]:
     """Bind these threads (0 is the caller). Returns the variables to change, and the warnings."""
-    for thread in threads:
-        _set_affinity(thread, binding.cpus)
-    denied = _set_policy(binding)
-    warnings = list(binding.warnings)
-    if denied:
-        advice = "in a container, add the SYS_NICE capability; `--memory none` asks for no policy"
-        if binding.strict:
-            raise RankpinError(f"{denied}: {advice}")
-        if binding.speaks:
-            warnings.append(f"{denied}, so only CPUs are bound: {advice}")
-    return binding.changes | {DENIED_VARIABLE: denied}, warnings
+    denied: str | None
+    if hasattr(os, "sched_setaffinity"):
+        for thread in threads:
+            _set_affinity(thread, binding.cpus)
+        denied = _set_policy(binding)
+        advice = "in a container add the SYS_NICE capability, or ask for none with --memory none"
+    else:
+        denied = f"{sys.platform} cannot bind CPUs or memory, so only variables are set"
+        advice = "binding needs Linux"
+    if denied and binding.strict:
+        raise RankpinError(f"{denied}; {advice}")
+    warnings = [f"{denied}; {advice}"] if denied and binding.speaks else []
+    return binding.changes | {DENIED_VARIABLE: denied}, binding.warnings + warnings
 
 
 def _set_affinity(thread: int, cpus: list[int]) -> None:
@@ -75,5 +78,5 @@ def _set_policy(binding: Binding) -> str | None:
     try:
         mempolicy.set_policy(binding.policy, binding.nodes)
     except OSError as error:
-        return f"the memory policy was denied ({error.strerror})"
+        return f"the memory policy was denied ({error.strerror}), so only CPUs are bound"
     return None

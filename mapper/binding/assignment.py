@@ -1,44 +1,36 @@
 """What was planned for a rank, as it travels in the rank's RANKPIN_PLAN variable."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.binding.apply import PLAN_VARIABLE
-
-FORMAT = 1
+from rankpin.mapper.binding.local_rank import LocalRank
+from rankpin.mapper.placement import Memory, Rank
+from rankpin.mapper.stored import FORMAT, Json, reading
 
 
 @dataclass(frozen=True)
 class Assignment:
+    rank: Rank  # its `env` and `unset` hold only what was really changed
     launcher: str
-    local_rank: int
     local_ranks: int
-    cpus: tuple[int, ...]
-    threads: int
-    policy: str | None  # as the kernel was asked for it; None where it was left as inherited
-    nodes: tuple[int, ...]
-    gpus: tuple[str, ...]  # PCI addresses
-    env: Mapping[str, str | None]  # the variables that were set, or unset
 
-    def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **dataclasses.asdict(self)}
+    def is_for(self, local: LocalRank) -> bool:
+        """False where it was inherited from a rank of an enclosing launcher."""
+        place = (self.launcher, self.rank.rank, self.local_ranks)
+        return place == (local.launcher.name, local.index, local.size)
+
+    def to_json(self) -> Json:
+        place = {"launcher": self.launcher, "local_ranks": self.local_ranks}
+        return {"format": FORMAT, **self.rank.to_json(), **place}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Self:
-        if document["format"] > FORMAT:
-            raise RankpinError(
-                f"the rank was bound by a newer rankpin (format {document['format']});"
-                " check it with that version"
-            )
-        values = [document[field.name] for field in dataclasses.fields(cls)]
-        return cls(*(tuple(v) if isinstance(v, list) else v for v in values))  # type: ignore[arg-type]
-
-    def encode(self) -> str:
-        return json.dumps(self.to_json(), separators=(",", ":"))
+    def from_json(cls, document: Json) -> Self:
+        with reading("rank's plan", document):
+            return cls(Rank.from_json(document), document["launcher"], document["local_ranks"])
 
 
 def assignment(environ: Mapping[str, str]) -> Assignment | None:
@@ -47,5 +39,12 @@ def assignment(environ: Mapping[str, str]) -> Assignment | None:
         return None
     try:
         return Assignment.from_json(json.loads(environ[PLAN_VARIABLE]))
-    except (ValueError, KeyError, TypeError) as error:
-        raise RankpinError(f"{PLAN_VARIABLE} was not set by rankpin; unset it") from error
+    except (ValueError, RankpinError) as error:
+        raise RankpinError(f"cannot read {PLAN_VARIABLE}, so unset it: {error}") from error
+
+
+def kernel_policy(memory: Memory) -> str | None:
+    """The key of mempolicy.MODES that gives `memory`, or None if it needs no policy."""
+    if memory.policy == "preferred" and len(memory.nodes) > 1:
+        return "preferred-many"
+    return None if memory.policy in ("first-touch", "none") else memory.policy

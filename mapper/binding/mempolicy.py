@@ -49,7 +49,7 @@ def _call(name: str, *arguments: int | bytes) -> None:
     machine = os.uname().machine
     if sys.platform != "linux" or machine not in SYSTEM_CALLS or sys.maxsize < 2**32:
         raise OSError(errno.ENOSYS, f"not supported on {sys.platform} {machine}")
-    syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "syscall"))  # type: ignore[attr-defined]
+    syscall = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "syscall"))  # type: ignore[arg-type]
     values = [SYSTEM_CALLS[machine][name], *arguments]
     if syscall(*(_Long(value) if isinstance(value, int) else value for value in values)) < 0:
         code = _ctypes.get_errno()

@@ -5,23 +5,25 @@ import os
 import re
 import socket
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from rankpin.mapper.binding import procfs
 from rankpin.mapper.binding.apply import DENIED_VARIABLE
 from rankpin.mapper.binding.assignment import Assignment, assignment
+from rankpin.mapper.binding.driver import visible_gpus
 from rankpin.mapper.binding.local_rank import SLURM, LocalRank, find_local_rank
+from rankpin.mapper.idlist import parse_ids
+from rankpin.mapper.narrowing import narrow
+from rankpin.mapper.node import Gpu, Node
+from rankpin.mapper.stored import Json
+from rankpin.mapper.topology.live import live_node
+from rankpin.mapper.variables import GPU_FILTERS
 
-GPU_VARIABLES = (
-    "CUDA_VISIBLE_DEVICES",
-    "CUDA_DEVICE_ORDER",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_AFFINITY_MASK",
-)
+GPU_VARIABLES = sorted({"CUDA_DEVICE_ORDER"}.union(*GPU_FILTERS.values()))
+
+AskDriver = Callable[[Mapping[str, str]], list[str] | None]
 
 # The kernel's words in numa_maps, where they are not the names of mempolicy.MODES.
 _POLICY_NAMES = {"prefer": "preferred", "prefer (many)": "preferred-many"}
@@ -51,6 +53,7 @@ class Observation:
     local_rank: int
     local_ranks: int
     threads: tuple[Thread, ...]
+    cores: tuple[int, ...]  # those that its threads may run on, each by its first CPU
     policy: str | None  # None where the kernel has no NUMA support
     nodes: tuple[int, ...]  # those that the policy names
     pages_kib: tuple[int, ...]  # private memory on each NUMA node, by OS number
@@ -65,15 +68,16 @@ class Observation:
         """Those that any thread may run on."""
         return tuple(sorted({cpu for thread in self.threads for cpu in thread.cpus}))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         planned = self.planned and self.planned.to_json()
         return {**dataclasses.asdict(self), "cpus": self.cpus, "planned": planned}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Self:
+    def from_json(cls, document: Json) -> Self:
         values = {field.name: document[field.name] for field in dataclasses.fields(cls)}
         values |= {
             "threads": tuple(Thread(t["id"], tuple(t["cpus"])) for t in document["threads"]),
+            "cores": tuple(document["cores"]),
             "nodes": tuple(document["nodes"]),
             "pages_kib": tuple(document["pages_kib"]),
             "gpus": tuple(VisibleGpu(gpu["pci"], gpu["distance"]) for gpu in document["gpus"]),
@@ -82,13 +86,20 @@ class Observation:
         return cls(**values)
 
 
-def observe(pid: int | None = None) -> Observation:
-    """Look at this process, or at another of this user's."""
+def observe(
+    pid: int | None = None,
+    node: Node | None = None,
+    ask_driver: AskDriver = visible_gpus,
+) -> Observation:
+    """Look at this process, or at another of this user's. `node` is this one, if already read."""
+    node = node or live_node()
     environ = dict(os.environ) if pid is None else procfs.environment(pid)
     pid = pid or os.getpid()
     local = find_local_rank(pid, environ)
     masks = {thread: procfs.affinity(thread) for thread in procfs.threads(pid)}
     policy, nodes, pages = read_numa_maps(procfs.read(pid, "numa_maps"))
+    cpus = set[int]().union(*masks.values())
+    addresses = ask_driver(environ)
     ranks = environ.get(local.launcher.world_size, "")
     rank = environ.get(local.launcher.world_rank, "")
     return Observation(
@@ -101,12 +112,13 @@ def observe(pid: int | None = None) -> Observation:
         local_rank=local.index,
         local_ranks=local.size,
         threads=tuple(Thread(id, tuple(sorted(cpus))) for id, cpus in masks.items() if cpus),
+        cores=tuple(sorted({node.core_of[c].cpus[0] if c in node.core_of else c for c in cpus})),
         policy=policy,
         nodes=nodes,
         pages_kib=pages,
         gpu_variables={name: environ[name] for name in GPU_VARIABLES if name in environ},
-        gpus=(),
-        gpu_source="variables",
+        gpus=_gpus(node, addresses, environ, cpus),
+        gpu_source="variables" if addresses is None else "driver",
         planned=assignment(environ),
         denied=environ.get(DENIED_VARIABLE),
     )
@@ -131,12 +143,27 @@ def read_numa_maps(text: str) -> tuple[str | None, tuple[int, ...], tuple[int, .
         return None, (), ()
     [((policy, listed), _)] = policies.most_common(1)
     by_node = tuple(pages[node] for node in range(max(pages, default=-1) + 1))
-    return _POLICY_NAMES.get(policy, policy), _numbers(listed), by_node
+    return _POLICY_NAMES.get(policy, policy), parse_ids(listed), by_node
 
 
-def _numbers(listed: str) -> tuple[int, ...]:
-    spans = [span.split("-") for span in listed.split(",") if span]
-    return tuple(n for span in spans for n in range(int(span[0]), int(span[-1]) + 1))
+def gpu_distance(node: Node, gpu: Gpu, cpus: Iterable[int]) -> str | None:
+    """From the nearest of `cpus`: the same NUMA domain, the same package, or neither."""
+    near, ours = ([node.core_of[c] for c in ids if c in node.core_of] for ids in (gpu.cpus, cpus))
+    if not near or not ours:
+        return None
+    if {core.numa for core in near} & {core.numa for core in ours}:
+        return "local"
+    return "package" if {c.package for c in near} & {c.package for c in ours} else "remote"
+
+
+def _gpus(
+    node: Node, addresses: list[str] | None, environ: Mapping[str, str], cpus: set[int]
+) -> tuple[VisibleGpu, ...]:
+    if addresses is None:
+        named = narrow(node, environ=environ).gpus
+        return tuple(VisibleGpu(gpu.pci, gpu_distance(node, gpu, cpus)) for gpu in named)
+    distances = {gpu.pci: gpu_distance(node, gpu, cpus) for gpu in node.gpus}
+    return tuple(VisibleGpu(address, distances.get(address)) for address in addresses)
 
 
 def _host(local: LocalRank, environ: Mapping[str, str]) -> str:

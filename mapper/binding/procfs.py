@@ -3,7 +3,7 @@
 import os
 
 
-def read(pid: int, entry: str) -> str:
+def read(pid: int | str, entry: str) -> str:
     try:
         with open(f"/proc/{pid}/{entry}", "rb") as file:
             return os.fsdecode(file.read())
@@ -26,7 +26,11 @@ def name(pid: int) -> str:
     return read(pid, "comm").rstrip("\n")
 
 
-def environment(pid: int) -> dict[str, str]:
+def is_running(pid: int) -> bool:
+    return status(pid, "State")[:1] not in ("", "Z", "X")
+
+
+def environment(pid: int | str) -> dict[str, str]:
     """The variables that the process was started with; later changes do not show."""
     entries = (entry.partition("=") for entry in read(pid, "environ").split("\0"))
     return {variable: value for variable, equals, value in entries if variable and equals}
@@ -36,7 +40,7 @@ def affinity(pid: int) -> set[int]:
     """The CPUs of a process's first thread, or of the thread with this id."""
     try:
         return os.sched_getaffinity(pid)
-    except OSError:
+    except (OSError, AttributeError):  # macOS has no such call
         return set()
 
 
@@ -52,13 +56,25 @@ def processes() -> list[int]:
 
 def descendants(ancestor: int) -> list[int]:
     """Every process below `ancestor`, parents before their children."""
-    children: dict[int, list[int]] = {}
-    for pid in processes():
-        children.setdefault(parent(pid), []).append(pid)
-    found = children.pop(ancestor, [])
+    found = children(ancestor)
     for pid in found:
-        found += children.pop(pid, [])
+        found += children(pid)
     return found
+
+
+def children(pid: int) -> list[int]:
+    if not os.path.exists("/proc/thread-self/children"):  # an option of the kernel's
+        return [other for other in processes() if parent(other) == pid]
+    return [int(c) for task in threads(pid) for c in read(pid, f"task/{task}/children").split()]
+
+
+def libraries(pid: int) -> list[str]:
+    """The file names of the shared libraries that are loaded."""
+    return sorted({row.rpartition("/")[2] for row in read(pid, "maps").split("\n") if ".so" in row})
+
+
+def open_files(pid: int) -> set[str]:
+    return {os.path.realpath(f"/proc/{pid}/fd/{fd}") for fd in listing(pid, "fd")}
 
 
 def threads(pid: int) -> list[int]:

@@ -9,7 +9,7 @@ _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB = 1, 5
 
 # GNU, LLVM and AMD, Intel, NVIDIA HPC, Cray, IBM and Fujitsu.
-_OPENMP_RUNTIMES = (
+OPENMP_RUNTIMES = (
     "libgomp",
     "libomp.",
     "libiomp5",
@@ -21,7 +21,7 @@ _OPENMP_RUNTIMES = (
 
 
 def links_openmp(program: str) -> bool:
-    return any(library.startswith(_OPENMP_RUNTIMES) for library in linked_libraries(program))
+    return any(library.startswith(OPENMP_RUNTIMES) for library in linked_libraries(program))
 
 
 def linked_libraries(program: str) -> list[str]:

@@ -1,10 +1,13 @@
 """What is wrong with the way that ranks are bound."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rankpin.mapper.binding.assignment import Assignment
+from rankpin.mapper.binding.assignment import kernel_policy
 from rankpin.mapper.binding.observe import GPU_VARIABLES, Observation
+from rankpin.mapper.idlist import format_ids
+from rankpin.mapper.placement import Rank
 
 # A preferred policy may spill, and start-up touches a little memory before any policy holds.
 STRAY_SHARE = 0.25
@@ -19,7 +22,7 @@ class Finding:
     message: str
 
     def __str__(self) -> str:
-        return f"rank {self.rank} on {self.host}: {self.message}"
+        return f"rank {self.rank} on {self.host} {self.message}"
 
 
 def differences(seen: Observation) -> list[Finding]:
@@ -30,7 +33,7 @@ def differences(seen: Observation) -> list[Finding]:
     return [
         Finding(kind, seen.host, seen.rank, message)
         for kind, check in checks.items()
-        for message in check(seen, seen.planned)
+        for message in check(seen, seen.planned.rank)
     ]
 
 
@@ -40,75 +43,86 @@ def findings(ranks: Sequence[Observation]) -> list[Finding]:
     return sorted([*found, *_overlaps(ranks)], key=lambda finding: finding.rank)
 
 
-def _cpus(seen: Observation, planned: Assignment) -> Iterator[str]:
+def _cpus(seen: Observation, planned: Rank) -> Iterator[str]:
     actual, wanted = set(seen.cpus), set(planned.cpus)
     if not actual <= wanted:
         astray = sum(not wanted.issuperset(thread.cpus) for thread in seen.threads)
         yield (
-            f"may run on CPUs {_listed(actual)}, but the plan has {_listed(wanted)}"
+            f"may run on CPUs {format_ids(actual)}, but the plan has {format_ids(wanted)}"
             f" ({astray} of {len(seen.threads)} threads differ)"
         )
-    elif actual < wanted and not _pinned_as_planned(seen, planned):
+    elif actual and actual < wanted and not _pinned_as_planned(seen, planned):
         yield (
-            f"was narrowed to CPUs {_listed(actual)} of the planned {_listed(wanted)};"
+            f"was narrowed to CPUs {format_ids(actual)} of the planned {format_ids(wanted)};"
             " an OpenMP runtime does this when OMP_PROC_BIND or OMP_PLACES is set"
         )
 
 
-def _pinned_as_planned(seen: Observation, planned: Assignment) -> bool:
+def _pinned_as_planned(seen: Observation, planned: Rank) -> bool:
     """Pinned threads cover part of a rank until its team starts, but never all sit in one place."""
     piled = len({t.cpus for t in seen.threads}) == 1 and len(seen.threads) >= planned.threads > 1
-    return bool(planned.env.get("OMP_PLACES")) and not piled
+    return "OMP_PLACES" in planned.env and not piled
 
 
-def _policy(seen: Observation, planned: Assignment) -> Iterator[str]:
+def _policy(seen: Observation, planned: Rank) -> Iterator[str]:
+    policy = kernel_policy(planned.memory)
     if seen.denied:
-        yield seen.denied
-    elif planned.policy and seen.policy:
-        wanted = _policy_text(planned.policy, planned.nodes)
-        if (actual := _policy_text(seen.policy, seen.nodes)) != wanted:
-            yield f"has the memory policy {actual}, but the plan has {wanted}"
+        yield f"is not bound in full: {seen.denied}"
+    elif policy and seen.policy and (seen.policy, seen.nodes) != (policy, planned.memory.nodes):
+        actual = f"{seen.policy} {format_ids(seen.nodes)}".strip()
+        wanted = f"{policy} {format_ids(planned.memory.nodes)}"
+        yield f"has the memory policy {actual}, but the plan has {wanted}"
 
 
-def _policy_text(policy: str, nodes: Sequence[int]) -> str:
-    return policy if policy == "default" or not nodes else f"{policy} {_listed(set(nodes))}"
-
-
-def _pages(seen: Observation, planned: Assignment) -> Iterator[str]:
-    stray = {n: kib for n, kib in enumerate(seen.pages_kib) if kib and n not in planned.nodes}
+def _pages(seen: Observation, planned: Rank) -> Iterator[str]:
+    nodes = planned.memory.nodes
+    stray = {node: kib for node, kib in enumerate(seen.pages_kib) if kib and node not in nodes}
     amount, total = sum(stray.values()), sum(seen.pages_kib)
-    if planned.nodes and amount > max(STRAY_KIB, STRAY_SHARE * total):
+    if nodes and amount > max(STRAY_KIB, STRAY_SHARE * total):
         yield (
-            f"has {amount / total:.0%} of its pages on NUMA node {_listed(set(stray))},"
-            f" but the plan has {_listed(set(planned.nodes))}"
+            f"has {amount / total:.0%} of its pages on NUMA node {format_ids(stray)},"
+            f" but the plan has {format_ids(nodes)}"
         )
 
 
-def _gpus(seen: Observation, planned: Assignment) -> Iterator[str]:
+def _gpus(seen: Observation, planned: Rank) -> Iterator[str]:
+    def setting(name: str, value: str | None) -> str:
+        return f"{name} unset" if value is None else f"{name}={value}"
+
     for name in GPU_VARIABLES:
-        actual = seen.gpu_variables.get(name)
-        if name in planned.env and actual != planned.env[name]:
-            yield f"has {_setting(name, actual)}, but the plan has {_setting(name, planned.env[name])}"
+        actual, wanted = seen.gpu_variables.get(name), planned.env.get(name)
+        if name in (*planned.env, *planned.unset) and actual != wanted:
+            yield f"has {setting(name, actual)}, but the plan has {setting(name, wanted)}"
             return
-    visible = [gpu.pci for gpu in seen.gpus]
-    if seen.gpu_source == "driver" and not set(planned.gpus) <= set(visible):
-        yield (
-            f"the driver shows it GPU {', '.join(visible) or 'none'},"
-            f" but the plan has {', '.join(planned.gpus)}"
-        )
-
-
-def _setting(name: str, value: str | None) -> str:
-    return f"{name} unset" if value is None else f"{name}={value}"
+    visible, addresses = [gpu.pci for gpu in seen.gpus], [gpu.pci for gpu in planned.gpus]
+    if seen.gpu_source == "driver" and not set(filter(None, addresses)) <= set(visible):
+        shown = f"GPU {', '.join(visible)}" if visible else "no GPU"
+        yield f"is shown {shown} by the driver, but the plan has {', '.join(addresses)}"
 
 
 def _distance(seen: Observation) -> Iterator[Finding]:
-    yield from ()
+    """A plan may choose a neighbouring domain, where the GPU's own is full; chance may not."""
+    too_far = {"remote": "another package"}
+    gpus = list(seen.gpus)
+    if seen.planned:
+        gpus = [gpu for gpu in gpus if gpu.pci in (own.pci for own in seen.planned.rank.gpus)]
+    else:
+        too_far["package"] = "another NUMA domain"
+    if gpus and all(gpu.distance in too_far for gpu in gpus):
+        where = too_far[gpus[0].distance or ""]
+        message = f"is far from its GPU {gpus[0].pci}: CPUs {format_ids(seen.cpus)} are on {where}"
+        yield Finding("distance", seen.host, seen.rank, message)
 
 
 def _overlaps(ranks: Sequence[Observation]) -> Iterator[Finding]:
-    yield from ()
-
-
-def _listed(numbers: set[int]) -> str:
-    return ",".join(map(str, sorted(numbers)))
+    users: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    for position, seen in enumerate(ranks):
+        for core in seen.cores:
+            users[seen.host, core].add(position)
+    for position, seen in enumerate(ranks):
+        shared = [core for core in seen.cores if len(users[seen.host, core]) > 1]
+        others = set[int]().union(*(users[seen.host, core] for core in shared)) - {position}
+        if others:
+            named = f"rank{'s' * (len(others) > 1)} {format_ids(ranks[i].rank for i in others)}"
+            message = f"overlaps {named} on the cores of CPUs {format_ids(shared)}"
+            yield Finding("overlap", seen.host, seen.rank, message)

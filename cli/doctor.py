@@ -1,0 +1,29 @@
+"""`rankpin doctor`."""
+
+import dataclasses
+
+import typer
+
+from rankpin.cli.output import JsonFlag, print_json, print_table
+from rankpin.jobs.launch.doctor import binding, hardware, launching
+from rankpin.mapper.stored import FORMAT
+
+_EXAMINATIONS = (
+    hardware.examine_node,
+    binding.examine,
+    launching.examine_slurm,
+    launching.examine_mpi,
+    hardware.examine_cuda,
+)
+
+
+def command(json: JsonFlag = False) -> None:
+    """Show what this site offers, with the fix for each problem; exit 1 if there is one."""
+    found = [diagnosis for examine in _EXAMINATIONS for diagnosis in examine()]
+    ok = all(diagnosis.status != "problem" for diagnosis in found)
+    if json:
+        print_json({"format": FORMAT, "ok": ok, "checks": list(map(dataclasses.asdict, found))})
+    else:
+        rows = [(d.subject, d.status, d.detail + (d.fix and f"\nFix: {d.fix}")) for d in found]
+        print_table(("Subject", "Status", "Detail"), rows)
+    raise typer.Exit(int(not ok))

@@ -1,0 +1,37 @@
+"""`rankpin exec`. The entry point handles a well-formed call itself; this gives help and usage."""
+
+from typing import Annotated
+
+import typer
+
+from rankpin.cli.options import with_planner_flags
+from rankpin.cli.output import warn
+from rankpin.jobs.launch.cold import Call
+from rankpin.jobs.launch.execute import execute
+from rankpin.mapper.request import Request
+
+Program = Annotated[
+    list[str], typer.Argument(metavar="-- PROGRAM [ARG]...", help="What each rank runs.")
+]
+StrictFlag = Annotated[
+    bool,
+    typer.Option(
+        "--strict", help="Fail, instead of warning, where a rank cannot be bound in full."
+    ),
+]
+ThisNodeFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--topology",
+        metavar="FILE",
+        help="A description of the node that the ranks run on, to use instead of discovering it.",
+    ),
+]
+
+
+@with_planner_flags
+def command(
+    program: Program, request: Request, topology: ThisNodeFlag = None, strict: StrictFlag = False
+) -> None:
+    """Under any launcher: bind this rank, then become PROGRAM."""
+    execute([*Call.of(program, request, topology, strict).options, "--", *program], warn)

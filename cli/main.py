@@ -1,0 +1,31 @@
+"""The entry point. `exec` runs once per rank, so it goes past Typer and all that Typer imports."""
+
+import sys
+
+from rankpin.common.errors import RankpinError
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["exec"]:
+        _exec(sys.argv[2:])
+    from rankpin.cli import app
+
+    app.main()
+
+
+def _exec(arguments: list[str]) -> None:
+    """Returns only where the arguments call for Typer's help or usage message."""
+    from rankpin.jobs.launch.execute import execute
+
+    try:
+        execute(arguments, warn)
+    except RankpinError as error:
+        warn(f"error: {error}")
+        raise SystemExit(2) from None
+
+
+def warn(message: str) -> None:
+    # In one write, so that the lines of many ranks do not mingle.
+    if sys.stderr:
+        sys.stderr.write(f"rankpin: {message}\n")
+        sys.stderr.flush()

@@ -1,0 +1,1 @@
+"""What this site offers rankpin, and the fix for each thing that it lacks."""
