@@ -38,8 +38,8 @@ def unchecked(lock: Lock, host: Host) -> Iterator[str]:
         yield "found no GPU, so the GPU architecture and hwloc's back end were not checked"
     if host.gpus and not host.gpus.architectures and host.gpus.vendor in FACTS["architectures"]:
         yield "cannot tell the GPU's architecture, so it was not checked; name it with --gpu"
-    if host.machine and not all(_launcher_is_settled(lock, mpi) for mpi in _mpis(lock)):
-        yield "the environment brings its own mpiexec; activate it to have the launcher checked"
+    if host.machine and (reason := _why_launcher_is_unchecked(lock, host)):
+        yield f"mpi4py was not checked against the launcher: {reason}"
     if not lock.path.with_name("spack.yaml").is_file():
         yield "there is no spack.yaml beside the lock file, so its age was not checked"
 
@@ -162,6 +162,16 @@ def _launcher(lock: Lock, host: Host) -> Iterator[Finding]:
                 "which may start every rank as a job of one",
                 "load that MPI" if mpi.external else "run `spack install`, and activate again",
             )
+
+
+def _why_launcher_is_unchecked(lock: Lock, host: Host) -> str | None:
+    if not _named(lock, "py-mpi4py"):
+        return None
+    if not _mpis(lock):
+        return "it is an external that names no MPI"
+    if not all(_launcher_is_settled(lock, mpi) for mpi in _mpis(lock)):
+        return "the environment brings its own mpiexec, so activate it first"
+    return None if host.mpi else "there is no mpiexec of a known MPI on PATH"
 
 
 def _mpis(lock: Lock) -> list[Package]:

@@ -173,7 +173,7 @@ def _edge(edge: Any) -> Edge:
 def _target(target: Any) -> Target:
     if isinstance(target, str):
         return Target(target)
-    return Target(_text(target["name"]), _words(target["features"]))
+    return Target(_text(target["name"]), _words(target.get("features", ())))
 
 
 def _words(values: Any) -> frozenset[str]:

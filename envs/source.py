@@ -4,13 +4,14 @@ An installed rankpin has no checkout and may have no network, but its files are 
 pyproject.toml is missing, and the package's metadata says all that a build needs of it.
 """
 
-import importlib
 import json
 import shutil
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 
 RECIPES = "src/rankpin/envs/recipes/spack_repo/rankpin"
+# By name, since after `pip install -e` no one folder holds them.
+PARTS = ("cli", "common", "envs", "jobs", "kernels", "mapper")
 
 _MARK = "# A copy of rankpin, written by `rankpin env init`.\n"
 _PYPROJECT = """\
@@ -43,9 +44,9 @@ def is_copy(directory: Path) -> bool:
 
 def copy_to(directory: Path) -> None:
     leftovers = shutil.ignore_patterns(".*", "__pycache__", "spack.lock")
-    for folder in importlib.import_module("rankpin").__path__:
-        target = directory / "src/rankpin"
-        shutil.copytree(folder, target, ignore=leftovers, dirs_exist_ok=True)
+    for part in PARTS:
+        folder = str(resources.files(f"rankpin.{part}"))
+        shutil.copytree(folder, directory / "src/rankpin" / part, ignore=leftovers)
     (directory / "pyproject.toml").write_text(_MARK + _pyproject())
 
 

@@ -16,5 +16,5 @@ packages:
 view:
   default:
     root: .spack-env/view
-    # Only the site's own srun, sbatch and munge can talk to its daemons.
-    exclude: [slurm, munge]
+    # Only the site's own srun, sbatch, munge, ssh and kinit are set up to reach its daemons.
+    exclude: [slurm, munge, openssh, krb5]

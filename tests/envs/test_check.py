@@ -1,0 +1,179 @@
+import copy
+import os
+from dataclasses import replace
+
+import pytest
+
+from rankpin.envs import check, lock
+from rankpin.envs.compatibility import FACTS, Software
+from rankpin.envs.gpus import Gpus
+from rankpin.envs.host import Host, this_host
+from tests.envs.samples import document, save, spec
+
+AVX512 = frozenset(" ".join(FACTS["cpu_levels"].values()).split())
+H100_NODE = Host(
+    gpus=Gpus("nvidia", ("90",)),
+    driver="12.9",
+    machine="x86_64",
+    cpu_features=AVX512,
+    libc=Software("glibc", "2.36"),
+    mpi=Software("openmpi", "5.0.10"),
+)
+AMD = {"gpus": Gpus("amd", ("gfx90a",)), "driver": None}
+GRACE = frozenset(spec(document("gh200"), "hwloc")["arch"]["target"]["features"])
+
+
+@pytest.fixture
+def problems(tmp_path, monkeypatch):
+    """The findings, as text, for a lock in the active environment."""
+    monkeypatch.setenv("SPACK_ENV", str(tmp_path))
+
+    def find(solved, **changes):
+        path = save(document(solved) if isinstance(solved, str) else solved, tmp_path)
+        findings = check.findings(lock.load(path), replace(H100_NODE, **changes))
+        return [f"{finding.check}: {finding.problem}" for finding in findings]
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("name", "node"),
+    [
+        ("h100", {}),
+        ("h100", {"driver": "13.1", "libc": Software("glibc", "2.100")}),
+        ("h100", {"mpi": Software("openmpi", "5.0.3")}),
+        ("llvm", {}),
+        ("mi250x", AMD),
+        ("gh200", {"machine": "aarch64", "cpu_features": GRACE}),
+    ],
+)
+def test_a_lock_passes_on_a_node_that_suits_it(name, node, problems):
+    assert problems(name, **node) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "start"),
+    [
+        (
+            "mixed",
+            {"gpus": None},
+            "compilers: compilers are mixed: gcc@12.2.0 built hwloc, ncurses; llvm@19.1.7 built",
+        ),
+        ("h100", {"libc": Software("glibc", "2.4")}, "libc: the packages need glibc@2.36, but"),
+        ("h100", {"libc": Software("musl", "")}, "libc: the packages need glibc@2.36, but"),
+        ("h100", {"cpu_features": AVX512 - {"avx512f"}}, "target: this CPU lacks avx512f, so"),
+        ("h100", {"cpu_features": AVX512 - {"avx2"}}, "target: this CPU lacks avx2, so"),
+        ("h100", {"machine": "aarch64"}, "target: this CPU is aarch64, so it cannot run the x86"),
+        ("gh200", {"cpu_features": GRACE - {"sve2"}}, "target: this CPU lacks sve2, so"),
+        (
+            "h100",
+            {"driver": "12.4"},
+            "driver: the driver supports CUDA up to 12.4, not 12.9.1: its",
+        ),
+        ("h100", {"driver": "11.8"}, "driver: the driver supports CUDA up to 11.8, not 12.9.1: no"),
+        ("h100", {"gpus": Gpus("nvidia", ("80", "90"))}, "gpu-architecture: the GPU is sm_80, but"),
+        ("mi250x", {"gpus": Gpus("amd", ("gfx942",))}, "gpu-architecture: the GPU is gfx942, but"),
+        ("h100", AMD, "hwloc: hwloc@2.13.0 lacks +rocm"),
+        ("mi250x", {}, "hwloc: hwloc@2.13.0 lacks +nvml"),
+        ("h100", {"mpi": Software("mpich", "5.0.1")}, "mpi: mpi4py loads openmpi@5.0.10, but"),
+        ("h100", {"mpi": Software("openmpi", "4.1.4")}, "mpi: mpi4py loads openmpi@5.0.10, but"),
+    ],
+)
+def test_each_fault_is_found_once(name, node, start, problems):
+    (problem,) = problems(name, **node)
+    assert problem.startswith(start)
+
+
+def rebuild_with_gcc_14(solved, name):
+    for edge in spec(solved, name)["dependencies"]:
+        if edge["name"] in ("gcc", "gcc-runtime"):
+            newer = copy.deepcopy(solved["concrete_specs"][edge["hash"]]) | {"version": "14.3.0"}
+            edge["hash"] = f"{edge['name']}-14"
+            solved["concrete_specs"][edge["hash"]] = newer
+    return solved
+
+
+def test_an_older_runtime_above_a_newer_one(problems):
+    mixed, runtime = problems(rebuild_with_gcc_14(document("h100"), "ucx"))
+    assert "gcc@14.3.0 built ucx" in mixed
+    assert runtime.endswith("above gcc-runtime@14.3.0, by openmpi, py-mpi4py")
+
+
+def test_a_newer_runtime_above_an_older_one_is_only_a_mix(problems):
+    (mixed,) = problems(rebuild_with_gcc_14(document("h100"), "py-mpi4py"))
+    assert mixed.startswith("compilers:")
+
+
+def test_the_compiler_of_a_build_tool_does_not_matter(problems):
+    assert problems(rebuild_with_gcc_14(document("h100"), "gmake")) == []
+
+
+def test_before_activation_only_a_sites_mpi_is_held_to_the_launcher(
+    problems, monkeypatch, tmp_path
+):
+    monkeypatch.delenv("SPACK_ENV")
+    solved, mpich = document("h100"), Software("mpich", "4.0.2")
+    assert problems(solved, mpi=mpich) == []
+    notes = check.unchecked(lock.load(tmp_path / "spack.lock"), H100_NODE)
+    assert "activate it first" in "".join(notes)
+
+    spec(solved, "openmpi")["external"] = {"path": "/usr"}
+    assert problems(solved, mpi=mpich)[0].startswith("mpi:")
+
+
+def test_a_launcher_that_cannot_be_checked_is_not_passed_in_silence(problems, tmp_path):
+    def notes(solved, **changes):
+        host = replace(H100_NODE, **changes)
+        return "".join(check.unchecked(lock.load(save(solved, tmp_path)), host))
+
+    solved = document("h100")
+    assert "launcher" not in notes(solved)
+    assert "no mpiexec of a known MPI" in notes(solved, mpi=None)
+    spec(solved, "py-mpi4py").update(external={"path": "/usr"}, dependencies=[])
+    assert "an external that names no MPI" in notes(solved)
+
+
+@pytest.mark.parametrize("touched", ["spack.yaml", "part.yaml", "scope/packages.yaml"])
+def test_a_file_edited_after_the_solve(touched, problems, tmp_path):
+    (tmp_path / "scope").mkdir()
+    for name in ("part.yaml", "scope/packages.yaml"):
+        (tmp_path / name).write_text("packages: {}")
+    includes = "[part.yaml, {path: scope}, {path: gone, optional: true}, {git: elsewhere}]"
+    (tmp_path / "spack.yaml").write_text(f"spack: {{include: {includes}, specs: [hwloc]}}")
+    assert problems("h100") == []
+
+    later = (tmp_path / "spack.lock").stat().st_mtime + 600
+    os.utime(tmp_path / touched, (later, later))
+    (problem,) = problems("h100")
+    assert problem.endswith(f"older than its manifest: {os.path.basename(touched)} is newer")
+
+
+@pytest.mark.parametrize(
+    ("root", "stale"),
+    [
+        ("cuda@12.9", False),
+        ("builtin.cuda @=12.9.1 ~dev", False),
+        ("'cuda@12.4:'", False),
+        ("mpi", False),
+        ("$defined", False),
+        ("{matrix: [[zlib]]}", False),
+        ("cuda@13.0.2", True),
+        ("hdf5+mpi", True),
+    ],
+)
+def test_a_root_that_the_lock_lacks(root, stale, problems, tmp_path):
+    (tmp_path / "spack.yaml").write_text(f"spack: {{specs: [{root}]}}")
+    assert ["is not among its roots" in problem for problem in problems("h100")] == [True] * stale
+
+
+@pytest.mark.needs("linux")
+def test_this_machine_runs_its_own_baseline(problems):
+    here, solved = this_host(None, None), document("h100")
+    for package in solved["concrete_specs"].values():
+        package["arch"]["target"] = here.machine
+    spec(solved, "glibc")["version"] = "2.17"
+    assert here.cpu_features
+    assert problems(solved, **vars(replace(here, mpi=None))) == []
+
+    spec(solved, "glibc")["version"] = "9.0"
+    assert problems(solved, **vars(replace(here, mpi=None)))[0].startswith("libc:")
