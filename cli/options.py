@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,6 +21,9 @@ TopologyFlag = Annotated[
 ]
 SiteFlag = Annotated[
     str | None, typer.Option("--site", metavar="NAME", help="A known machine, such as lumi-g.")
+]
+SvgFlag = Annotated[
+    Path | None, typer.Option("--svg", metavar="FILE", help="Also draw it, into this file.")
 ]
 
 

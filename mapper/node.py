@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import typing
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from rankpin.mapper.stored import FORMAT, Json, reading
 
 MEMORY_KINDS = ("dram", "hbm", "gpu", "expansion", "none")
 VENDORS = ("nvidia", "amd", "intel")
-FABRICS = ("infiniband", "slingshot", "omnipath", "efa", "roce")
+FABRICS = ("slingshot", "infiniband", "omnipath", "efa", "roce")  # in order of preference
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Core:
     numa: int  # its domain: the NUMA node that it belongs to
     l3: int | None = None
     little: bool = False  # markedly slower than the node's best cores
+    l2: int | None = None  # only where several cores share it
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ class Gpu:
     model: str = ""
     uuid: str = ""
     part: int | None = None  # which partition or tile of the PCI device it is
-    tiles: int = 1  # how many an Intel card holds
+    tiles: int = 1  # how many its Intel card holds
     instances: tuple[str, ...] = ()  # the UUIDs of its MIG instances
+    device_id: int | None = None  # its PCI product number
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ class Node:
 
     def domains_of(self, cpus: Iterable[int]) -> tuple[int, ...]:
         return tuple(sorted({self.core_of[cpu].numa for cpu in cpus if cpu in self.core_of}))
+
+    def separation(self, starts: Iterable[int], ends: Collection[int]) -> int:
+        """The least distance between two sets of NUMA nodes. An unknown place counts as near."""
+        return min((self.distance(start, end) for start in starts for end in ends), default=10)
 
     def noting(self, *notes: str) -> Node:
         return replace(self, notes=self.notes + notes)

@@ -1,0 +1,86 @@
+"""What a placement gave up, in words. These are a plan's notes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rankpin.mapper.grouping import flat, grouped
+from rankpin.mapper.idlist import format_ids
+from rankpin.mapper.node import Gpu
+from rankpin.mapper.planner.layout import Layout, Share
+from rankpin.mapper.planner.network import fabric_nics
+from rankpin.mapper.request import Request
+from rankpin.mapper.wording import counted, listed
+
+
+def compromises(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
+    if request.policy == "remote":
+        yield (
+            "this placement is bad on purpose, for comparison"
+            if len(layout.node.numa) > 1
+            else "nothing is remote on a node with one NUMA domain, so this is the usual placement"
+        )
+    yield from _cores(layout, shares, request)
+    if request.gpus_per_rank != 0:
+        yield from _gpus(layout, shares, request)
+    if request.policy != "mpibind" and request.nic != "none":
+        nics = fabric_nics(layout.node)
+        if nics and not (nics[0].up and nics[0].named):
+            fault = "the NICs' names are unknown" if nics[0].up else "every fabric port is down"
+            yield f"no NIC variable is set, since {fault}"
+
+
+def nearness(layout: Layout, gpu: Gpu, cpus: Sequence[int]) -> str:
+    """How close `cpus` come to `gpu`: at its `home`, in its `domain` or `package`, or `remote`."""
+    home, cores = layout.home(gpu), [layout.position[cpu] for cpu in cpus]
+    if not home.cores.isdisjoint(cores):
+        return "home"
+    if any(layout.domain_of(core) in home.domains for core in cores):
+        return "domain"
+    return "package" if any(layout.package_of(c) in home.packages for c in cores) else "remote"
+
+
+def _cores(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
+    held = [{layout.position[cpu] for cpu in share.cpus} for share in shares]
+    users = Counter(flat(held))
+    if idle := [core.cpus[0] for index, core in enumerate(layout.cores) if index not in users]:
+        why = _why_idle(layout, set(users), request)
+        yield f"{counted(len(idle), 'idle core')} ({listed('CPU', idle)}): {why}"
+    if sharing := [rank for rank, cores in enumerate(held) if any(users[c] > 1 for c in cores)]:
+        supply = f"{counted(len(shares), 'rank')} on {counted(len(users), 'core')}"
+        yield f"ranks {format_ids(sharing)} share cores: {supply}"
+    if crowded := [rank for rank, share in enumerate(shares) if share.threads > len(share.cpus)]:
+        yield f"more threads than CPUs for {listed('rank', crowded)}"
+    fast = [sum(not layout.cores[core].little for core in cores) for cores in held]
+    if any(core.little for core in layout.cores) and max(fast) and not min(fast):
+        yield f"only slow cores for {listed('rank', (r for r, n in enumerate(fast) if not n))}"
+
+
+def _why_idle(layout: Layout, used: set[int], request: Request) -> str:
+    if request.policy != "auto":
+        return f"the {request.policy} policy leaves them"
+    if request.cores_per_rank or request.equal:
+        return "-c needs no more" if request.cores_per_rank else "--equal keeps the ranks alike"
+    packages = set(map(layout.package_of, used))
+    if used.issuperset(flat(layout.packages[package] for package in packages)):
+        return "a rank spans packages only when it holds them whole and the smallest rank gains"
+    return "they would spread a rank over more domains without helping the smallest"
+
+
+def _gpus(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
+    gpus = layout.node.gpus
+    pairs = [(rank, gpu) for rank, share in enumerate(shares) for gpu in share.gpus]
+    users = Counter(gpu for _, gpu in pairs)
+    if unused := [gpu.index for gpu in gpus if gpu not in users]:
+        yield f"no rank is placed for {listed('GPU', unused)}"
+    if gpus and (without := [rank for rank, share in enumerate(shares) if not share.gpus]):
+        yield f"no GPU for {listed('rank', without)}"
+    if (most := max(users.values(), default=0)) > 1:
+        shared = (gpu.index for gpu, count in users.items() if count > 1)
+        yield f"up to {most} ranks share each of {listed('GPU', shared)}"
+    if request.policy == "remote":
+        return
+    by_nearness = grouped(pairs, lambda pair: nearness(layout, pair[1], shares[pair[0]].cpus))
+    for kind, where in (("package", "in another NUMA domain"), ("remote", "on another package")):
+        if far := by_nearness.get(kind):
+            ranks, theirs = listed("rank", (r for r, _ in far)), {g.index for _, g in far}
+            yield f"remote GPU: {ranks} {where} than {listed('GPU', theirs)}"

@@ -1,0 +1,137 @@
+"""rankpin's own placement: deal the GPUs, seat ranks in packages, claim cores, carve them up."""
+
+from collections.abc import Sequence
+
+from rankpin.common.errors import RankpinError
+from rankpin.mapper.grouping import apportion, cut, flat, grouped, in_turns
+from rankpin.mapper.planner.carving import Cores, carve
+from rankpin.mapper.planner.claiming import Contest, Team
+from rankpin.mapper.planner.layout import Hand, Layout, Share
+from rankpin.mapper.planner.seating import TASTES, Table, seat
+from rankpin.mapper.request import Request
+from rankpin.mapper.wording import counted
+
+
+def place(layout: Layout, hands: Sequence[Hand], request: Request) -> list[Share]:
+    """A share for each hand, in the same order."""
+    _check_fit(layout, len(hands), request)
+    if len(hands) > len(layout.cores):
+        cpus = _crowded(layout, hands)
+    else:
+        pieces = _pieces(layout, hands, request.cores_per_rank, request.equal)
+        cpus = [_hardware_threads(layout, piece, request) for piece in pieces]
+    return [
+        Share(tuple(sorted(own)), hand, request.threads_per_rank or len(own))
+        for own, hand in zip(cpus, hands, strict=True)
+    ]
+
+
+def _check_fit(layout: Layout, ranks: int, request: Request) -> None:
+    cores, each = len(layout.cores), request.cores_per_rank
+    if each and each * ranks > cores:
+        fits = [f"-c {cores // ranks}"] * (cores >= ranks) + [f"-n {cores // each}"] * (
+            cores >= each
+        )
+        raise RankpinError(
+            f"-c {each} for {counted(ranks, 'rank')} needs {each * ranks} cores, but"
+            f" {cores} can be used; use {' or '.join(fits) or 'no -c, so that ranks share cores'}"
+        )
+    most = max(len(core.cpus) for core in layout.cores)
+    if (request.smt or 1) > most:
+        raise RankpinError(
+            f"--smt {request.smt} cannot be met: the usable cores have"
+            f" {counted(most, 'hardware thread')}; use --smt {most}"
+        )
+
+
+def _pieces(layout: Layout, hands: Sequence[Hand], exactly: int | None, equal: bool) -> list[Cores]:
+    size, contests = _best_seating(layout, hands, exactly or 1)
+    size = exactly or max(size, 1)
+    trimmed = exactly or equal
+    pieces: dict[int, Cores] = {}
+    for contest in contests:
+        table = Table(_with_spares(contest.table, size), contest.table.ranks)
+        if not trimmed and len(set(map(layout.package_of, table.cores))) > 1:
+            pieces[table.ranks[0]] = table.cores  # a lone rank, which holds its packages whole
+            continue
+        if table.cores != contest.table.cores:
+            contest = Contest(layout, hands, table)
+        for team, cores in contest.settle(size).items():
+            for rank, piece in _among_ranks(layout, hands, team, cores, size).items():
+                pieces[rank] = _best(layout, piece, team, size) if trimmed else piece
+    return [pieces[rank] for rank in range(len(hands))]
+
+
+def _best_seating(layout: Layout, hands: Sequence[Hand], least: int) -> tuple[int, list[Contest]]:
+    """The seating whose smallest rank is the largest, and that rank's size."""
+
+    def size(contest: Contest) -> int:
+        table = contest.table
+        alone = len(table.ranks) == 1
+        return len(table.cores) + len(flat(table.spare)) if alone else contest.best_size()
+
+    seatings = (seat(layout, hands, least, taste) for taste in TASTES)
+    distinct = {tuple(tuple(table.ranks) for table in tables): tables for tables in seatings}
+    options = [[Contest(layout, hands, table) for table in tables] for tables in distinct.values()]
+    return max(((min(map(size, option)), option) for option in options), key=lambda pair: pair[0])
+
+
+def _with_spares(table: Table, size: int) -> Cores:
+    cores = list(table.cores)
+    for package in table.spare:
+        cores += package * (len(cores) < size)
+    return sorted(cores)
+
+
+def _among_ranks(
+    layout: Layout, hands: Sequence[Hand], team: Team, cores: Cores, size: int
+) -> dict[int, Cores]:
+    """A team's cores, carved so that each of its GPUs has its part of those at home."""
+    parties = list(grouped(team.ranks, hands.__getitem__).values())
+    pieces = carve(layout, cores, len(team.ranks), size)
+    near = [piece for piece in pieces if not team.home.isdisjoint(piece)]
+    home = [core for core in cores if core in team.home]
+    if len(near) == len(pieces) or not home:
+        return dict(zip(flat(parties), pieces, strict=True))
+    if len(near) >= min(len(parties), len(home)):
+        far = [piece for piece in pieces if team.home.isdisjoint(piece)]
+        return dict(zip(in_turns(parties), near + far, strict=True))
+    # Too few pieces touch home for every GPU to have one: divide it first.
+    counts = list(map(len, parties))
+    totals = apportion(len(cores), counts, [(size * count, len(cores)) for count in counts])
+    at_home = apportion(len(home), [1] * len(parties), [(0, total) for total in totals])
+    away = cut([c for c in cores if c not in team.home], map(int.__sub__, totals, at_home))
+    shares = zip(parties, cut(home, at_home), away, strict=True)
+    return {
+        rank: piece
+        for party, own, borrowed in shares
+        for rank, piece in zip(party, carve(layout, own + borrowed, len(party), size), strict=True)
+    }
+
+
+def _best(layout: Layout, piece: Cores, team: Team, size: int) -> Cores:
+    return sorted(piece, key=lambda core: (core not in team.home, layout.cores[core].little))[:size]
+
+
+def _hardware_threads(layout: Layout, piece: Cores, request: Request) -> list[int]:
+    """One for each core, unless more were asked for or the threads need them."""
+    depth = request.smt or -(-(request.threads_per_rank or 1) // len(piece))
+    return [cpu for core in piece for cpu in layout.cores[core].cpus[:depth]]
+
+
+def _crowded(layout: Layout, hands: Sequence[Hand]) -> list[list[int]]:
+    """More ranks than cores: fill the node again and again, on the next hardware thread each time."""
+    fullness = {}
+    for homes, ranks in grouped(range(len(hands)), lambda r: layout.homes(hands[r])).items():
+        turns = in_turns(grouped(ranks, hands.__getitem__).values())
+        room = sum(len(home.cores) for home in homes) or 1
+        fullness |= {rank: (turn + 0.5) / room for turn, rank in enumerate(turns)}
+    queue = sorted(fullness, key=fullness.__getitem__)
+    cpus = {}
+    for layer, start in enumerate(range(0, len(queue), len(layout.cores))):
+        batch = sorted(queue[start : start + len(layout.cores)])
+        pieces = _pieces(layout, [hands[rank] for rank in batch], exactly=1, equal=False)
+        for rank, (core,) in zip(batch, pieces, strict=True):
+            threads = layout.cores[core].cpus
+            cpus[rank] = [threads[layer % len(threads)]]
+    return [cpus[rank] for rank in range(len(hands))]

@@ -1,0 +1,114 @@
+"""mpibind's placement, for people who want to switch without changing their results."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rankpin.common.errors import RankpinError
+from rankpin.mapper.grouping import deal, flat, grouped
+from rankpin.mapper.mpibind_settings import parse_settings
+from rankpin.mapper.node import Core, Gpu, Node
+from rankpin.mapper.planner.layout import Layout, Share
+from rankpin.mapper.planner.resources import usable
+from rankpin.mapper.request import Request, flag
+
+_FOREIGN_OPTIONS = ("cores_per_rank", "gpus_per_rank", "equal")
+# The levels of hwloc's tree between a domain and its cores.
+_LEVELS: tuple[Callable[[Core], int | None], ...] = (
+    lambda core: core.numa,
+    lambda core: core.package,
+    lambda core: core.l3,
+    lambda core: core.l2,
+)
+
+
+def restricted(node: Node, request: Request) -> Node:
+    """As `usable`, but mpibind forgives a restriction, and drops the GPUs that it strands."""
+    given = request.to_options()
+    if foreign := [name for name in _FOREIGN_OPTIONS if given.get(name)]:
+        raise RankpinError(f"mpibind has no {flag(foreign[0])}; drop it, or --policy mpibind")
+    cpus = [cpu for cpu in request.cpus or () if cpu in node.cpus]
+    numa = [n.index for n in node.numa if n.index in (request.numa or ()) and n.cpus & node.cpus]
+    if (request.cpus and not cpus) or (request.numa and not numa):
+        node = node.noting("the restriction leaves no CPU, so it is ignored, as mpibind does")
+    kept = usable(node, replace(request, cpus=tuple(cpus) or None, numa=tuple(numa) or None))
+    gpus = [g for g in kept.gpus if g.cpus & kept.cpus or g.cpus.isdisjoint(node.cpus)]
+    return replace(kept, gpus=tuple(gpus) if request.gpus_per_rank != 0 else ())
+
+
+def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Share]:
+    settings = parse_settings(request.mpibind or "")
+    node = layout.node
+    smt = request.smt or settings.smt
+    whole = max(len(core.cpus) for core in node.cores + node.off_limits)
+    if smt > whole:
+        raise RankpinError(f"smt:{smt} cannot be met: these cores allow 0 to {whole}")
+    gpus = layout.in_tree_order(node.gpus)
+    near = {gpu: gpu.cpus & node.cpus for gpu in gpus}
+    domains = list(grouped(node.cores, lambda core: core.numa).values())
+    if len(node.cores) == 1:  # mpibind then takes each hardware thread for a core
+        domains = [[replace(node.cores[0], cpus=(cpu,)) for cpu in node.cores[0].cpus]]
+
+    def owned(cores: list[Core]) -> list[Gpu]:
+        cpus = frozenset(_cpus(cores))
+        return [gpu for gpu in gpus if near[gpu] <= cpus]
+
+    if not settings.on:
+        cpus = _cpus(list(node.cores))
+        return [Share(tuple(sorted(cpus)), tuple(gpus), len(cpus))] * ranks
+    if settings.greedy and ranks < len(domains):
+        return [
+            Share(
+                tuple(sorted(cpus := _cpus(flat(held)))),
+                tuple(dict.fromkeys(flat(map(owned, held)))),
+                request.threads_per_rank or len(cpus),
+            )
+            for held in deal(domains, ranks)
+        ]
+    weights = [sum(not near[gpu].isdisjoint(_cpus(d)) for gpu in gpus) for d in domains]
+    if not settings.gpu or not any(weights):  # mpibind divides by zero in the second case
+        weights = [len(_cpus(domain)) for domain in domains]
+    shares = []
+    for domain, count in zip(domains, _largest_remainders(ranks, weights), strict=True):
+        if count:
+            threads, cpus_of = _in_domain(domain, count, smt, request.threads_per_rank)
+            shares += [
+                Share(tuple(sorted(cpus)), tuple(hand), threads)
+                for cpus, hand in zip(cpus_of, deal(owned(domain), count), strict=True)
+            ]
+    return shares
+
+
+def _cpus(cores: list[Core]) -> list[int]:
+    return flat(core.cpus for core in cores)
+
+
+def _largest_remainders(count: int, weights: list[int]) -> list[int]:
+    total = sum(weights)
+    shares = [count * weight // total for weight in weights]
+    by_remainder = sorted(range(len(weights)), key=lambda i: -(count * weights[i] % total))
+    for index in by_remainder[: count - sum(shares)]:
+        shares[index] += 1
+    return shares
+
+
+def _in_domain(
+    cores: list[Core], ranks: int, smt: int, threads: int | None
+) -> tuple[int, list[list[int]]]:
+    depth = len(cores[0].cpus)
+    supply = len(_cpus(cores)) if smt >= depth else len(cores) * max(1, smt)
+    threads = threads or max(1, supply // ranks)
+    slots = _slots(cores, ranks * threads, smt)
+    if len(slots) >= ranks:
+        return threads, [flat(held) for held in deal(slots, ranks)]
+    tenants = map(len, deal(range(ranks), len(slots)))
+    return threads, flat(deal(slot, count) for slot, count in zip(slots, tenants, strict=True))
+
+
+def _slots(cores: list[Core], workers: int, smt: int) -> list[list[int]]:
+    """One for each object of the first level that has enough for all workers."""
+    for level in () if smt else _LEVELS:
+        objects = grouped(cores, level)
+        if None not in objects and len(objects) >= workers:
+            return [[min(_cpus(inside))] for inside in objects.values()]
+    depth = smt or -(-workers // len(cores))
+    return [list(core.cpus[:depth]) for core in cores]

@@ -1,0 +1,102 @@
+"""Which package each rank sits in. A rank spans packages only when it holds them whole."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from rankpin.mapper.grouping import flat, grouped, in_turns
+from rankpin.mapper.planner.layout import Hand, Layout, domains_of
+
+
+@dataclass(eq=False)
+class Table:
+    """Cores, and the ranks that share them out."""
+
+    cores: list[int]
+    ranks: list[int] = field(default_factory=list)
+    spare: list[list[int]] = field(default_factory=list)  # empty packages that a lone rank may add
+
+
+# How a rank that has a choice ranks a package: by the cores it would have there, by whether it
+# would be alone, and by how many of its GPUs are there. Each is the best on some nodes.
+Taste = Callable[[float, bool, int], tuple[float, ...]]
+TASTES: tuple[Taste, ...] = (
+    lambda cores, alone, gpus: (-cores, -alone, -gpus),
+    lambda cores, alone, gpus: (-cores, -alone),
+    lambda cores, alone, gpus: (-alone, -cores),
+)
+
+
+def seat(layout: Layout, hands: Sequence[Hand], least: int, taste: Taste) -> list[Table]:
+    """Every rank at a table that has at least `least` cores for each of its ranks."""
+    tables = {package: Table(list(cores)) for package, cores in layout.packages.items()}
+    if sum(len(table.cores) // least for table in tables.values()) < len(hands):
+        return [Table(list(range(len(layout.cores))), list(range(len(hands))))]
+
+    def fill(ranks: list[int], choices: dict[int, tuple[int, int]]) -> list[int]:
+        """Seat `ranks` in packages of a given (distance, GPU count); return those left standing."""
+
+        def bid(package: int) -> tuple[bool, int, tuple[float, ...], int]:
+            table, (distance, gpus) = tables[package], choices[package]
+            cores = len(table.cores) / (len(table.ranks) + 1)
+            return cores < least, distance, taste(cores, not table.ranks, gpus), package
+
+        bids = sorted(map(bid, choices))
+        for seated, rank in enumerate(ranks):
+            if not bids or bids[0][0]:
+                return ranks[seated:]
+            tables[bids[0][-1]].ranks.append(rank)
+            heapq.heapreplace(bids, bid(bids[0][-1]))
+        return []
+
+    def wishes(rank: int) -> tuple[int, ...]:
+        """A package once for each of the rank's GPUs there."""
+        homes = map(layout.home, hands[rank])
+        return tuple(p for home in homes for p in home.packages if p in tables)
+
+    standing = []
+    parties = grouped(range(len(hands)), wishes)
+    for wished in sorted(parties, key=lambda wished: len(set(wished))):
+        # In turns, so that a full package turns away some ranks of each GPU, not all of one.
+        party = in_turns(grouped(parties[wished], hands.__getitem__).values())
+        standing += fill(party, {p: (0, count) for p, count in Counter(wished).items()})
+    for homes, party in grouped(standing, lambda rank: layout.homes(hands[rank])).items():
+        near = domains_of(homes)
+        fill(party, {p: (_distance(layout, near, t.cores), 0) for p, t in tables.items()})
+    _hand_out_empty_packages(layout, tables, [wishes(rank) for rank in range(len(hands))])
+    return [table for table in tables.values() if table.ranks]
+
+
+def _distance(layout: Layout, domains: set[int], cores: list[int]) -> int:
+    return layout.node.separation(domains, set(map(layout.domain_of, cores))) if domains else 0
+
+
+def _hand_out_empty_packages(
+    layout: Layout, tables: dict[int, Table], wishes: list[tuple[int, ...]]
+) -> None:
+    lone = {package: table for package, table in tables.items() if len(table.ranks) == 1}
+    empty = [package for package, table in tables.items() if not table.ranks]
+    if not lone:
+        return
+
+    def size(package: int) -> int:
+        return len(lone[package].cores) + len(flat(lone[package].spare))
+
+    wanted = {package for table in lone.values() for package in wishes[table.ranks[0]]}
+    for package in sorted(empty, key=lambda p: (p not in wanted, -len(tables[p].cores))):
+        cores = tables[package].cores
+        if owners := [p for p, table in lone.items() if package in wishes[table.ranks[0]]]:
+            owner = lone[min(owners, key=size)]
+            owner.cores = sorted(owner.cores + cores)
+        else:
+            domains = set(map(layout.domain_of, cores))
+            taker = min(
+                lone,
+                key=lambda p: (
+                    size(p),
+                    _distance(layout, domains, lone[p].cores),
+                    abs(p - package),
+                ),
+            )
+            lone[taker].spare.append(cores)
