@@ -16,7 +16,7 @@ from rankpin.jobs.report import tables
 from rankpin.jobs.report.exports import to_csv, to_json
 from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.wording import counted, listed, printable
-from rankpin.jobs.sweep.folder import Sweep, read_sweep
+from rankpin.jobs.sweep.folder import Folder, Sweep, read_sweep
 
 _MOST_LINES = 12  # of each table but that of the points
 _MOST_FOLDED = 300  # Rich takes a millisecond or two to fold a row
@@ -44,6 +44,7 @@ def command(
         raise RankpinError(f"add --json, --csv or --html to say what to write to {file}")
     if file and file.is_dir() and not folder.is_dir():  # --html FILE DIR
         folder, file = file, folder
+    protect_manifest(file, folder)
     report = read_report(folder)
     if html:
         from rankpin.jobs.report.page.render import to_html  # Matplotlib is slow to import
@@ -51,16 +52,20 @@ def command(
         text = to_html(report)
         file = file or (folder / "report.html" if sys.stdout.isatty() else None)
     elif as_json or csv:
-        text = to_csv(report) if csv else json_lines_of(to_json(report))
+        text = to_csv(report) if csv else json_by_lines(to_json(report))
     else:
         return _print_report(report)
     if file is None:
         sys.stdout.buffer.write(text.encode(errors="replace"))
         return None
-    if file.resolve() == report.sweep.folder.manifest.resolve():
-        raise RankpinError(f"{file} is the sweep's own list of points; choose another name")
     write_atomically(file, text)
     return warn(f"wrote {file}")
+
+
+def protect_manifest(file: Path | None, folder: Path) -> None:
+    """`--json DIR/sweep.json` is an easy slip, and would cost the sweep its list of points."""
+    if file and file.resolve() == Folder(folder).manifest.resolve():
+        raise RankpinError(f"{file} is the sweep's own list of points; choose another name")
 
 
 def read_report(folder: Path) -> Report:
@@ -75,12 +80,12 @@ def read_report(folder: Path) -> Report:
 def show(sweep: Sweep, as_json: bool = False) -> None:
     """Print what `rankpin report` prints."""
     if as_json:
-        print(json_lines_of(to_json(Report(sweep))), end="")
+        print(json_by_lines(to_json(Report(sweep))), end="")
     else:
         _print_report(Report(sweep))
 
 
-def json_lines_of(document: Mapping[str, object]) -> str:
+def json_by_lines(document: Mapping[str, object]) -> str:
     """JSON with a line for each item of a list, which is smaller and quicker than indenting all."""
     encode = json.JSONEncoder(allow_nan=False).encode
 
@@ -111,9 +116,13 @@ def show_table(table: tables.Table) -> None:
         print(f"... and {table.left_out:,} more, which --json lists")
 
 
+def show_headline(headline: str) -> None:
+    console().print(f"{headline}.", style="bold", soft_wrap=True)
+
+
 def _print_report(report: Report) -> None:
-    finding, out = report.finding, console()
-    out.print(finding.headline + ".", style="bold", soft_wrap=True)
+    finding = report.finding
+    show_headline(finding.headline)
     for detail in finding.details:
         print(detail)
     if finding.command:
@@ -122,8 +131,8 @@ def _print_report(report: Report) -> None:
     if len(report.contests) > 1:
         show_table(tables.contests_table(report).first(_MOST_LINES))
     show_table(tables.stragglers_table(report).first(_MOST_LINES))
-    unplanned = [fault for fault in report.faults if not fault.planned]
-    show_table(tables.faults_table(unplanned).first(_MOST_LINES))
+    unintended = [fault for fault in report.faults if not fault.intended]
+    show_table(tables.faults_table(unintended).first(_MOST_LINES))
     show_table(tables.failures_table(report).first(_MOST_LINES))
     print(f"\n{printable(report.sweep.name)}: {report.progress}.")
     if fallbacks := [printable(name) for name in report.implementations if "fallback" in name]:

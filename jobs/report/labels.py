@@ -25,7 +25,7 @@ class Labels:
         """The workload, its options and its variables."""
         kind = str(parameters["kind"])
         essential = _ESSENTIAL.get(kind, _BUILT_IN_ESSENTIAL)
-        words: list[Scalar] = [] if kind == "command" else [kind]
+        words: list[Scalar] = [] if kind == "command" or "kind" in without else [kind]
         for name, value in parameters.items():
             if name in without or name in _COUNTS or name == "placement":
                 continue
@@ -43,13 +43,13 @@ class Labels:
             if name in self._varying and name not in without and isinstance(count, int):
                 each = " a node" if name == "ranks_per_node" and "nodes" in self._varying else ""
                 parts.append(counted(count, noun) + each)
-        return ", ".join(parts)
+        return ", ".join(filter(None, parts))
 
     def point(self, parameters: Parameters, without: Collection[str] = ()) -> str:
-        case = self.case(parameters, without)
-        if "placement" not in self._varying or "placement" in without:
-            return case
-        return f"{case}, {printable(str(parameters['placement']))}"
+        parts = [self.case(parameters, without)]
+        if "placement" in self._varying and "placement" not in without:
+            parts.append(printable(str(parameters["placement"])))
+        return ", ".join(filter(None, parts))
 
 
 def _varying(members: list[Parameters]) -> set[str]:

@@ -13,6 +13,8 @@ from rankpin.jobs.report.wording import counted, printable
 from rankpin.jobs.sweep.folder import Sweep
 from rankpin.jobs.sweep.records import Mismatch, Record
 
+_PLANNABLE = ("overlap", "distance")  # every other kind of mismatch is a departure from the plan
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -20,6 +22,7 @@ class Fault:
 
     mismatch: Mismatch
     row: Row
+    intended: bool  # the plan itself had ranks share cores or sit far from their GPU
     points: int = 1
 
     @property
@@ -27,12 +30,6 @@ class Fault:
         return printable(
             f"rank {self.mismatch.rank} on {self.mismatch.host} {self.mismatch.message}"
         )
-
-    @property
-    def planned(self) -> bool:
-        """Whether the point asked for it: unbound ranks overlap, and remote ones are far."""
-        arguments = self.row.point.setting.placement.arguments
-        return arguments is None or (self.mismatch.kind == "distance" and "remote" in arguments)
 
 
 class Report:
@@ -63,15 +60,14 @@ class Report:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """Each once for a placement, those that nobody asked for first."""
-        seen = (
-            Fault(mismatch, row)
-            for row in self.rows
-            for mismatch in dict.fromkeys(m for each in row.result.records for m in each.mismatches)
-        )
-        alike = grouped(seen, lambda fault: (fault.mismatch, fault.row.placement))
-        faults = [replace(faults[0], points=len(faults)) for faults in alike.values()]
-        return sorted(faults, key=lambda fault: fault.planned)
+        """Each once for a placement."""
+        seen = (fault for row in self.rows for fault in _faults(row))
+        alike = grouped(seen, lambda fault: (fault.mismatch, fault.row.placement, fault.intended))
+        return [replace(faults[0], points=len(faults)) for faults in alike.values()]
+
+    @property
+    def any_bound(self) -> bool:
+        return any(rank.planned for record in self.records for rank in record.ranks)
 
     @cached_property
     def failures(self) -> list[tuple[Row, Record]]:
@@ -94,6 +90,12 @@ class Report:
         tally = ", ".join(f"{len(rows):,} {status}" for status, rows in statuses.items())
         repeats = counted(self.sweep.repeats, "repeat")
         return f"{counted(len(self.rows), 'point')} of {repeats}: {tally}"
+
+
+def _faults(row: Row) -> list[Fault]:
+    found = dict.fromkeys(each for record in row.result.records for each in record.mismatches)
+    intended = all(each.kind in _PLANNABLE for each in found)
+    return [Fault(each, row, intended) for each in found]
 
 
 def _versions(record: Record) -> Iterator[tuple[str, str]]:

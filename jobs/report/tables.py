@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rankpin.jobs.report.compare import Comparison
+from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.placements import Contest
 from rankpin.jobs.report.report import Fault, Report
 from rankpin.jobs.report.rows import Row
@@ -86,3 +88,19 @@ def failures_table(report: Report) -> Table:
         for row, record in report.failures
     ]
     return Table(("failed point", "status", "error", "log"), rows).without_empty_columns()
+
+
+def changes_table(comparison: Comparison, labels: Labels) -> Table:
+    rows = [
+        [
+            labels.point(each.before.parameters),
+            each.before.figure_text,
+            each.after.figure_text,
+            change(each.speedup.ratio) if each.speedup else "",
+            interval(each.speedup) if each.speedup else "",
+            each.verdict,
+        ]
+        for each in comparison.changes
+    ]
+    headers = ("point", "A", "B", "speed", "95% interval", "verdict")
+    return Table(headers, rows, headers[1:5])

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 from pathlib import Path
 
 from rankpin.jobs.report.report import Report
@@ -10,7 +11,7 @@ from rankpin.jobs.sweep.file.read import PLACEMENTS
 from rankpin.jobs.sweep.folder import Folder, Result, Sweep
 from rankpin.jobs.sweep.points import Placement, Point, Setting, Workload
 from rankpin.jobs.sweep.records import Binding, Gpu, Rank, Record
-from rankpin.kernels.workloads.metric import Metric
+from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 RATE = Metric("B/s", True, work=1e9)
 LATENCY = Metric("s", False)
@@ -79,3 +80,23 @@ def save(path, records, name="seeded", pending=(), repeats=None):
     for each in records:
         folder.write_record(each)
     return path
+
+
+CPU_CEILINGS = Ceilings(1e12, 1e11)
+GPU_CEILINGS = Ceilings(4e14, 3e12)
+FED_CEILINGS = Ceilings(4e14, 3e12, 5e10)
+
+
+def gemm_series(where, sides, seconds, noise=0.0, dtype="fp32", **setting):
+    """Cubes on the "cpu", on the "gpu" or "fed" to it. `seconds` is a function of the side."""
+    rng = random.Random(where)
+    ceilings = {"cpu": CPU_CEILINGS, "gpu": GPU_CEILINGS, "fed": FED_CEILINGS}[where]
+    kind, device = ("fed-gemm", {}) if where == "fed" else ("gemm", {"device": where})
+    records = []
+    for n in sides:
+        metric = Metric.of_gemm(n, n, n, 4)
+        metric = replace(metric, link_bytes=metric.bytes * (where == "fed"))
+        swept = point(kind, **setting, **device, dtype=dtype, shape=f"{n}x{n}x{n}")
+        times = noisy(rng, seconds(n), noise)
+        records += repeated(swept, times, metric=metric, ceilings=ceilings, gpus=where != "cpu")
+    return records

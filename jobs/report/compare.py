@@ -1,0 +1,143 @@
+"""Two sweeps, point by point: did anything get slower beyond noise?"""
+
+import math
+import statistics
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.report.exports import FORMAT
+from rankpin.jobs.report.noise import Contrast, Speedup, judge, moments
+from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.rows import Row
+
+DEFAULT_THRESHOLD = 0.02  # a machine drifts by about this between days, which repeats cannot show
+
+Verdict = Literal["slower", "failed", "unfinished", "unknown", "faster", "same"]
+_WORST_FIRST = get_args(Verdict)
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Row
+    after: Row
+    verdict: Verdict
+    speedup: Speedup | None = None
+
+    @property
+    def judged_by_samples(self) -> bool:
+        once = len(self.before.figures) == len(self.after.figures) == 1
+        return once and bool(self.speedup and self.speedup.interval)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: list[Change]  # the worst first
+    only_before: int  # points that the second sweep does not list
+    only_after: int  # points that the first did not measure
+    threshold: float
+    software: dict[str, tuple[list[str], list[str]]]  # what differs
+
+    @property
+    def tally(self) -> Counter[Verdict]:
+        return Counter(change.verdict for change in self.changes)
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.verdict in ("slower", "failed") for change in self.changes)
+
+    @property
+    def overall(self) -> float | None:
+        """The geometric mean of the ratios of speeds."""
+        ratios = [change.speedup.ratio for change in self.changes if change.speedup]
+        return statistics.geometric_mean(ratios) if ratios else None
+
+    @property
+    def resolution(self) -> float | None:
+        """The largest slowdown that the median unflagged point leaves possible."""
+        same = [change.speedup for change in self.changes if change.verdict == "same"]
+        bounds = [each.interval[0] for each in same if each and each.interval]
+        return 1 - statistics.median(bounds) if bounds else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "regressed": self.regressed,
+            "threshold": self.threshold,
+            "overall_speedup": self.overall,
+            "only_before": self.only_before,
+            "only_after": self.only_after,
+            "software": {name: {"before": a, "after": b} for name, (a, b) in self.software.items()},
+            "points": [_change_to_json(change) for change in self.changes],
+        }
+
+
+def compare(before: Report, after: Report, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
+    measured = {row.point.id: row for row in before.rows if row.figures}
+    pairs = [(measured[row.point.id], row) for row in after.rows if row.point.id in measured]
+    if not pairs:
+        raise RankpinError(
+            f"{before.sweep.folder.path} has measured no point that {after.sweep.folder.path}"
+            " lists; run the same sweep file into both"
+        )
+    comparable = [(old, new) for old, new in pairs if old.positive and new.positive]
+    speedups = dict(zip(comparable, judge([_contrast(*pair) for pair in comparable]), strict=True))
+    changes = [_change(*pair, speedups.get(pair), threshold) for pair in pairs]
+    changes.sort(key=lambda c: (_WORST_FIRST.index(c.verdict), c.speedup.ratio if c.speedup else 0))
+    versions = {
+        name: (before.software.get(name, []), after.software.get(name, []))
+        for name in before.software | after.software
+    }
+    differing = {name: (old, new) for name, (old, new) in versions.items() if set(old) != set(new)}
+    left_over = len(measured) - len(pairs), len(after.rows) - len(pairs)
+    return Comparison(changes, *left_over, threshold, differing)
+
+
+def _contrast(before: Row, after: Row) -> Contrast:
+    contrast = Contrast.between(before.scores, after.scores)
+    if contrast.freedom:
+        return contrast
+    # One launch each. All that can stand in for their noise is that of their samples, undivided.
+    spans = [[f for f in row.records[0].figures() if f > 0] for row in (before, after)]
+    freedom = sum(len(figures) - 1 for figures in spans)
+    squares = sum(moments([math.log(figure) for figure in figures])[1] for figures in spans)
+    return contrast._replace(variance=squares / max(freedom, 1), freedom=freedom)
+
+
+def _change(before: Row, after: Row, speedup: Speedup | None, threshold: float) -> Change:
+    return Change(before, after, _verdict(before, after, speedup, threshold), speedup)
+
+
+def _verdict(before: Row, after: Row, speedup: Speedup | None, threshold: float) -> Verdict:
+    if after.result.failure and not before.result.failure:
+        return "failed"
+    if speedup and speedup.slower and speedup.ratio <= 1 - threshold:
+        return "slower"
+    if after.result.status in ("pending", "partial"):
+        return "unfinished"
+    if speedup is None:
+        return _verdict_without_ratios(before, after) if after.figures else "failed"
+    if speedup.interval is None:
+        return "unknown"
+    return "faster" if speedup.faster and speedup.ratio >= 1 + threshold else "same"
+
+
+def _verdict_without_ratios(before: Row, after: Row) -> Verdict:
+    """A user's figure may be zero or less, but a change to or from that is still plain."""
+    for low, high in ((before, after), (after, before)):
+        if high.positive and max(low.figures) <= 0:
+            return "faster" if (high is after) == before.metric.higher_is_better else "slower"
+    return "same" if len({*before.figures, *after.figures}) == 1 else "unknown"
+
+
+def _change_to_json(change: Change) -> dict[str, Any]:
+    return {
+        "id": change.before.point.id,
+        "parameters": change.before.parameters,
+        "verdict": change.verdict,
+        "before": change.before.figure,
+        "after": change.after.figure if change.after.figures else None,
+        "figure_unit": change.before.metric.unit,
+        **(change.speedup.to_json() if change.speedup else {"speedup": None, "interval": None}),
+    }

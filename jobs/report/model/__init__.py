@@ -1,0 +1,1 @@
+"""Scaling laws by Extra-P, and the differential model of offloading."""

@@ -1,0 +1,73 @@
+"""A point's ranks by node, coloured by their speed beside the median rank's."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rankpin.jobs.report.labels import Labels
+from rankpin.jobs.report.rows import grouped
+from rankpin.jobs.report.stragglers import Pace, Seat
+from rankpin.jobs.report.wording import change, printable
+
+SHADES = 4  # on each side of the median
+SHADE_STEP = 0.025
+
+_MOST_MAPS = 4
+_MOST_CELLS = 20_000  # after which no further map is begun
+_MOST_SPELT_OUT = 32  # nodes, or ranks on one, beyond which cells are too small for numbers
+
+
+class Cell(NamedTuple):
+    shade: int
+    text: str
+    title: str
+    slow: bool
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    caption: str
+    columns: range  # local ranks
+    nodes: Sequence[tuple[str, Sequence[Cell | None]]]
+
+    @property
+    def dense(self) -> bool:
+        return max(len(self.nodes), len(self.columns)) > _MOST_SPELT_OUT
+
+
+def heat_maps(paces: Sequence[Pace], labels: Labels) -> list[HeatMap]:
+    """The most telling point of each workload: the one that lags most, or else the widest."""
+
+    def interest(pace: Pace) -> tuple[float, int, bool]:
+        lag = 1 - min((pace.speeds[seat].ratio for seat in pace.slow), default=1)
+        return lag, len(pace.speeds), pace.row.placement == "auto"
+
+    workloads = grouped(paces, lambda pace: pace.row.point.workload).values()
+    best = sorted((max(each, key=interest) for each in workloads), key=interest, reverse=True)
+    maps, cells = [], 0
+    for pace in best[:_MOST_MAPS]:
+        if cells < _MOST_CELLS:
+            maps.append(_heat_map(pace, labels))
+            cells += len(pace.speeds)
+    return maps
+
+
+def _heat_map(pace: Pace, labels: Labels) -> HeatMap:
+    columns = range(1 + max(local for _, local in pace.speeds))
+    hosts = sorted({host for host, _ in pace.speeds}, key=_natural)
+    nodes = [(printable(host), [_cell(pace, (host, local)) for local in columns]) for host in hosts]
+    return HeatMap(labels.point(pace.row.parameters), columns, nodes)
+
+
+def _natural(host: str) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
+
+
+def _cell(pace: Pace, seat: Seat) -> Cell | None:
+    if seat not in pace.speeds:
+        return None
+    ratio, rank = pace.speeds[seat].ratio, pace.ranks[seat]
+    shade = max(-SHADES, min(int((ratio - 1) / SHADE_STEP), SHADES))
+    title = printable(f"rank {rank.rank} on {rank.host}: {change(ratio)}")
+    return Cell(shade, change(ratio), title, seat in pace.slow)

@@ -1,0 +1,42 @@
+"""The node, with the ranks of the point that the report leads with."""
+
+from markupsafe import Markup
+
+from rankpin.jobs.report.page.charts import Chart
+from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.wording import printable
+from rankpin.jobs.sweep.records import Binding, Record
+from rankpin.mapper import Node, Plan, Rank, draw
+from rankpin.mapper.placement import GpuId, Memory
+
+
+def node_chart(report: Report) -> Chart | None:
+    """Raises RankpinError if the folder has lost the node's description."""
+    leading = [contest.best for contest in report.contests[:1] if contest.worth_binding]
+    drawable = [row for row in report.rows if row.records and row.records[0].node]
+    row = max(drawable, key=lambda row: (row in leading, *_interest(row)), default=None)
+    if row is None:
+        return None
+    record = row.records[0]
+    node = report.sweep.folder.read_node(str(record.node))
+    plan = _plan(record, node)
+    ranks = f"as planned for {report.labels.point(row.parameters)}" if plan else "ranks unbound"
+    return Chart(f"{printable(record.ranks[0].host)}, {ranks}", Markup(draw(node, plan)))
+
+
+def _interest(row: Row) -> tuple[bool, bool, int]:
+    setting = row.point.setting
+    return setting.planner_arguments is not None, row.placement == "auto", setting.ranks_per_node
+
+
+def _plan(record: Record, node: Node) -> Plan | None:
+    first = [rank for rank in record.ranks if rank.host == record.ranks[0].host]
+    ranks = [_rank(rank.local_rank, rank.planned, node) for rank in first if rank.planned]
+    return Plan(tuple(ranks)) if ranks else None
+
+
+def _rank(number: int, planned: Binding, node: Node) -> Rank:
+    gpus = tuple(GpuId(gpu.index, gpu.pci) for gpu in node.gpus if gpu.pci in planned.gpus)
+    memory = Memory(planned.policy or "none", planned.nodes)
+    return Rank(number, planned.cpus, planned.threads, memory, gpus)

@@ -1,0 +1,95 @@
+"""Filling in the page."""
+
+from pathlib import Path
+
+import jinja2
+
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.report import tables
+from rankpin.jobs.report.page import charts, heat_map
+from rankpin.jobs.report.page.node_picture import node_chart
+from rankpin.jobs.report.page.placement_plot import placement_chart
+from rankpin.jobs.report.page.roofline_plot import roofline_chart
+from rankpin.jobs.report.page.scaling_plot import panels, scaling_chart
+from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.roofline import find_rooflines
+from rankpin.jobs.report.series import curves, locate
+from rankpin.jobs.report.stragglers import LEAST_LAG
+from rankpin.jobs.report.wording import listed, printable
+
+MOST_SCALING_PLOTS = 6
+MOST_ROOFLINES = 4
+MOST_LINES = 200  # of each table but that of the points
+
+
+def to_html(report: Report) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    return environment.get_template("page.html.j2").render(
+        report=report,
+        heat_maps=heat_map.heat_maps(report.paces, report.labels),
+        shades=heat_map.SHADES,
+        shade_step=heat_map.SHADE_STEP,
+        least_lag=LEAST_LAG,
+        facts=_facts(report),
+        **_plots(report),
+        **_tables(report),
+        **_node(report),
+    )
+
+
+def _plots(report: Report) -> dict[str, object]:
+    scaling, rooflines = panels(curves(locate(report.rows))), find_rooflines(report.rows)
+    labels = report.labels
+    with charts.styled():
+        return {
+            "placement": report.contests and placement_chart(report.contests, labels),
+            "scaling": [scaling_chart(each, labels) for each in scaling[:MOST_SCALING_PLOTS]],
+            "scaling_total": len(scaling),
+            "rooflines": [roofline_chart(each) for each in rooflines[:MOST_ROOFLINES]],
+            "rooflines_total": len(rooflines),
+        }
+
+
+def _tables(report: Report) -> dict[str, tables.Table]:
+    short = {
+        "contests": tables.contests_table(report),
+        "stragglers": tables.stragglers_table(report),
+        "faults": tables.faults_table([each for each in report.faults if not each.intended]),
+        "intended": tables.faults_table([each for each in report.faults if each.intended]),
+        "failures": tables.failures_table(report),
+    }
+    cut = {name: table.first(MOST_LINES) for name, table in short.items()}
+    return cut | {"points": tables.points_table(report)}
+
+
+def _node(report: Report) -> dict[str, object]:
+    try:
+        return {"node": node_chart(report), "node_error": ""}
+    except RankpinError as error:  # the rest of the page is still worth having
+        return {"node": None, "node_error": str(error)}
+
+
+def _facts(report: Report) -> dict[str, str]:
+    records = list(report.records)
+    ranks = [rank for record in records for rank in record.ranks]
+    times = sorted(filter(None, (record.started for record in records)))
+    gpus = [rank.gpu for rank in ranks if rank.gpu]
+    clocks = [gpu.sm_clock_mhz for gpu in gpus if gpu.sm_clock_mhz]
+    facts = {
+        "Started": times[:1],
+        "Last launch": times[-1:],
+        "Nodes": sorted({rank.host for rank in ranks}),
+        "GPUs": sorted({gpu.name for gpu in gpus}),
+        "GPU clock": [f"{min(clocks):,.0f} to {max(clocks):,.0f} MHz"] if clocks else [],
+        "Throttling": sorted({reason for gpu in gpus for reason in gpu.throttling}),
+        "Implementations": report.implementations,
+        **report.software,
+    }
+    return {name: listed(values, most=8) for name, values in facts.items() if values}

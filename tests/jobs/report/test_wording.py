@@ -1,0 +1,34 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankpin.jobs.report import wording
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (6.543e14, "flop/s", "654 Tflop/s"),
+        (999.7e6, "B/s", "1.00 GB/s"),
+        (1.5e-6, "s", "1.50 µs"),
+        (4321.0, "s", "4,321 s"),
+        (12345.6, "zones/µs", "12,346 zones/µs"),
+        (3.2e11, "", "3.2e+11"),
+        (0.0, "s", "0 s"),
+        (-2.5, "", "-2.50"),
+    ],
+)
+def test_quantities(value, unit, text):
+    assert wording.quantity(value, unit) == text
+
+
+def test_lists_end_in_a_count():
+    assert wording.listed(["a"]) == "a"
+    assert wording.listed(["a", "b", "c"]) == "a, b and c"
+    assert wording.listed(list("abcdef")) == "a, b, c and 3 more"
+
+
+@given(st.text(st.characters()))
+def test_any_text_becomes_printable(text):
+    assert wording.printable(text).isprintable()
+    assert wording.printable(text) == text or not text.isprintable()
