@@ -17,7 +17,7 @@ from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node, pcie_distance
 from rankpin.mapper.topology.loading import load_node, read_node
 from rankpin.mapper.topology.sites import known_sites
-from rankpin.mapper.wording import counted, gibibytes, listed
+from rankpin.mapper.wording import counted, listed, memory_words
 
 _SLURM = "Capture a compute node through Slurm"
 
@@ -131,13 +131,11 @@ def _numa_rows(node: Node) -> list[tuple[object, ...]]:
     for numa in node.numa:
         cores = domains.get(numa.index, [])
         caches = Counter(Counter(core.l3 for core in cores if core.l3 is not None).values())
-        kind = {"dram": "DRAM", "hbm": "HBM", "gpu": "GPU"}.get(numa.kind, numa.kind)
-        memory = f"{gibibytes(numa.size)} {kind}" if numa.size else kind
         rows.append(
             (
                 numa.index,
-                format_ids(node.core_of[cpu].package for cpu in numa.cpus) or "-",
-                memory + " (off limits)" * (not numa.allowed and numa.kind != "none"),
+                format_ids(node.packages_of(numa.cpus)) or "-",
+                memory_words(numa) + " (off limits)" * (not numa.allowed and numa.kind != "none"),
                 len(cores) or "-",
                 ", ".join(f"{count} × {size}" for size, count in caches.items()) or "-",
                 format_ids(numa.cpus & node.cpus) or "-",
@@ -156,7 +154,7 @@ def _nearest_nics(node: Node, gpu: Gpu) -> str:
         node.nics,
         lambda nic: (
             PCIE_DISTANCES.index(pcie_distance(gpu, nic)),
-            node.separation(domains, node.domains_of(nic.cpus)),
+            node.remoteness(domains, node.domains_of(nic.cpus)),
         ),
     )
     if not by_distance:

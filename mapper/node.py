@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -102,9 +102,24 @@ class Node:
     def domains_of(self, cpus: Iterable[int]) -> tuple[int, ...]:
         return tuple(sorted({self.core_of[cpu].numa for cpu in cpus if cpu in self.core_of}))
 
-    def separation(self, starts: Iterable[int], ends: Collection[int]) -> int:
-        """The least distance between two sets of NUMA nodes. An unknown place counts as near."""
-        return min((self.distance(start, end) for start in starts for end in ends), default=10)
+    def packages_of(self, cpus: Iterable[int]) -> tuple[int, ...]:
+        return tuple(sorted({self.core_of[cpu].package for cpu in cpus if cpu in self.core_of}))
+
+    def remoteness(self, starts: Iterable[int], ends: Collection[int]) -> tuple[int, bool]:
+        """How far apart two sets of NUMA nodes are. Packages decide where distances tie."""
+        packages = self._numa_packages
+        return min(
+            (
+                (self.distance(start, end), packages[start].isdisjoint(packages[end]))
+                for start in starts
+                for end in ends
+            ),
+            default=(10, False),
+        )
+
+    @functools.cached_property
+    def _numa_packages(self) -> dict[int, set[int]]:
+        return {numa.index: set(self.packages_of(numa.cpus)) for numa in self.numa}
 
     def noting(self, *notes: str) -> Node:
         return replace(self, notes=self.notes + notes)
@@ -157,7 +172,7 @@ def pcie_distance(gpu: Gpu, nic: Nic) -> str:
 PCIE_DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")
 
 _Part = TypeVar("_Part", Core, Numa, Gpu, Nic)
-_field_types = functools.cache(typing.get_type_hints)
+_field_types: Callable[[type], Json] = functools.cache(typing.get_type_hints)
 
 
 def _to_json(part: Core | Numa | Gpu | Nic) -> Json:

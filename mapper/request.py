@@ -146,7 +146,7 @@ class Request:
 
     @staticmethod
     def from_options(options: Mapping[str, object]) -> Request:
-        """From values or their text, by field name; `gpus-per-rank` is as good as `gpus_per_rank`."""
+        """From values or their text, by field name; with hyphens or underscores."""
         named: Json = {key.replace("-", "_"): value for key, value in options.items()}
         for name in named:
             if name != "ranks" and name not in OPTIONS:

@@ -17,6 +17,9 @@ BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 _PINNING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _CRAY_NICS = ("MPICH_OFI_NIC_POLICY", "MPICH_OFI_NIC_MAPPING", "MPICH_OFI_NUM_NICS")
 
+# These speak of all the ranks of a node, so a plan for some of them must not set them.
+NODE_WIDE = ("NCCL_IB_HCA", "MPICH_OFI_NIC_POLICY", "MPICH_OFI_NIC_MAPPING")
+
 # A planned variable is left alone if the user has set any of these.
 YIELDS_TO: dict[str, tuple[str, ...]] = {
     "OMP_NUM_THREADS": ("OMP_NUM_THREADS",),

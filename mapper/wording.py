@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 
 from rankpin.mapper.idlist import format_ids
+from rankpin.mapper.node import Numa
+
+_KINDS = {"dram": "DRAM", "hbm": "HBM", "gpu": "GPU memory", "expansion": "expansion memory"}
+_KINDS["none"] = "no memory"
 
 
 def counted(count: int, noun: str) -> str:
@@ -16,5 +20,7 @@ def listed(noun: str, ids: Iterable[int]) -> str:
     return f"{noun}{'s' * (len(distinct) > 1)} {format_ids(distinct)}" if distinct else f"no {noun}"
 
 
-def gibibytes(size: int) -> str:
-    return f"{size / 2**30:.{0 if size >= 10 << 30 else 1}f} GiB"
+def memory_words(numa: Numa) -> str:
+    """As in `125 GiB DRAM`."""
+    size = f"{numa.size / 2**30:.{0 if numa.size >= 10 << 30 else 1}f} GiB " if numa.size else ""
+    return size + _KINDS[numa.kind]

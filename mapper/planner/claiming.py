@@ -4,12 +4,12 @@ Ranks whose GPUs hang from the same place form a team. Teams claim cores in wide
 place, its NUMA domain, the domains without a GPU, and only if that is too little, the rest.
 """
 
-import itertools
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rankpin.mapper.grouping import flat, grouped, largest
+from rankpin.mapper.grouping import grouped, largest
 from rankpin.mapper.planner.layout import Hand, Home, Layout, domains_of
 from rankpin.mapper.planner.seating import Table
 
@@ -44,9 +44,8 @@ class Contest:
         """At least `size` cores for each rank, and then whatever costs no locality."""
         claims = self._claim(size, _ANYWHERE)
         assert claims is not None, "a table seats no more ranks than it has cores for"
-        free = set(self.table.cores).difference(*claims.values())
         for circle in (_HOME, _DOMAIN, _NEIGHBOURS):
-            self._hand_out(claims, free, circle)
+            self._hand_out(claims, circle)
         return {team: sorted(cores) for team, cores in claims.items()}
 
     def _homes(self, hand: Hand) -> tuple[Home, ...]:
@@ -58,8 +57,8 @@ class Contest:
         own = domains_of(homes)
         near = frozenset().union(*(home.cores for home in homes))
 
-        def appeal(domain: int) -> tuple[int, int]:
-            return self.demand[domain], self.layout.node.separation(own, [domain])
+        def appeal(domain: int) -> tuple[int, tuple[int, bool]]:
+            return self.demand[domain], self.layout.node.remoteness(own, [domain])
 
         circles: list[list[int]] = [[], [], [], []]
         for domain in sorted(self.domains, key=appeal):
@@ -76,42 +75,39 @@ class Contest:
         free = set(self.table.cores)
         # One core for each rank comes first, or a large claim could crowd a team out of its home.
         for circle, each in [(_HOME, 1), *((circle, size) for circle in range(widest + 1))]:
+            entered: set[int] = set()
             for team, cores in claims.items():
-                wanted = max(0, each * len(team.ranks) - len(cores))
-                found = list(
-                    itertools.islice(filter(free.__contains__, team.circles[circle]), wanted)
-                )
-                cores += found
-                free.difference_update(found)
+                if (wanted := each * len(team.ranks) - len(cores)) <= 0:
+                    continue
+                found = [core for core in team.circles[circle] if core in free]
+                if circle >= _NEIGHBOURS:  # a domain to itself, if one is left
+                    found.sort(key=lambda core: self.layout.domain_of(core) in entered)
+                cores += found[:wanted]
+                free.difference_update(found[:wanted])
+                entered.update(map(self.layout.domain_of, found[:wanted]))
         enough = all(len(cores) >= size * len(team.ranks) for team, cores in claims.items())
         return claims if enough else None
 
-    def _hand_out(self, claims: Claims, free: set[int], circle: int) -> None:
-        """Each unclaimed piece of an L3 goes to the poorest team that has it in this circle."""
-        reach = {team: set(team.circles[circle]) & free for team in claims}
-        entered = {team: set(map(self.layout.domain_of, cores)) for team, cores in claims.items()}
+    def _hand_out(self, claims: Claims, circle: int) -> None:
+        """What is left of each L3 goes to a team that is there already, or else to the poorest."""
+        layout = self.layout
+        free = set(self.table.cores).difference(*claims.values())
+        entered = {team: set(map(layout.domain_of, cores)) for team, cores in claims.items()}
+        last_in = {layout.l3_of(core): team for team, cores in claims.items() for core in cores}
+        takers: dict[int, list[Team]] = defaultdict(list)
+        for team, domains in entered.items():
+            # Rule 6: ranks that each fit one domain are not spread over another for nothing.
+            roams = circle != _NEIGHBOURS or not team.home or len(domains) > len(team.ranks)
+            for core in free.intersection(team.circles[circle]):
+                if roams or layout.domain_of(core) in domains:
+                    takers[core].append(team)
 
-        def may_enter(team: Team, domain: int) -> bool:
-            # Rule 6: ranks that fit their GPU's domain are not spread over another for nothing.
-            return (
-                circle != _NEIGHBOURS
-                or not team.home
-                or domain in entered[team]
-                or (len(entered[team]) > len(team.ranks))
-            )
+        def need(l3: tuple[int, int | None], team: Team) -> tuple[bool, bool, float]:
+            wealth = len(claims[team]) / len(team.ranks)
+            return last_in.get(l3) is not team, l3[0] not in entered[team], wealth
 
-        def takers(core: int) -> tuple[Team, ...]:
-            domain = self.layout.domain_of(core)
-            return tuple(t for t in claims if core in reach[t] and may_enter(t, domain))
-
-        pieces = grouped(
-            sorted(set(flat(reach.values()))), lambda c: (self.layout.l3_of(c), takers(c))
-        )
-        for ((domain, _), teams), piece in pieces.items():
-            if teams:
-                team = min(
-                    teams, key=lambda t: (domain not in entered[t], len(claims[t]) / len(t.ranks))
-                )
-                claims[team] += piece
-                entered[team].add(domain)
-                free.difference_update(piece)
+        pieces = grouped(sorted(takers), lambda core: (layout.l3_of(core), tuple(takers[core])))
+        for (l3, teams), piece in pieces.items():
+            team = min(teams, key=functools.partial(need, l3))
+            claims[team] += piece
+            entered[team].add(l3[0])

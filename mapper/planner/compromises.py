@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from rankpin.mapper.grouping import flat, grouped
 from rankpin.mapper.idlist import format_ids
-from rankpin.mapper.node import Gpu
+from rankpin.mapper.node import Gpu, Node
+from rankpin.mapper.placement import Rank
 from rankpin.mapper.planner.layout import Layout, Share
-from rankpin.mapper.planner.network import fabric_nics
+from rankpin.mapper.planner.network import works
 from rankpin.mapper.request import Request
 from rankpin.mapper.wording import counted, listed
 
@@ -22,11 +23,14 @@ def compromises(layout: Layout, shares: Sequence[Share], request: Request) -> It
     yield from _cores(layout, shares, request)
     if request.gpus_per_rank != 0:
         yield from _gpus(layout, shares, request)
-    if request.policy != "mpibind" and request.nic != "none":
-        nics = fabric_nics(layout.node)
-        if nics and not (nics[0].up and nics[0].named):
-            fault = "the NICs' names are unknown" if nics[0].up else "every fabric port is down"
-            yield f"no NIC variable is set, since {fault}"
+
+
+def dead_nics(node: Node, ranks: Sequence[Rank]) -> Iterator[str]:
+    chosen = {name for rank in ranks for name in rank.nics}
+    if down := [nic.name for nic in node.nics if nic.name in chosen and not nic.up]:
+        yield f"down, so left out of the NIC variables: {', '.join(down)}"
+    if any(nic.name in chosen and nic.up and not works(nic) for nic in node.nics):
+        yield "no NIC variable is set for a NIC whose driver name is unknown"
 
 
 def nearness(layout: Layout, gpu: Gpu, cpus: Sequence[int]) -> str:

@@ -1,5 +1,6 @@
 """rankpin's own placement: deal the GPUs, seat ranks in packages, claim cores, carve them up."""
 
+import operator
 from collections.abc import Sequence
 
 from rankpin.common.errors import RankpinError
@@ -90,18 +91,27 @@ def _among_ranks(
     parties = list(grouped(team.ranks, hands.__getitem__).values())
     pieces = carve(layout, cores, len(team.ranks), size)
     near = [piece for piece in pieces if not team.home.isdisjoint(piece)]
+    far = [piece for piece in pieces if team.home.isdisjoint(piece)]
     home = [core for core in cores if core in team.home]
-    if len(near) == len(pieces) or not home:
+    if not far or not home:
         return dict(zip(flat(parties), pieces, strict=True))
-    if len(near) >= min(len(parties), len(home)):
-        far = [piece for piece in pieces if team.home.isdisjoint(piece)]
+    if all(len(set(map(layout.domain_of, piece))) > 1 for piece in pieces):
+        parties = [[rank] for rank in in_turns(parties)]  # none gains by staying away from home
+    elif len(near) >= min(len(parties), len(home)):
         return dict(zip(in_turns(parties), near + far, strict=True))
-    # Too few pieces touch home for every GPU to have one: divide it first.
+    return _with_footholds(layout, parties, home, sorted(set(cores) - team.home), size)
+
+
+def _with_footholds(
+    layout: Layout, parties: list[list[int]], home: Cores, away: Cores, size: int
+) -> dict[int, Cores]:
+    """Divide the cores at home between the parties, and make up their shares from the rest."""
+    cores = home + away
     counts = list(map(len, parties))
     totals = apportion(len(cores), counts, [(size * count, len(cores)) for count in counts])
     at_home = apportion(len(home), [1] * len(parties), [(0, total) for total in totals])
-    away = cut([c for c in cores if c not in team.home], map(int.__sub__, totals, at_home))
-    shares = zip(parties, cut(home, at_home), away, strict=True)
+    borrowings = cut(away, map(operator.sub, totals, at_home))
+    shares = zip(parties, cut(home, at_home), borrowings, strict=True)
     return {
         rank: piece
         for party, own, borrowed in shares
@@ -120,8 +130,8 @@ def _hardware_threads(layout: Layout, piece: Cores, request: Request) -> list[in
 
 
 def _crowded(layout: Layout, hands: Sequence[Hand]) -> list[list[int]]:
-    """More ranks than cores: fill the node again and again, on the next hardware thread each time."""
-    fullness = {}
+    """More ranks than cores: fill the node in layers, each on the next hardware thread."""
+    fullness: dict[int, float] = {}
     for homes, ranks in grouped(range(len(hands)), lambda r: layout.homes(hands[r])).items():
         turns = in_turns(grouped(ranks, hands.__getitem__).values())
         room = sum(len(home.cores) for home in homes) or 1

@@ -20,7 +20,7 @@ class Share:
 
 @dataclass(frozen=True, eq=False)
 class Home:
-    """Where a GPU is attached. Its package and domain are known even if the job has no core there."""
+    """Where a GPU is attached, which is known even if the job has no core there."""
 
     cores: frozenset[int]
     domains: tuple[int, ...]
@@ -53,7 +53,7 @@ class Layout:
             self._homes[gpu.cpus] = Home(
                 cores=frozenset(self.position[cpu] for cpu in cpus if cpu in self.position),
                 domains=self.node.domains_of(cpus),
-                packages=tuple(sorted({self.node.core_of[cpu].package for cpu in cpus})),
+                packages=self.node.packages_of(cpus),
             )
         return self._homes[gpu.cpus]
 

@@ -41,14 +41,8 @@ def _nearest(node: Node, domain: int, candidates: list[Numa]) -> int:
         return domain
     cpus = node.numa_node(domain).cpus
 
-    def packages(numa: Numa) -> set[int]:
-        return {node.core_of[cpu].package for cpu in numa.cpus if cpu in node.core_of}
-
-    ours = packages(node.numa_node(domain))
-
-    def remoteness(numa: Numa) -> tuple[bool, int, bool, int]:
-        apart = ours.isdisjoint(packages(numa))
-        distance = node.distance(domain, numa.index)
-        return cpus.isdisjoint(numa.cpus), distance, apart, abs(numa.index - domain)
+    def remoteness(numa: Numa) -> tuple[bool, tuple[int, bool], int]:
+        distance = node.remoteness([domain], [numa.index])
+        return cpus.isdisjoint(numa.cpus), distance, abs(numa.index - domain)
 
     return min(candidates, key=remoteness).index

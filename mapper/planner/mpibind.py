@@ -1,5 +1,6 @@
 """mpibind's placement, for people who want to switch without changing their results."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -45,6 +46,10 @@ def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Sha
     gpus = layout.in_tree_order(node.gpus)
     near = {gpu: gpu.cpus & node.cpus for gpu in gpus}
     domains = list(grouped(node.cores, lambda core: core.numa).values())
+    # hwloc hides a NUMA node whose memory cannot be used, and so mpibind leaves its cores idle.
+    memories = [node.numa_node(cores[0].numa) for cores in domains]
+    seen = [memory.allowed and memory.kind != "none" for memory in memories]
+    domains = list(itertools.compress(domains, seen)) or domains
     if len(node.cores) == 1:  # mpibind then takes each hardware thread for a core
         domains = [[replace(node.cores[0], cpus=(cpu,)) for cpu in node.cores[0].cpus]]
 

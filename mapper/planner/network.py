@@ -1,9 +1,8 @@
-"""Each rank's NIC, and the variables that tell communication libraries of it."""
+"""Each rank's NICs, and the variables that tell communication libraries of them."""
 
-import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rankpin.mapper.grouping import flat, grouped
 from rankpin.mapper.idlist import format_ids
@@ -14,71 +13,87 @@ _OFF_THE_BUS = PCIE_DISTANCES.index("NODE")
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
-def choose_nics(node: Node, shares: Sequence[Share]) -> list[list[Nic]]:
-    """The nearest NIC to each of a rank's GPUs, or else to its cores. Ties go to the least used."""
-    nics = fabric_nics(node)
-    domains = functools.cache(node.domains_of)
+class Network:
+    """A node's best fabric. It is one, since ranks on different fabrics cannot reach each other."""
 
-    @functools.cache
-    def packages(cpus: frozenset[int]) -> set[int]:
-        return {node.core_of[cpu].package for cpu in cpus if cpu in node.core_of}
+    def __init__(self, node: Node, nics: Iterable[Nic]) -> None:
+        self.node = node
+        fabrics = grouped(nics, lambda nic: nic.fabric)
+        ranking = sorted(fabrics, key=lambda f: (not any(map(works, fabrics[f])), FABRICS.index(f)))
+        self.nics = fabrics[ranking[0]] if ranking else []
+        self._places = grouped(self.nics, lambda nic: node.domains_of(nic.cpus))
+        self._near_domains: dict[tuple[int, ...], list[Nic]] = {}
+        self._near_gpu: dict[Gpu, list[Nic]] = {}
 
-    @functools.cache
-    def nearest(gpu: Gpu | None, cpus: frozenset[int]) -> list[Nic]:
-        def distance(nic: Nic) -> tuple[int, int, bool]:
-            bus = PCIE_DISTANCES.index(pcie_distance(gpu, nic)) if gpu else _OFF_THE_BUS
-            apart = packages(cpus).isdisjoint(packages(nic.cpus))
-            return min(bus, _OFF_THE_BUS), node.separation(domains(cpus), domains(nic.cpus)), apart
+    def nearest(self, gpu: Gpu | None, cpus: Iterable[int] = ()) -> list[Nic]:
+        """Those that tie for nearest to `gpu`, or to `cpus` where the GPU does not decide it."""
+        if gpu and gpu not in self._near_gpu:
+            self._near_gpu[gpu] = self._beside(gpu)
+        return (self._near_gpu[gpu] if gpu else []) or self._around(self.node.domains_of(cpus))
 
-        by_distance = grouped(nics, distance)
-        return by_distance[min(by_distance)]
+    def choose(self, shares: Sequence[Share]) -> list[list[Nic]]:
+        """For each rank, one NIC for each of its GPUs. Ties go to the least used."""
+        load: Counter[str] = Counter()
 
-    load: Counter[str] = Counter()
+        def pick(gpu: Gpu | None, share: Share) -> Nic:
+            nic = min(self.nearest(gpu, share.cpus), key=lambda n: (not works(n), load[n.name]))
+            load[nic.name] += 1
+            return nic
 
-    def pick(gpu: Gpu | None, share: Share) -> Nic:
-        # A GPU that hangs from the whole machine says nothing about which side to use.
-        placed = gpu and gpu.cpus and len(packages(gpu.cpus)) == 1
-        cpus = gpu.cpus if gpu and placed else frozenset(share.cpus)
-        nic = min(nearest(gpu, cpus), key=lambda nic: load[nic.name])
-        load[nic.name] += 1
-        return nic
+        return [
+            list(dict.fromkeys(pick(gpu, share) for gpu in share.gpus or [None] if self.nics))
+            for share in shares
+        ]
 
-    return [
-        list(dict.fromkeys(pick(gpu, share) for gpu in share.gpus or [None])) if nics else []
-        for share in shares
-    ]
+    def variables(self, chosen: Sequence[Sequence[Nic]]) -> list[dict[str, str]]:
+        """For each rank. No library is sent to a NIC that may not work."""
+        common = self._for_nccl() | _for_cray_mpich(chosen)
+        return [common | _for_ucx_and_libfabric(list(filter(works, nics))) for nics in chosen]
 
+    def _beside(self, gpu: Gpu) -> list[Nic]:
+        on_bus = grouped(self.nics, lambda nic: PCIE_DISTANCES.index(pcie_distance(gpu, nic)))
+        if min(on_bus, default=_OFF_THE_BUS) < _OFF_THE_BUS:
+            return on_bus[min(on_bus)]
+        placed = len(self.node.packages_of(gpu.cpus)) == 1
+        return self._around(self.node.domains_of(gpu.cpus)) if placed else []
 
-def fabric_nics(node: Node) -> list[Nic]:
-    """The NICs of one fabric, since ranks on different ones could not reach each other."""
-    kinds = grouped(node.nics, lambda nic: (not nic.up, not nic.named, FABRICS.index(nic.fabric)))
-    return kinds[min(kinds)] if kinds else []
+    def _around(self, domains: tuple[int, ...]) -> list[Nic]:
+        if domains not in self._near_domains:
+            places = grouped(self._places, lambda place: self.node.remoteness(domains, place))
+            closest = places[min(places)] if places else []
+            self._near_domains[domains] = flat(self._places[place] for place in closest)
+        return self._near_domains[domains]
 
-
-def nic_variables(chosen: Sequence[Sequence[Nic]]) -> list[dict[str, str]]:
-    """For each rank. A NIC that is down, or whose name is a guess, is never forced on a library."""
-    used = list(dict.fromkeys(flat(chosen)))
-    if not used or not all(n.up and n.named and _PLAIN_NAME.fullmatch(n.name) for n in used):
-        return [{} for _ in chosen]
-    fabric = used[0].fabric
-    common = {}
-    if fabric in ("infiniband", "roce"):
-        # NCCL lays its rings over all of a node's NICs, so every rank must see the same ones.
-        # Without the `=`, mlx5_1 would also match mlx5_10.
-        common["NCCL_IB_HCA"] = "=" + _ports(sorted(used, key=lambda n: (len(n.name), n.name)))
-    if fabric == "slingshot" and all(_unit(nic) for nic in used):
-        users = grouped(range(len(chosen)), lambda rank: _unit(chosen[rank][0]))
-        mapping = (f"{unit}:{format_ids(users[unit])}" for unit in sorted(users, key=int))
-        common = {"MPICH_OFI_NIC_POLICY": "USER", "MPICH_OFI_NIC_MAPPING": ";".join(mapping)}
-    return [common | _own_variables(nics) for nics in chosen]
+    def _for_nccl(self) -> dict[str, str]:
+        """NCCL lays its rings over a node's NICs, and fails if its ranks see different ones."""
+        beside = {nic for gpu in self.node.gpus for nic in self.nearest(gpu, self.node.cpus)}
+        nics = [nic for nic in self.nics if nic in beside and works(nic)]
+        if not nics or nics[0].fabric not in ("infiniband", "roce"):
+            return {}
+        return {"NCCL_IB_HCA": f"={_ports(nics)}"}  # without the =, mlx5_1 matches mlx5_10
 
 
-def _own_variables(nics: Sequence[Nic]) -> dict[str, str]:
-    # Not for RoCE, whose rails are often separate subnets that only UCX can pair up.
-    if nics[0].fabric == "infiniband":
+def works(nic: Nic) -> bool:
+    """Whether it is up, under a name that a library would know."""
+    return nic.up and nic.named and bool(_PLAIN_NAME.fullmatch(nic.name))
+
+
+def _for_cray_mpich(chosen: Sequence[Sequence[Nic]]) -> dict[str, str]:
+    """One map of all local ranks. Unlike the NUMA policy, it lets a rank span domains."""
+    units = [_unit(nics[0], "cxi") if nics else "" for nics in chosen]
+    if not all(units):
+        return {}
+    users = grouped(range(len(chosen)), units.__getitem__)
+    mapping = ";".join(f"{unit}:{format_ids(users[unit])}" for unit in sorted(users, key=int))
+    return {"MPICH_OFI_NIC_POLICY": "USER", "MPICH_OFI_NIC_MAPPING": mapping}
+
+
+def _for_ucx_and_libfabric(nics: Sequence[Nic]) -> dict[str, str]:
+    # Not for RoCE, whose rails may be separate subnets that only UCX can pair up.
+    if nics and nics[0].fabric == "infiniband":
         return {"UCX_NET_DEVICES": _ports(nics)}
-    if nics[0].fabric == "omnipath" and _unit(nics[0]):
-        return {"FI_OPX_HFI_SELECT": _unit(nics[0])}
+    if nics and (unit := _unit(nics[0], "hfi1_")):
+        return {"FI_OPX_HFI_SELECT": unit}
     return {}
 
 
@@ -86,6 +101,6 @@ def _ports(nics: Sequence[Nic]) -> str:
     return ",".join(f"{nic.name}:{nic.port}" for nic in nics)
 
 
-def _unit(nic: Nic) -> str:
-    match = re.fullmatch(r"(?:cxi|hfi1_)(\d+)", nic.name)
-    return match[1] if match else ""
+def _unit(nic: Nic, prefix: str) -> str:
+    match = re.fullmatch(rf"{prefix}(\d{{1,4}})", nic.name)
+    return match[1] if match and works(nic) else ""

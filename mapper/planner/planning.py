@@ -7,14 +7,14 @@ from dataclasses import replace
 from rankpin.mapper.mpibind_settings import parse_settings
 from rankpin.mapper.node import VENDORS, Gpu, Node
 from rankpin.mapper.placement import GpuId, Memory, Plan, Rank
-from rankpin.mapper.planner.compromises import compromises
+from rankpin.mapper.planner.compromises import compromises, dead_nics
 from rankpin.mapper.planner.dealing import deal_gpus
 from rankpin.mapper.planner.default import place
 from rankpin.mapper.planner.environment import gpu_variables, thread_variables
 from rankpin.mapper.planner.layout import Layout, Share
 from rankpin.mapper.planner.memory import memory_for
 from rankpin.mapper.planner.mpibind import place_like_mpibind, restricted
-from rankpin.mapper.planner.network import choose_nics, nic_variables
+from rankpin.mapper.planner.network import Network
 from rankpin.mapper.planner.remote import place_remotely, remote_domain
 from rankpin.mapper.planner.resources import usable
 from rankpin.mapper.request import Request
@@ -30,8 +30,9 @@ def plan(node: Node, request: Request | None = None, **options: object) -> Plan:
         request = Request.from_options({"ranks": request.ranks, **request.to_options(), **options})
     layout, shares = decide(node, request)
     vendors = {gpu.vendor for gpu in node.gpus}
-    notes = layout.node.notes + tuple(compromises(layout, shares, request))
-    return Plan(tuple(_ranks(layout, shares, request, vendors)), notes)
+    ranks = _ranks(layout, shares, request, vendors)
+    notes = (*layout.node.notes, *compromises(layout, shares, request), *dead_nics(node, ranks))
+    return Plan(tuple(ranks), notes)
 
 
 def decide(node: Node, request: Request) -> tuple[Layout, list[Share]]:
@@ -75,9 +76,8 @@ def _ranks(
     node = layout.node
     like_mpibind = request.policy == "mpibind"  # which chooses neither memory nor NICs
     wanted = "none" if like_mpibind and request.memory == "auto" else request.memory
-    nics = choose_nics(
-        replace(node, nics=()) if like_mpibind or request.nic == "none" else node, shares
-    )
+    network = Network(node, () if like_mpibind or request.nic == "none" else node.nics)
+    nics = network.choose(shares)
     silent = like_mpibind and not parse_settings(request.mpibind or "").on
 
     @functools.cache
@@ -85,10 +85,12 @@ def _ranks(
         return memory_for(node, domains, wanted)
 
     ranks = []
-    for index, (share, network) in enumerate(zip(shares, nic_variables(nics), strict=True)):
+    for index, (share, nic_variables) in enumerate(
+        zip(shares, network.variables(nics), strict=True)
+    ):
         shown = node.gpus if request.all_gpus_visible else share.gpus
         env, unset = gpu_variables(shown, vendors)
-        env |= thread_variables(share.threads, request) | network
+        env |= thread_variables(share.threads, request) | nic_variables
         remote = request.policy == "remote"
         domains = remote_domain(layout, share) if remote else node.domains_of(share.cpus)
         ranks.append(

@@ -19,7 +19,7 @@ def place_remotely(layout: Layout, hands: Sequence[Hand], request: Request) -> l
     for homes in dict.fromkeys(layout.homes(hand) for hand in hands if hand):
         near = domains_of(homes)
         ranked = sorted(layout.domains, key=load.__getitem__)
-        ranked.sort(key=lambda domain: _remoteness(layout, near, domain), reverse=True)
+        ranked.sort(key=lambda domain: node.remoteness(near, [domain]), reverse=True)
         far = [domain for domain in ranked if domain not in near][: len(near)] or ranked
         load.update(far)
         opposite[homes] = frozenset().union(*(node.numa_node(domain).cpus for domain in far))
@@ -41,17 +41,8 @@ def remote_domain(layout: Layout, share: Share) -> Collection[int]:
     candidates = [numa.index for numa in ordinary_memory(node)]
 
     def remoteness(domain: int) -> tuple[tuple[int, bool], ...]:
-        return _remoteness(layout, gpus or cores, domain), _remoteness(layout, cores, domain)
+        return node.remoteness(gpus or cores, [domain]), node.remoteness(cores, [domain])
 
     # Counted on from the rank's own domain, so that ties spread over the memory controllers.
     candidates.sort(key=lambda domain: (domain <= cores[0], domain))
     return [max(candidates, key=remoteness)] if candidates else cores
-
-
-def _remoteness(layout: Layout, near: Collection[int], domain: int) -> tuple[int, bool]:
-    """Packages decide where the firmware gives no distances."""
-
-    def packages(domains: Collection[int]) -> set[int]:
-        return {layout.package_of(layout.domains[d][0]) for d in domains if d in layout.domains}
-
-    return layout.node.separation(near, [domain]), packages(near).isdisjoint(packages([domain]))

@@ -44,7 +44,7 @@ def with_gpus(node: Node, request: Request) -> Node:
 def _among(
     option: str, noun: str, asked: Collection[int], known: Collection[int], free: Collection[int]
 ) -> set[int]:
-    """A list may take in what is off limits, as `0-63` does reserved cores, but not what is absent."""
+    """A list may take in what is off limits, as `0-63` does, but not what is absent."""
     absent = [number for number in asked if number not in known]
     chosen = {number for number in asked if number in free}
     if absent or not chosen:

@@ -69,7 +69,7 @@ def seat(layout: Layout, hands: Sequence[Hand], least: int, taste: Taste) -> lis
 
 
 def _distance(layout: Layout, domains: set[int], cores: list[int]) -> int:
-    return layout.node.separation(domains, set(map(layout.domain_of, cores))) if domains else 0
+    return layout.node.remoteness(domains, set(map(layout.domain_of, cores)))[0]
 
 
 def _hand_out_empty_packages(

@@ -26,8 +26,12 @@ _UNNUMBERED = -1
 
 def find_gpus(devices: Sequence[PciDevice]) -> tuple[Gpu, ...]:
     cards = sorted(filter(_is_gpu, devices), key=lambda device: pci_order(device.address))
-    gpus = flat(_numbered(same) for same in grouped(cards, lambda card: card.vendor).values())
-    return tuple(sorted(gpus, key=gpu_order))
+    gpus = flat(map(_held_by, cards))
+    for theirs in grouped(range(len(gpus)), lambda position: gpus[position].vendor).values():
+        for position, name in zip(theirs, _selectors([gpus[p] for p in theirs]), strict=True):
+            gpus[position] = replace(gpus[position], selector=name)
+    numbered = zip(gpus, _indexes(gpus), strict=True)
+    return tuple(sorted((replace(gpu, index=index) for gpu, index in numbered), key=gpu_order))
 
 
 def gpu_order(gpu: Gpu) -> tuple[int, int]:
@@ -51,18 +55,20 @@ def _is_gpu(device: PciDevice) -> bool:
     )
 
 
-def _numbered(cards: list[PciDevice]) -> list[Gpu]:
-    """One vendor's GPUs. Those that its tool did not number take the free numbers in PCI order."""
-    gpus = flat(map(_held_by, cards))
-    taken = [gpu.index for gpu in gpus if gpu.index != _UNNUMBERED]
-    free = itertools.filterfalse(set(taken).__contains__, itertools.count())
-    selectors = [gpu.selector for gpu in gpus]
-    gpus = [replace(gpu, index=next(free)) if gpu.index == _UNNUMBERED else gpu for gpu in gpus]
-    if gpus[0].vendor == "nvidia" and taken != sorted(taken):  # CUDA will count in PCI order
-        selectors = [str(position) for position in range(len(gpus))]
-    elif taken or len(set(selectors) - {""}) < len(gpus):
-        selectors = [str(gpu.index) for gpu in gpus]
-    return [replace(gpu, selector=name) for gpu, name in zip(gpus, selectors, strict=True)]
+def _indexes(gpus: list[Gpu]) -> list[int]:
+    """Those that no tool numbered take the free numbers, in PCI order."""
+    free = itertools.filterfalse({gpu.index for gpu in gpus}.__contains__, itertools.count())
+    return [next(free) if gpu.index == _UNNUMBERED else gpu.index for gpu in gpus]
+
+
+def _selectors(gpus: list[Gpu]) -> list[str]:
+    """What one vendor's visibility variable calls its GPUs, which are in PCI order."""
+    numbers = [gpu.index for gpu in gpus if gpu.index != _UNNUMBERED]
+    if gpus[0].vendor == "nvidia" and numbers != sorted(numbers):
+        return [str(position) for position in range(len(gpus))]  # CUDA will count in PCI order
+    if not numbers and len({gpu.selector for gpu in gpus} - {""}) == len(gpus):
+        return [gpu.selector for gpu in gpus]
+    return list(map(str, _indexes(gpus)))
 
 
 def _held_by(card: PciDevice) -> list[Gpu]:

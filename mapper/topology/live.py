@@ -132,7 +132,7 @@ def _lstopo() -> str | None:
 
 
 def _unfiltered(environ: Mapping[str, str]) -> dict[str, str]:
-    """The cache serves every job, so one job's filters, or a launcher's own XML, must not shape it."""
+    """The cache serves every job, so no job's filters or launcher's XML may shape it."""
     hiding = {name for names in GPU_FILTERS.values() for name in names}
     hiding |= {"HWLOC_XMLFILE", "HWLOC_SYNTHETIC", "HWLOC_FSROOT", "HWLOC_THISSYSTEM"}
     return {name: value for name, value in environ.items() if name not in hiding} | {

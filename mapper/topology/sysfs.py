@@ -40,22 +40,22 @@ def read_sysfs(root: Path) -> Survey:
 
 
 def _cores(cpus: dict[int, Path]) -> list[FoundCore]:
-    """In hwloc's order: by the lowest CPU of the package, of the NUMA node, of the L3, and so on."""
-    cores = grouped(cpus, lambda cpu: read(cpus[cpu] / "topology/thread_siblings_list") or cpu)
-    rows = [(_enclosing(cpus[threads[0]]), threads) for threads in cores.values()]
-    lowest = [
-        {name: group[0][1][0] for name, group in grouped(rows, lambda r: r[0][level]).items()}  # noqa: B023
-        for level in range(4)
-    ]
-    rows.sort(key=lambda row: [firsts[name] for firsts, name in zip(lowest, row[0], strict=True)])
-    numbers: list[dict[str, int]] = [{}, {}, {}]
-
-    def number(level: int, name: str) -> int | None:
-        return numbers[level].setdefault(name, len(numbers[level])) if name else None
-
+    """In hwloc's order: by the lowest CPU of the package, then the NUMA node, the L3 and the L2."""
+    siblings = grouped(cpus, lambda cpu: read(cpus[cpu] / "topology/thread_siblings_list") or cpu)
+    places = {tuple(threads): _enclosing(cpus[threads[0]]) for threads in siblings.values()}
+    lowest: dict[tuple[str, ...], int] = {}
+    for threads, place in places.items():
+        for depth in range(len(place)):
+            lowest.setdefault(place[: depth + 1], threads[0])
+    cores = sorted(places, key=lambda core: [lowest[places[core][: d + 1]] for d in range(4)])
+    packages, _, l3s, l2s = (
+        {name: number for number, name in enumerate(dict.fromkeys(names)) if name}
+        for names in zip(*(places[core] for core in cores), strict=True)
+    )
     return [
-        FoundCore(threads, number(0, package) or 0, number(1, l3), number(2, l2))
-        for (package, _, l3, l2), threads in rows
+        FoundCore(list(core), packages.get(package, 0), l3s.get(l3), l2s.get(l2))
+        for core in cores
+        for package, _, l3, l2 in [places[core]]
     ]
 
 

@@ -1,0 +1,122 @@
+"""Why each rank is where it is. What the whole plan gave up is in its notes."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rankpin.mapper.grouping import grouped
+from rankpin.mapper.node import Gpu, Node, pcie_distance
+from rankpin.mapper.placement import Plan, Rank
+from rankpin.mapper.planner.compromises import nearness
+from rankpin.mapper.planner.layout import Home, Share, domains_of
+from rankpin.mapper.planner.planning import decide
+from rankpin.mapper.request import Request
+from rankpin.mapper.wording import counted, listed
+
+_PATHS = {
+    "PIX": "behind the same PCIe switch as",
+    "PXB": "behind the same PCIe switches as",
+    "PHB": "on the same PCIe host bridge as",
+}
+_POLICIES = {
+    "preferred": "preferred, so that it spills rather than kills the job",
+    "first-touch": "by first touch, since preferring one domain would pile all pages there",
+    "bind": "and no other, as asked",
+    "interleave": "interleaved, as asked",
+}
+
+
+def explain(node: Node, request: Request, placed: Plan) -> list[list[str]]:
+    """A few sentences for each rank of `placed`, which is the plan for `request` on `node`."""
+    explainer = _Explainer(node, request)
+    pairs = zip(placed.ranks, explainer.shares, strict=True)
+    return [list(explainer.reasons(rank, share)) for rank, share in pairs]
+
+
+class _Explainer:
+    def __init__(self, node: Node, request: Request) -> None:
+        self.request = request
+        self.layout, self.shares = decide(node, request)
+        self.node = self.layout.node
+        self.users = Counter(core for share in self.shares for core in self.cores(share))
+        self.tenants = Counter(gpu for share in self.shares for gpu in share.gpus)
+        self.smallest = min(len(self.cores(share)) for share in self.shares)
+        self.l3_sizes = Counter(map(self.layout.l3_of, range(len(self.layout.cores))))
+        self.gpu_domains = domains_of(map(self.layout.home, self.tenants))
+
+    def cores(self, share: Share) -> set[int]:
+        return {self.layout.position[cpu] for cpu in share.cpus}
+
+    def reasons(self, rank: Rank, share: Share) -> Iterator[str]:
+        for home, gpus in grouped(share.gpus, self.layout.home).items():
+            yield self.beside(home, gpus, share)
+        if not share.gpus:
+            yield f"has no GPU, so it takes its share of {self.where(share)}"
+        yield self.size(share)
+        own = domains_of(self.layout.homes(share.gpus))
+        borrowed = set(self.node.domains_of(share.cpus)) - own - self.gpu_domains
+        if own and borrowed and self.request.policy == "auto":
+            yield f"uses {listed('NUMA domain', borrowed)}, where no GPU is in use, to be larger"
+        yield self.memory(rank)
+        for nic in (nic for nic in self.node.nics if nic.name in rank.nics):
+            paths = [(pcie_distance(gpu, nic), gpu.index) for gpu in share.gpus]
+            on_bus = (f"{_PATHS[path]} GPU {index}" for path, index in paths if path in _PATHS)
+            nearest = f"the nearest, in {listed('NUMA domain', self.node.domains_of(nic.cpus))}"
+            yield f"NIC {nic.name} is {next(on_bus, nearest)}{', but down' * (not nic.up)}"
+
+    def where(self, share: Share) -> str:
+        domains, packages = self.node.domains_of(share.cpus), self.node.packages_of(share.cpus)
+        return f"{listed('NUMA domain', domains)} in {listed('package', packages)}"
+
+    def beside(self, home: Home, gpus: list[Gpu], share: Share) -> str:
+        names = listed("GPU", (gpu.index for gpu in gpus))
+        if (tenants := self.tenants[gpus[0]]) > 1:
+            names += f" (shared by {tenants} ranks)"
+        if not gpus[0].cpus:
+            return f"has {names}, whose place is unknown"
+        domains = listed("NUMA domain", home.domains)
+        caches = {self.layout.l3_of(core) for core in home.cores}
+        whole = sum(len(self.layout.domains.get(domain, ())) for domain in home.domains)
+        place = f"an L3 of {domains}" if len(caches) == 1 and len(home.cores) < whole else domains
+        distance = nearness(self.layout, gpus[0], share.cpus)
+        if distance == "home":
+            return f"sits beside {names}, attached to {place}"
+        if self.request.policy != "auto":
+            cause = f"the {self.request.policy} policy says so"
+        elif not home.cores:
+            cause = "no core there can be used"
+        elif any(nearness(self.layout, gpu, share.cpus) == "home" for gpu in share.gpus):
+            cause = "it sits beside its other GPUs"
+        else:
+            cause = "other ranks fill that place"
+        return f"has {names}, attached to {place}, but sits in {self.where(share)}: {cause}"
+
+    def size(self, share: Share) -> str:
+        cores = self.cores(share)
+        held = Counter(map(self.layout.l3_of, cores))
+        text = f"has {counted(len(cores), 'core')}"
+        if all(l3 is not None for _, l3 in held):
+            whole = all(count == self.l3_sizes[cache] for cache, count in held.items())
+            text += f" in {counted(len(held), 'whole L3' if whole else 'L3')}"
+        if (most := max(self.users[core] for core in cores)) > 1:
+            return f"{text}, shared by {most} ranks"
+        if self.request.policy != "auto":
+            return f"{text}, by the {self.request.policy} policy"
+        if self.request.cores_per_rank:
+            return f"{text}, as asked"
+        if len(cores) == self.smallest:
+            return f"{text}: the most that every rank can have beside its GPU and in its package"
+        return f"{text}: more than the smallest rank's {self.smallest}, at no cost to that one"
+
+    def memory(self, rank: Rank) -> str:
+        policy, nodes = rank.memory.policy, rank.memory.nodes
+        if policy == "none":
+            return "leaves memory to the kernel"
+        if self.request.policy == "remote":
+            whose = "the farthest"
+        elif self.request.memory == "hbm":
+            whose = "the nearest HBM"
+        elif nodes == self.node.domains_of(rank.cpus):
+            whose = "its own"
+        else:
+            whose = "the nearest, as it has cores without memory to use"
+        return f"takes memory from {listed('NUMA node', nodes)} ({whose}), {_POLICIES[policy]}"
