@@ -1,5 +1,19 @@
 """GPU kernels. `gemm` and `attention` are the public interface; the rest may change."""
 
-from rankpin.kernels.matmul.api import gemm
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["gemm"]
+if TYPE_CHECKING:
+    from rankpin.kernels.fused_attention.api import attention
+    from rankpin.kernels.matmul.api import gemm
+else:
+    # On first use: a sweep's ranks come through here before they set NumPy's thread count.
+    def __getattr__(name: str) -> object:
+        folders = {"attention": "fused_attention", "gemm": "matmul"}
+        if name not in folders:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f"{__name__}.{folders[name]}.api")
+        return globals().setdefault(name, getattr(module, name))
+
+
+__all__ = ["attention", "gemm"]

@@ -48,8 +48,20 @@ __device__ __forceinline__ void load_matrices(u32 (&to)[4], u32 row_address) {
 
 // The reverse, from sm_90 on.
 __device__ __forceinline__ void store_matrices(u32 row_address, const u32 (&from)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),
-               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(row_address), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+               : "memory");
+}
+
+__device__ __forceinline__ double load_double(u32 address) {
+  double value;
+  asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(address) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ void store_pair(u32 address, u32 first, u32 second) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(first), "r"(second)
                : "memory");
 }
 

@@ -12,6 +12,15 @@ __device__ __forceinline__ void copy_async(u32 to, const void* from, int valid_b
                : "memory");
 }
 
+// With a predicate, where an `if` would become a branch.
+__device__ __forceinline__ void copy_async_if(bool wanted, u32 to, const void* from) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %2, 0;"
+      "  @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
+      "l"(from), "r"(int(wanted))
+      : "memory");
+}
+
 __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -1,5 +1,6 @@
 // The tensor memory accelerator: one thread copies a whole box between global and shared memory.
-// Loads fill what lies outside the tensor with zeros, and stores leave it out.
+// Loads fill what lies outside the tensor with zeros, and stores leave it out, except that they
+// always write whole 16-byte pieces.
 #pragma once
 
 #include "sm90_pipeline.cuh"

@@ -1,6 +1,7 @@
 """The Hopper kernel's configurations, and how to launch one."""
 
 import ctypes
+import functools
 import itertools
 import math
 import secrets
@@ -32,21 +33,24 @@ _MIN_STREAMED_STEPS = 4
 _TOKEN = secrets.randbits(64) | 1
 
 
+class _OperandMaps(ctypes.Structure):
+    _fields_ = (("whole", TensorMap), ("edge", TensorMap))
+
+
 class _Handover(ctypes.Structure):
     _fields_ = (("sums", c_uint64), ("flags", c_uint64), ("token", c_uint64))
 
 
 class _Params(ctypes.Structure):
     _fields_ = (
-        ("a", TensorMap),
-        ("b", TensorMap),
+        ("a", _OperandMaps),
+        ("b", _OperandMaps),
         ("staged_output", TensorMap),
         ("output", Output),
         ("schedule", Schedule),
         ("handover", _Handover),
         ("evict_a", c_int),
         ("evict_b", c_int),
-        ("evict_output", c_int),
         ("prefetch_steps", c_int),
         ("zigzag", c_int),
     )
@@ -79,9 +83,8 @@ class HopperConfig:
     def cluster_blocks(self) -> int:
         return self.cluster_m * self.cluster_n
 
-    @property
-    def box_columns(self) -> int:
-        return math.gcd(self.tile_n, 64)
+    def box_columns(self, problem: Problem) -> int:
+        return math.gcd(self.tile_n, ROW_BYTES // problem.result.size)
 
     def loaded_columns(self, problem: Problem) -> int:
         return self.tile_n if problem.b.major is Major.K else round_up(self.tile_n, _PANEL)
@@ -90,20 +93,19 @@ class HopperConfig:
         strips = self.tile_m // self.consumers // 64 + (problem.dtype is FP8)
         return _CONSUMERS[self.tile_m][1] - strips * self.tile_n // 2
 
-    def stages_result(self, problem: Problem) -> bool:
-        return problem.result.size == 2 and problem.aligned_result and self.splits == 1
-
     def buffers(self, problem: Problem, device: Device) -> Buffers:
-        """As many stages as fit beside one 16 × 64 store buffer a warp; the rest is for stores."""
+        """As many stages as fit beside 16 rows of store buffer a warp; the rest is for stores."""
         room = device.shared_bytes - _BARRIER_BYTES
         stage_bytes = (self.tile_m + self.loaded_columns(problem)) * ROW_BYTES
-        if not self.stages_result(problem):
+        if not problem.aligned_result:
             return Buffers(min(_MAX_STAGES, room // stage_bytes), 0, 0)
-        column_bytes = self.consumers * 64 * problem.result.size
-        stages = min(_MAX_STAGES, (room - 64 * column_bytes) // stage_bytes)
-        boxes = self.tile_m // self.consumers // 64 * self.tile_n // self.box_columns
-        buffers = min(boxes, (room - stages * stage_bytes) // (self.box_columns * column_bytes))
-        held = min(boxes - buffers, self.spare_registers(problem) // (self.box_columns // 4))
+        rows = 64 * self.consumers
+        stages = min(_MAX_STAGES, (room - rows * ROW_BYTES) // stage_bytes)
+        boxes = self.tile_m // rows * self.tile_n // self.box_columns(problem)
+        box_row_bytes = self.box_columns(problem) * problem.result.size
+        buffers = min(boxes, (room - stages * stage_bytes) // (rows * box_row_bytes))
+        box_registers = box_row_bytes // 8
+        held = min(boxes - buffers, self.spare_registers(problem) // box_registers)
         return Buffers(stages, buffers, held)
 
     def grid(self, problem: Problem) -> tuple[int, int]:
@@ -123,7 +125,8 @@ class HopperConfig:
         share = min(steps, max(_MIN_STREAMED_STEPS, ceil_div(streamed * steps, room)))
         whole = units - streamed
         clusters = max(min(room, whole), ceil_div(streamed * steps, share))
-        return Schedule(rows, columns, band, self.splits, steps, whole, streamed, share), clusters
+        shares = whole, streamed, share
+        return Schedule(rows, columns, band, self.splits, steps, problem.steps, *shares), clusters
 
     def source(self, problem: Problem, device: Device) -> Source:
         kernel = template(
@@ -131,7 +134,7 @@ class HopperConfig:
             *(problem.dtype.name, problem.result.name, problem.a.major, problem.b.major),
             *(self.tile_m, self.tile_n, self.consumers, self.cluster_m, self.cluster_n),
             *self.buffers(problem, device),
-            *(self.stream_k, problem.blends),
+            *(self.stream_k, problem.blends, self.x),
         )
         return Source("rankpin_sm90_gemm", HEADER, kernel)
 
@@ -143,7 +146,9 @@ class HopperConfig:
         return device.sms * self.tile_m * self.tile_n * 4
 
     def hints(self, problem: Problem) -> tuple[int, ...]:
-        return 0, 0, 0, 0, 0
+        return 0, 0, 0, 0
+
+    x = 0
 
     promotion = 128
 
@@ -151,17 +156,16 @@ class HopperConfig:
         self, product: Product, problem: Problem, device: Device, stream: int, scratch: int
     ) -> Launch:
         kernel = load(self.source(problem, device), device)
-        room = min(kernel.resident_blocks, device.sms) // self.cluster_blocks
-        schedule, clusters = self.schedule(problem, room)
+        schedule, clusters = self.schedule(problem, device.room_for(self.cluster_blocks))
         out = product.out
         params = _Params(
-            _operand_map(
+            _operand_maps(
                 product.a, problem, problem.a.major, self.tile_m, self.cluster_n, self.promotion
             ),
-            _operand_map(
+            _operand_maps(
                 product.b, problem, problem.b.major, self.tile_n, self.cluster_m, self.promotion
             ),
-            _result_map(out, self.box_columns) if self.stages_result(problem) else TensorMap(),
+            _result_map(out, self.box_columns(problem)) if problem.aligned_result else TensorMap(),
             Output.of(product),
             schedule,
             _Handover(scratch, scratch + self._handover_bytes(device), _TOKEN),
@@ -170,17 +174,19 @@ class HopperConfig:
         return Launch(kernel, clusters * self.cluster_blocks, stream, params)
 
 
-def _operand_map(
+def _operand_maps(
     view: View, problem: Problem, major: Major, extent: int, sharers: int, promotion: int
-) -> ctypes.Array[c_uint64]:
+) -> _OperandMaps:
     batch, count, k = view.shape
     batch_stride, index_stride, k_stride = element_strides(view)
     depth = ROW_BYTES // view.dtype.size
-    if major is Major.K:
-        layout = (k, count, batch), (index_stride, batch_stride), (depth, extent // sharers)
-    else:
-        layout = (count, k, batch), (k_stride, batch_stride), (_PANEL, depth // sharers)
-    return tensor_map(problem.dtype, view.pointer, *layout, l2_promotion=promotion)
+    encode = functools.partial(tensor_map, problem.dtype, view.pointer, l2_promotion=promotion)
+    if major is Major.MN:
+        box = _PANEL, depth // sharers
+        return _OperandMaps(encode((count, k, batch), (k_stride, batch_stride), box))
+    part = extent // sharers
+    layout = (k, count, batch), (index_stride, batch_stride)
+    return _OperandMaps(*(encode(*layout, (depth, rows)) for rows in (part, count % part or part)))
 
 
 def _result_map(out: View, box_columns: int) -> ctypes.Array[c_uint64]:
@@ -199,7 +205,7 @@ def configurations(problem: Problem, device: Device) -> Iterator[HopperConfig]:
                 continue
             shape = (tile_m, tile_n, cluster_m, cluster_n)
             units = problem.batch * math.prod(HopperConfig(*shape).grid(problem))
-            room = device.sms // (cluster_m * cluster_n)
+            room = device.room_for(cluster_m * cluster_n)
             for splits in split_k.useful_splits(problem, units, room):
                 yield HopperConfig(*shape, splits)
             if units % room and problem.steps >= 2 * _MIN_STREAMED_STEPS:

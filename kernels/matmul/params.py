@@ -57,6 +57,7 @@ class Schedule(ctypes.Structure):
         ("band", c_int),
         ("splits", c_int),
         ("steps", c_int),
+        ("k_steps", c_int),
         ("whole_units", c_int),
         ("streamed_units", c_int),
         ("streamed_share", c_int),

@@ -92,7 +92,7 @@ class PortableConfig:
             _Lines.of(product.a, problem.a.major),
             _Lines.of(product.b, problem.b.major),
             Output.of(product),
-            Schedule(rows, columns, min(band, rows), self.splits, steps, units),
+            Schedule(rows, columns, min(band, rows), self.splits, steps, problem.steps, units),
         )
         return Launch(load(self.source(problem, device), device), units, stream, params)
 

@@ -46,7 +46,7 @@ class Problem:
     result: DType
     a: Layout
     b: Layout
-    aligned_result: bool = True  # rows that TMA can store
+    aligned_result: bool = True  # rows start and end on 16 bytes, as TMA's stores need
     blends: bool = False  # beta is not zero
 
     @classmethod
@@ -57,7 +57,8 @@ class Problem:
         assert b is not None
         dtype = TF32 if product.a.dtype is FP32 else product.a.dtype
         batch, m, n = product.out.shape
-        aligned = _alignment(product.out, COLUMNS) >= ALIGNMENT
+        row_bytes = n * product.out.dtype.size
+        aligned = math.gcd(_alignment(product.out, COLUMNS) or 1, row_bytes) >= ALIGNMENT
         k = product.a.shape[COLUMNS]
         return cls(batch, m, n, k, dtype, product.out.dtype, a, b, aligned, product.beta != 0)
 

@@ -48,7 +48,9 @@ def first_half(problem: Problem, splits: int) -> Problem:
     """What is left for the GEMM kernel to do."""
     if splits == 1:
         return problem
-    return dataclasses.replace(problem, result=problem.accumulator, blends=False)
+    return dataclasses.replace(
+        problem, result=problem.accumulator, aligned_result=True, blends=False
+    )
 
 
 def partials_at(out: View, accumulator: DType, splits: int, pointer: int) -> View:

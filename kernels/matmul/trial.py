@@ -46,13 +46,9 @@ class GemmCase:
 
     @property
     def label(self) -> str:
-        words = [
-            f"{self.batch} of " * (self.batch != 1) + f"{self.m}x{self.n}x{self.k}",
-            self.dtype,
-        ]
-        return " ".join(
-            words + [self.layout] * (self.layout != "nt") + ["portable"] * self.portable
-        )
+        words = [f"{self.batch}x" * (self.batch != 1) + f"{self.m}x{self.n}x{self.k}", self.dtype]
+        words += [self.layout] * (self.layout != LAYOUTS[0]) + ["portable"] * self.portable
+        return " ".join(words)
 
     @property
     def operand_type(self) -> DType:

@@ -10,7 +10,6 @@ from typing import Any
 
 from rankpin.kernels.runtime.packages import cupy
 
-_POLL_SECONDS = 0.02
 # NVML's clock event bits, less those that only mean "idle" or "as configured".
 _THROTTLE_REASONS = {
     0x04: "power cap",
@@ -36,16 +35,16 @@ def read() -> Reading | None:
 
 
 @contextlib.contextmanager
-def watch() -> Iterator[list[Reading]]:
-    """Collect readings for as long as the block runs."""
-    address = cupy.cuda.Device().pci_bus_id
+def watch(address: str | None = None, poll_seconds: float = 0.02) -> Iterator[list[Reading]]:
+    """Collect readings while the block runs, from the GPU at a PCI address or the current one."""
+    gpu = address or cupy.cuda.Device().pci_bus_id
     readings: list[Reading] = []
     done = threading.Event()
 
     def poll() -> None:
-        while reading := _read(address):
+        while reading := _read(gpu):
             readings.append(reading)
-            if done.wait(_POLL_SECONDS):
+            if done.wait(poll_seconds):
                 break
 
     thread = threading.Thread(target=poll)

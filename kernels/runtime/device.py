@@ -1,12 +1,14 @@
 """The GPU at hand, as plain facts that the cost models can also be given without one."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rankpin.common.errors import RankpinError
 from rankpin.kernels.errors import DeviceFault
-from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.runtime.packages import cupy, driver
+
+_EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.entry empty() { ret; }\n\0"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Device:
     clock_hz: float
     memory_bytes_per_second: float  # the bus's limit
     index: int = 0
+    clusters: tuple[int, ...] = ()  # how many of 1, 2, 3 and 4 blocks run at once, on Hopper
 
     @property
     def is_hopper(self) -> bool:
@@ -27,6 +30,11 @@ class Device:
     @property
     def architecture(self) -> str:
         return "sm_90a" if self.is_hopper else f"sm_{self.capability}"
+
+    def room_for(self, cluster_blocks: int) -> int:
+        """For clusters whose blocks each fill an SM. One must fit within a group of SMs, and the
+        groups' sizes differ from card to card."""
+        return self.clusters[cluster_blocks - 1] if self.clusters else self.sms // cluster_blocks
 
 
 def current_device() -> Device:
@@ -52,7 +60,7 @@ def _describe(index: int) -> Device:
     attributes = cupy.cuda.Device(index).attributes
     is_nvidia = not cupy.cuda.runtime.is_hip
     transfers_per_second = 2e3 * attributes.get("MemoryClockRate", 0)
-    return Device(
+    device = Device(
         name=properties["name"].decode(),
         capability=10 * properties["major"] + properties["minor"] if is_nvidia else 0,
         sms=properties["multiProcessorCount"],
@@ -62,6 +70,45 @@ def _describe(index: int) -> Device:
         memory_bytes_per_second=transfers_per_second * properties["memoryBusWidth"] / 8,
         index=index,
     )
+    return replace(device, clusters=_count_clusters(device)) if device.is_hopper else device
+
+
+def _count_clusters(device: Device) -> tuple[int, ...]:
+    make_current(device)
+    module = checked(driver.cuModuleLoadData(_EMPTY_KERNEL))
+    function = checked(driver.cuModuleGetFunction(module, b"empty"))
+    allow_shared_bytes(function, device.shared_bytes)
+    config = driver.CUlaunchConfig()
+    config.blockDimX = config.blockDimY = config.blockDimZ = config.gridDimY = config.gridDimZ = 1
+    config.sharedMemBytes = device.shared_bytes
+    counts = [device.sms]
+    for blocks in (2, 3, 4):
+        config.gridDimX, config.attrs, config.numAttrs = blocks, [cluster_attribute(blocks)], 1
+        counts.append(checked(driver.cuOccupancyMaxActiveClusters(function, config)))
+    return tuple(counts)
+
+
+def make_current(device: Device) -> None:
+    """The driver, unlike CUDA's runtime, does not give a new thread a context by itself."""
+    cupy.cuda.runtime.setDevice(device.index)
+
+
+def allow_shared_bytes(function: Any, size: int) -> None:
+    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    checked(driver.cuFuncSetAttribute(function, limit, size))
+
+
+def launch_attribute(name: str) -> Any:
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = getattr(driver.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+    return attribute
+
+
+def cluster_attribute(blocks: int) -> Any:
+    attribute = launch_attribute("CLUSTER_DIMENSION")
+    shape = attribute.value.clusterDim
+    shape.x, shape.y, shape.z = blocks, 1, 1
+    return attribute
 
 
 def checked(result: tuple[Any, ...]) -> Any:

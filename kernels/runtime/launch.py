@@ -11,8 +11,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankpin.kernels.runtime.compiler import Source, cubin_of
-from rankpin.kernels.runtime.device import Device, checked
-from rankpin.kernels.runtime.packages import cupy, driver
+from rankpin.kernels.runtime.device import (
+    Device,
+    allow_shared_bytes,
+    checked,
+    cluster_attribute,
+    launch_attribute,
+    make_current,
+)
+from rankpin.kernels.runtime.packages import driver
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,22 +50,12 @@ class Kernel:
         config.blockDimX, config.blockDimY, config.blockDimZ = self.threads, 1, 1
         config.sharedMemBytes = self.shared_bytes
         config.hStream = driver.CUstream(stream)
-        attributes = []
-        if self.cluster_blocks > 1:
-            attributes.append(cluster := _attribute("CLUSTER_DIMENSION"))
-            shape = cluster.value.clusterDim
-            shape.x, shape.y, shape.z = self.cluster_blocks, 1, 1
+        attributes = [cluster_attribute(self.cluster_blocks)] if self.cluster_blocks > 1 else []
         if self.device.capability >= 90:
-            attributes.append(early := _attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            attributes.append(early := launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             early.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = attributes, len(attributes)
         return config
-
-
-def _attribute(name: str) -> Any:
-    attribute = driver.CUlaunchAttribute()
-    attribute.id = getattr(driver.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
-    return attribute
 
 
 @functools.cache
@@ -71,14 +68,8 @@ def load(source: Source, device: Device) -> Kernel:
     traits = (ctypes.c_int * (size // 4))()
     checked(driver.cuMemcpyDtoH(ctypes.addressof(traits), address, size))
     kernel = Kernel(device, function, *traits)
-    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    checked(driver.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
+    allow_shared_bytes(function, kernel.shared_bytes)
     return kernel
-
-
-def make_current(device: Device) -> None:
-    """The driver, unlike CUDA's runtime, does not give a new thread a context by itself."""
-    cupy.cuda.runtime.setDevice(device.index)
 
 
 class Launch:

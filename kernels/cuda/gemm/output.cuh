@@ -48,7 +48,8 @@ struct Output {
         });
       }
     }
-    if (Real(alpha) != 1) {
+    // A wide result is always multiplied: storing the sums themselves can serialise wgmma.
+    if (sizeof(T) > 2 || Real(alpha) != 1) {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) strip[i] *= Real(alpha);
     }

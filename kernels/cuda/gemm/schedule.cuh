@@ -16,6 +16,7 @@ struct Schedule {
   int band;           // rows walked together
   int splits;
   int steps;
+  int k_steps;         // in all of K, so the last split may have fewer than `steps`
   int whole_units;     // these come first, one to a cluster
   int streamed_units;  // the steps of these are dealt out evenly...
   int streamed_share;  // ...this many to a cluster, at most `steps`
@@ -52,6 +53,11 @@ class Walk {
   __device__ __forceinline__ bool next(Work& work) {
     if (unit_ < schedule_.whole_units) {
       work = {unit_, 0, schedule_.steps};
+      if (!kStreamK && schedule_.splits > 1) {
+        const int split = u32(unit_) / (schedule_.rows * schedule_.columns) % schedule_.splits;
+        work.first_step = split * schedule_.steps;
+        work.steps = min(work.steps, schedule_.k_steps - work.first_step);
+      }
       unit_ += clusters_;
       return true;
     }

@@ -41,11 +41,11 @@ struct Sm80Gemm : Kernel {
     __device__ __forceinline__ void read(const Stage& stage, int slice) {
 #pragma unroll
       for (int i = 0; i < kWarpM / 16; ++i) {
-        a[i] = stage.a.template fragment<true>(warp_row() + 16 * i, slice);
+        a[i] = stage.a.template fragment<true>(warp_row(), 16 * i, slice);
       }
 #pragma unroll
       for (int j = 0; j < kWarpN / 16; ++j) {
-        b[j] = stage.b.template fragment<false>(warp_column() + 16 * j, slice);
+        b[j] = stage.b.template fragment<false>(warp_column(), 16 * j, slice);
       }
     }
 
@@ -91,19 +91,30 @@ struct Sm80Gemm : Kernel {
     typename B::Reader b(params.b, batch, corner.column, first_step);
 
 #pragma unroll
-    for (int step = 0; step < kStages - 1; ++step) {
-      a.copy_step(stages[step].a);
-      b.copy_step(stages[step].b);
+    for (int step = 0; step < kStages - 1; ++step, a.advance(), b.advance()) {
+      a.copy_checked(stages[step].a);
+      b.copy_checked(stages[step].b);
       commit_copies();
     }
     wait_for_copies<kStages - 2>();
     __syncthreads();
 
+    const bool whole_tile = corner.row + kTileM <= params.output.rows &&
+                            corner.column + kTileN <= params.output.columns;
+    const int steps_inside =
+        whole_tile ? min(steps + 1, params.schedule.k_steps - first_step) - kStages : 0;
+
     Fragments fragments[2];
     fragments[0].read(stages[0], 0);
     int reading = 0, filling = kStages - 1;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int step = 0; step < steps; ++step, a.advance(), b.advance()) {
+      // The usual copies are woven among the products below, which a branch there would prevent.
+      const bool inside = step < steps_inside;
+      if (!inside && step + kStages - 1 < steps) {
+        a.copy_checked(stages[filling].a);
+        b.copy_checked(stages[filling].b);
+      }
 #pragma unroll
       for (int slice = 0; slice < kSlices; ++slice) {
         if (slice == kSlices - 1) {
@@ -114,9 +125,8 @@ struct Sm80Gemm : Kernel {
           reading = reading + 1 == kStages ? 0 : reading + 1;
         }
         fragments[(slice + 1) % 2].read(stages[reading], (slice + 1) % kSlices);
-        // Copies run past the last step, unused: that is cheaper than a branch in this loop.
-        if (slice == 0) a.copy_step(stages[filling].a);
-        if (slice == 1) b.copy_step(stages[filling].b);
+        if (slice == 0) a.copy_if(inside, stages[filling].a);
+        if (slice == 1) b.copy_if(inside, stages[filling].b);
         fragments[slice % 2].multiply(sums);
       }
     }

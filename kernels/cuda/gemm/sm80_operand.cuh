@@ -56,59 +56,84 @@ struct Sm80Operand {
   class Reader {
    public:
     __device__ __forceinline__ Reader(const Lines& lines, int batch, int index, int step)
-        : lines_(lines) {
-      const int line = (kKMajor ? index : step * kDepth) + threadIdx.x / kPiecesPerLine;
-      const int element = (kKMajor ? step * kDepth : index) + threadIdx.x % kPiecesPerLine * kPerPiece;
-      from_ = lines.data + batch * lines.batch_bytes + line * lines.line_bytes + element * sizeof(T);
+        : line_bytes_(lines.line_bytes) {
+      const u32 my_line = threadIdx.x / kPiecesPerLine;
+      const u32 my_element = threadIdx.x % kPiecesPerLine * kPerPiece;
+      const int line = (kKMajor ? index : step * kDepth) + my_line;
+      const int element = (kKMajor ? step * kDepth : index) + my_element;
+      from_ = lines.data + batch * lines.batch_bytes + line * line_bytes_ + element * sizeof(T);
+      offset_ = offset_of(my_line, my_element);
       lines_left_ = lines.count - line;
       elements_left_ = lines.length - element;
     }
 
-    __device__ __forceinline__ void copy_step(Sm80Operand& to) {
+    // Fills with zeros what lies outside the operand, at ten instructions a copy.
+    __device__ __forceinline__ void copy_checked(Sm80Operand& tile) const {
       const int valid_bytes = max(0, min(elements_left_, kPerPiece)) * sizeof(T);
-#pragma unroll
-      for (int line = 0; line < kLines; line += kLinesPerPass) {
-        const u32 offset = offset_of(line + threadIdx.x / kPiecesPerLine, threadIdx.x % kPiecesPerLine);
-        copy_async(shared_address(to.bytes) + offset, from_ + line * lines_.line_bytes,
-                   line < lines_left_ ? valid_bytes : 0);
-      }
-      from_ += kKMajor ? kRowBytes : kDepth * lines_.line_bytes;
+      each_piece(tile, [&](int line, u32 to, const u8* from) {
+        copy_async(to, from, line < lines_left_ ? valid_bytes : 0);
+      });
+    }
+
+    __device__ __forceinline__ void copy_if(bool inside, Sm80Operand& tile) const {
+      each_piece(tile, [&](int, u32 to, const u8* from) { copy_async_if(inside, to, from); });
+    }
+
+    __device__ __forceinline__ void advance() {
+      from_ += kKMajor ? kRowBytes : kDepth * line_bytes_;
       (kKMajor ? elements_left_ : lines_left_) -= kDepth;
     }
 
    private:
-    const Lines& lines_;
+    template <class Copy>
+    __device__ __forceinline__ void each_piece(Sm80Operand& tile, Copy copy) const {
+#pragma unroll
+      for (int line = 0; line < kLines; line += kLinesPerPass) {
+        copy(line, tile.address(offset_, offset_of(line, 0)), from_ + line * line_bytes_);
+      }
+    }
+
+    const i64 line_bytes_;
     const u8* from_;
+    u32 offset_;
     int lines_left_, elements_left_;
   };
 
-  // A wants its 8x8 blocks column by column, and B row by row.
+  // The 16 indices from `origin + index` on. A wants its 8x8 blocks column by column, and B row
+  // by row.
   template <bool kIsA>
-  __device__ __forceinline__ Fragment<T> fragment(int index, int slice) const {
+  __device__ __forceinline__ Fragment<T> fragment(u32 origin, int index, int slice) const {
     Fragment<T> fragment;
     const u32 lane = lane_index();
     if constexpr (kSame<T, fp64>) {
-      // Any order of K will do if A and B agree. This one is free of bank conflicts in both layouts.
-      const u32 k = (lane % 2 * 3 + lane / 2 % 2 * 12) ^ 2 * slice;
-      fragment = {element(index + lane / 4, k), element(index + lane / 4 + 8, k)};
+      // Any order of K will do if A and B agree. This one has no bank conflict in either layout.
+      const u32 mine = locate(origin + lane / 4, lane % 2 * 3 + lane / 2 % 2 * 12);
+      fragment.top = load_double(address(mine, locate(index, 2 * slice)));
+      fragment.bottom = load_double(address(mine, locate(index + 8, 2 * slice)));
     } else {
-      const u32 block_index = index + 8 * (kIsA ? lane / 8 % 2 : lane / 16);
-      const u32 block_k = 16 * slice + 8 * (kIsA ? lane / 16 : lane / 8 % 2);
-      const u32 offset = kKMajor ? offset_of(block_index + lane % 8, block_k / 8)
-                                 : offset_of(block_k + lane % 8, block_index / 8);
-      load_matrices<!kKMajor>(fragment.registers, shared_address(bytes) + offset);
+      const u32 across = lane / 8 % 2, down = lane / 16;
+      const u32 block = locate(origin + 8 * (kIsA ? across : down), 8 * (kIsA ? down : across));
+      const u32 row = address(block ^ offset_of(lane % 8, 0), locate(index, 16 * slice));
+      load_matrices<!kKMajor>(fragment.registers, row);
     }
     return fragment;
   }
 
-  __device__ __forceinline__ T element(u32 index, u32 k) const {
-    const u32 line = kKMajor ? index : k, along = kKMajor ? k : index;
-    const u32 offset = offset_of(line, along / kPerPiece) + along % kPerPiece * sizeof(T);
-    return *reinterpret_cast<const T*>(bytes + offset);
+  __device__ __forceinline__ static u32 locate(u32 index, u32 k) {
+    return kKMajor ? offset_of(index, k) : offset_of(k, index);
   }
 
-  __device__ __forceinline__ static u32 offset_of(u32 line, u32 piece) {
-    return piece / 8 * kLines * kRowBytes + swizzled(line, piece % 8);
+  __device__ __forceinline__ static u32 offset_of(u32 line, u32 element) {
+    const u32 piece = element / kPerPiece;
+    return piece / 8 * kLines * kRowBytes + swizzled(line, piece % 8) +
+           element % kPerPiece * sizeof(T);
+  }
+
+  // Swizzled offsets combine by XOR. Beyond one pattern that is an addition, which is free when
+  // `constant` is one, so a thread needs a single register for all of its addresses.
+  __device__ __forceinline__ u32 address(u32 mine, u32 constant) const {
+    const u32 in_pattern = constant % kSwizzleBytes;
+    return ((shared_address(bytes) + mine) ^ in_pattern) + (constant - in_pattern);
   }
 };
 

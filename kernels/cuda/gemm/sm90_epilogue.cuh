@@ -6,40 +6,70 @@
 
 namespace rankpin::gemm {
 
-// Each warp stores its own 16-row strips, a box at a time, and never waits for another warp.
-// Rounded to 16 bits a tile takes half the registers, so its last `kHeldBoxes` boxes can stay in
-// them while the tensor cores start on the next one.
-template <class Out, int kStrips, int kWidth, int kBuffers, int kHeldBoxes>
+// A warp's 16 rows by as many columns as one TMA store takes, in registers.
+template <class Out, int kTileN>
+struct Box {
+  static constexpr int kColumns = min_of(kTileN & -kTileN, kRowBytes / sizeof(Out));
+  static constexpr int kBytesPerRow = kColumns * sizeof(Out);
+  static constexpr int kBytes = 16 * kBytesPerRow;
+  static constexpr int kSlices = kBytesPerRow / 32;
+  static_assert(kColumns >= 16);
+
+  u32 slices[kSlices][4];
+
+  __device__ __forceinline__ void fill(const float* sums) {
+#pragma unroll
+    for (int i = 0; i < 4 * kSlices; ++i) {
+      if constexpr (sizeof(Out) == 2) {
+        slices[i / 4][i % 4] = pack<Out>(sums[2 * i], sums[2 * i + 1]);
+      } else {
+        slices[i / 4][i % 4] = __float_as_uint(sums[i]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void write(u32 buffer) const {
+    const int lane = lane_index();
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      const u32(&words)[4] = slices[slice];
+      if constexpr (sizeof(Out) == 2) {
+        store_matrices(buffer + swizzled<kBytesPerRow>(lane % 16, 2 * slice + lane / 16), words);
+      } else {
+        const u32 top = swizzled<kBytesPerRow>(lane / 4, 2 * slice + lane / 2 % 2) + lane % 2 * 8;
+        store_pair(buffer + top, words[0], words[1]);
+        store_pair(buffer + top + 8 * kBytesPerRow, words[2], words[3]);
+      }
+    }
+  }
+};
+
+// Each warp stores its own strips, a box at a time, and never waits for another warp. The last
+// `kHeldBoxes` boxes stay in spare registers while the tensor cores start on the next tile.
+template <class Out, int kStrips, int kTileN, int kBuffers, int kHeldBoxes>
 class StagedStore {
-  static constexpr int kBoxColumns = kWidth % 64 == 0 ? 64 : kWidth % 32 == 0 ? 32 : 16;
-  static constexpr int kBoxRowBytes = kBoxColumns * sizeof(Out);
-  static constexpr int kBoxesPerStrip = kWidth / kBoxColumns;
+  using Box = gemm::Box<Out, kTileN>;
+  static constexpr int kBoxesPerStrip = kTileN / Box::kColumns;
   static constexpr int kBoxes = kStrips * kBoxesPerStrip;
-  static constexpr int kSlices = kBoxColumns / 16;
-  static_assert(sizeof(Out) == 2 && kWidth % 16 == 0 && kHeldBoxes <= kBoxes);
+  static_assert(kHeldBoxes <= kBoxes);
 
  public:
-  static constexpr int kWarpBytes = kBuffers * 16 * kBoxRowBytes;
-
-  __device__ __forceinline__ StagedStore(const TensorMap& map, u32 buffers, u64 policy)
-      : map_(map), buffers_(buffers), policy_(policy) {}
+  __device__ __forceinline__ StagedStore(const TensorMap& map, u32 buffers)
+      : map_(map), buffers_(buffers) {}
 
   // The strips lie 64 rows apart. Whatever was held must have been flushed.
-  __device__ __forceinline__ void take(const float (&strips)[kStrips][kWidth / 2], Place corner) {
+  __device__ __forceinline__ void take(const float (&strips)[kStrips][kTileN / 2], Place corner) {
     corner_ = corner;
     next_box_ = kBoxes - kHeldBoxes;
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
-      const float* from = &strips[box / kBoxesPerStrip][box % kBoxesPerStrip * kBoxColumns / 2];
-#pragma unroll
-      for (int i = 0; i < 4 * kSlices; ++i) {
-        packed_[box][i / 4][i % 4] = pack<Out>(from[2 * i], from[2 * i + 1]);
-      }
+      boxes_[box].fill(&strips[box / kBoxesPerStrip][box % kBoxesPerStrip * Box::kColumns / 2]);
       if (box < kBoxes - kHeldBoxes) store(box);
     }
+    __syncwarp();  // or ptxas takes the caller's loop for divergent, and serialises its products
   }
 
-  __device__ __forceinline__ void trickle() { store_held(64 / kBoxColumns); }
+  __device__ __forceinline__ void trickle() { store_held(kRowBytes / Box::kBytesPerRow); }
   __device__ __forceinline__ void flush() { store_held(kBoxes); }
 
   __device__ __forceinline__ void finish() {
@@ -59,37 +89,31 @@ class StagedStore {
   }
 
   __device__ __forceinline__ void store(int box) {
-    const u32 buffer = buffers_ + next_buffer_ * 16 * kBoxRowBytes;
+    const u32 buffer = buffers_ + next_buffer_ * Box::kBytes;
     next_buffer_ = next_buffer_ + 1 == kBuffers ? 0 : next_buffer_ + 1;
     wait_for_tma_stores<kBuffers - 1>();
     __syncwarp();
-#pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      const int row = lane_index() % 16, piece = 2 * slice + lane_index() / 16;
-      store_matrices(buffer + swizzled<kBoxRowBytes>(row, piece), packed_[box][slice]);
-    }
+    boxes_[box].write(buffer);
     fence_shared_writes();
     __syncwarp();
-    const Corner at{corner_.column + box % kBoxesPerStrip * kBoxColumns,
+    const Corner at{corner_.column + box % kBoxesPerStrip * Box::kColumns,
                     corner_.row + box / kBoxesPerStrip * 64, corner_.matrix};
-    if (elect_one()) tma_store(map_, at, buffer, policy_);
+    if (elect_one()) tma_store(map_, at, buffer);
   }
 
   const TensorMap& map_;
   const u32 buffers_;
-  const u64 policy_;
-  u32 packed_[kBoxes][kSlices][4];
+  Box boxes_[kBoxes];
   Place corner_;
   int next_box_ = kBoxes, next_buffer_ = 0;
 };
 
-// For results that TMA cannot address, or that are wider than 16 bits.
-template <class Out, int kStrips, int kWidth>
+// For results that TMA cannot address.
+template <class Out, int kStrips, int kTileN>
 struct DirectStore {
-  static constexpr int kWarpBytes = 0;
   const Output<Out>& output;
 
-  __device__ __forceinline__ void take(float (&strips)[kStrips][kWidth / 2], Place corner) {
+  __device__ __forceinline__ void take(float (&strips)[kStrips][kTileN / 2], Place corner) {
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip, corner.row += 64) {
       output.store(strips[strip], corner);

@@ -4,6 +4,7 @@
 
 #include "gemm/schedule.cuh"
 #include "gemm/sm90_epilogue.cuh"
+#include "gemm/sm90_mainloop.cuh"
 #include "gemm/sm90_operand.cuh"
 #include "gemm/stream_k.cuh"
 
@@ -11,59 +12,55 @@ namespace rankpin::gemm {
 
 template <class T, class Out, Major kMajorA, Major kMajorB, int kTileM, int kTileN, int kConsumers,
           int kClusterM, int kClusterN, int kStages, int kStoreBuffers, int kHeldBoxes,
-          bool kStreamK, bool kBlends>
+          bool kStreamK, bool kBlends, int kX>
 struct Sm90Gemm : Kernel {
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kClusterBlocks = kClusterM * kClusterN;
   static constexpr int kConsumerWarps = 4 * kConsumers;
   static constexpr int kStrips = kTileM / kConsumers / 64;
-  static constexpr int kSlices = kRowBytes / 32;
   static_assert(kTileM == kConsumers * kStrips * 64 && kStages >= 2);
-
-  // The tensor cores add fp8 products with only about 14 bits, so each step starts a fresh sum.
-  static constexpr bool kPromotes = kSame<T, fp8>;
-
-  // Small tiles fit in an even share of the registers.
-  static constexpr bool kMovesRegisters =
-      kConsumers > 1 && (kStrips + kPromotes) * kTileN * kConsumers > 256;
-  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
-  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : 160;
 
   using A = Sm90Operand<T, kMajorA, kTileM, kClusterN>;
   using B = Sm90Operand<T, kMajorB, kTileN, kClusterM>;
-  using Sums = float[kStrips][kTileN / 2];
 
   struct Params {
-    TensorMap a, b, staged_output;
+    OperandMaps a, b;
+    TensorMap staged_output;
     Output<Out> output;
     Schedule schedule;
     Handover handover;
-    Evict evict_a, evict_b, evict_output;
+    Evict evict_a, evict_b;
     int prefetch_steps;
     int zigzag;
   };
 
-  struct Stage {
-    A a;
-    B b;
-  };
-
-  static constexpr int kBoxColumns = kTileN % 64 == 0 ? 64 : kTileN % 32 == 0 ? 32 : 16;
-  static constexpr int kWarpStoreBytes = kStoreBuffers * 16 * kBoxColumns * 2;
+  static constexpr int kWarpStoreBytes = kStoreBuffers * Box<Out, kTileN>::kBytes;
 
   struct Storage {
-    Stage stages[kStages];
+    struct {
+      A a;
+      B b;
+    } stages[kStages];
     u8 store_buffers[kConsumerWarps * kWarpStoreBytes + 8];
     Pipeline<kStages, kClusterBlocks> pipeline;
   };
   static constexpr int kSharedBytes = sizeof(Storage);
 
+  using Loop = Mainloop<T, Storage, kStages, kStrips, kTileN, kConsumers, kX>;
+  using Sums = Loop::Sums;
+
+  // Small tiles fit in an even share of the registers.
+  static constexpr bool kMovesRegisters =
+      kConsumers > 1 && (kStrips + (Loop::kPromotes || sizeof(Out) > 2)) * kTileN * kConsumers > 256;
+  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
+  static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : 160;
+
   __device__ __forceinline__ static void run(const Params& params) {
     Storage& shared = shared_storage<Storage>();
     const int warp = warp_index();
     if (warp == 0 && elect_one()) {
-      params.a.prefetch();
-      params.b.prefetch();
+      params.a.whole.prefetch();
+      params.b.whole.prefetch();
       if (kStoreBuffers) params.staged_output.prefetch();
       shared.pipeline.init(kConsumerWarps);
     }
@@ -110,15 +107,19 @@ struct Sm90Gemm : Kernel {
     for (Work work; walk.next(work); ++round) {
       const Place corner = corner_of(schedule, work.unit);
       const int batch = u32(corner.matrix) / schedule.splits;
-      const typename A::Origin a{batch, corner.row, cluster_column()};
-      const typename B::Origin b{batch, corner.column, cluster_row()};
-      int step = u32(corner.matrix) % schedule.splits * schedule.steps + work.first_step;
+      const typename A::Loader a(params.a, batch, corner.row, params.output.rows, cluster_column());
+      const typename B::Loader b(params.b, batch, corner.column, params.output.columns,
+                                 cluster_row());
+      int step = work.first_step;
 
       if (round == 0) {
+        if (params.prefetch_steps) {
+          const Tile tile = schedule.locate(work.unit);
+          const int ahead = min(params.prefetch_steps, work.steps);
 #pragma unroll 1
-        for (int ahead = 0; ahead < min(params.prefetch_steps, work.steps); ++ahead) {
-          A::prefetch(params.a, a, step + ahead);
-          B::prefetch(params.b, b, step + ahead);
+          for (int i = tile.column; i < ahead; i += schedule.columns) a.prefetch(step + i);
+#pragma unroll 1
+          for (int i = tile.row; i < ahead; i += schedule.rows) b.prefetch(step + i);
         }
         wait_for_earlier_kernels();
       }
@@ -128,9 +129,9 @@ struct Sm90Gemm : Kernel {
       if (direction < 0) step += work.steps - 1;
 #pragma unroll 1
       for (int left = work.steps; left > 0; --left, step += direction, at.advance()) {
-        Barrier& full = shared.pipeline.acquire(at, sizeof(Stage));
-        shared.stages[at.stage].a.load(params.a, a, step, a_sharers, full, a_policy);
-        shared.stages[at.stage].b.load(params.b, b, step, b_sharers, full, b_policy);
+        Barrier& full = shared.pipeline.acquire(at, a.arriving_bytes + b.arriving_bytes);
+        a.load(shared.stages[at.stage].a, step, a_sharers, full, a_policy);
+        b.load(shared.stages[at.stage].b, step, b_sharers, full, b_policy);
       }
     }
     shared.pipeline.drain(at);
@@ -142,28 +143,26 @@ struct Sm90Gemm : Kernel {
       return DirectStore<Out, kStrips, kTileN>{params.output};
     } else {
       return StagedStore<Out, kStrips, kTileN, kStoreBuffers, kHeldBoxes>(
-          params.staged_output, shared_address(shared.store_buffers) + warp * kWarpStoreBytes,
-          l2_policy(params.evict_output));
+          params.staged_output, shared_address(shared.store_buffers) + warp * kWarpStoreBytes);
     }
   }
 
   __device__ __forceinline__ static void consume(const Params& params, Storage& shared, int warp) {
     const Schedule& schedule = params.schedule;
-    const int group_row = warp / 4 * kStrips * 64;
     auto store = make_store(params, shared, warp);
-    Cursor<kStages> at;
+    Loop loop(shared, warp / 4);
     auto walk = start_walk(schedule);
     wait_for_earlier_kernels();
 
     for (Work work; walk.next(work);) {
       Sums sums;
       Place corner;
-      multiply(sums, shared, at, group_row, work.steps, [&](int step) {
+      loop.multiply(sums, work.steps, [&](int step) {
         store.trickle();
         if (step == work.steps - 1) corner = corner_of(schedule, work.unit);
       });
       store.flush();
-      corner.row += group_row + warp % 4 * 16;
+      corner.row += warp / 4 * kStrips * 64 + warp % 4 * 16;
       if (kStreamK && !gather(sums, params, work, warp)) continue;
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
@@ -174,65 +173,6 @@ struct Sm90Gemm : Kernel {
       store.take(sums, corner);
     }
     store.finish();
-  }
-
-  // `meanwhile` runs once a step, while the tensor cores are busy.
-  template <class Meanwhile>
-  __device__ __forceinline__ static void multiply(Sums& sums, Storage& shared, Cursor<kStages>& at,
-                                                  int group_row, int steps, Meanwhile meanwhile) {
-    __builtin_assume(steps > 0);
-    if constexpr (kPromotes) {
-#pragma unroll
-      for (int i = 0; i < kStrips * kTileN / 2; ++i) sums[i / (kTileN / 2)][i % (kTileN / 2)] = 0;
-#pragma unroll 1
-      for (int step = 0; step < steps; ++step, at.advance()) {
-        shared.pipeline.wait(at);
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) {
-          float fresh[kTileN / 2];
-          wgmma_fence();
-          issue(fresh, shared.stages[at.stage], group_row + 64 * strip, false);
-          wgmma_commit();
-          if (strip == 0) meanwhile(step);
-          wgmma_wait<0>();
-          pin_registers(fresh);
-          if (strip == kStrips - 1) shared.pipeline.release(at.stage);
-#pragma unroll
-          for (int i = 0; i < kTileN / 2; ++i) sums[strip][i] += fresh[i];
-          pin_registers(sums[strip]);
-        }
-      }
-    } else {
-      int in_flight = 0;
-#pragma unroll 1
-      for (int step = 0; step < steps; ++step, at.advance()) {
-        shared.pipeline.wait(at);
-        wgmma_fence();
-#pragma unroll
-        for (int strip = 0; strip < kStrips; ++strip) {
-          issue(sums[strip], shared.stages[at.stage], group_row + 64 * strip, step > 0);
-        }
-        wgmma_commit();
-        wgmma_wait<1>();
-        if (step > 0) shared.pipeline.release(in_flight);
-        in_flight = at.stage;
-        meanwhile(step);
-      }
-      wgmma_wait<0>();
-#pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) pin_registers(sums[strip]);
-      shared.pipeline.release(in_flight);
-    }
-  }
-
-  __device__ __forceinline__ static void issue(float (&strip)[kTileN / 2], const Stage& stage,
-                                               int row, bool accumulates) {
-    const auto a = stage.a.from(row);
-    const auto b = stage.b.from(0);
-#pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      Wgmma<T, kTileN>::issue(strip, a.k_slice(slice), b.k_slice(slice), accumulates || slice > 0);
-    }
   }
 
   // Stream-K: true if `sums` is now the whole tile, false if it went to the cluster that ends it.

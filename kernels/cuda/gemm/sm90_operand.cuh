@@ -6,6 +6,13 @@
 
 namespace rankpin::gemm {
 
+// TMA takes four times as long to fill a row with zeros as to load one. So rows past the end of M
+// or N are not loaded at all: what the stage holds there only reaches results that are not stored.
+struct OperandMaps {
+  TensorMap whole;
+  TensorMap edge;  // K-major only: its box ends with the operand
+};
+
 // `kExtent` is the tile's size along M or N. `kSharers` blocks of the cluster need the same tile,
 // and each loads a part of its rows for all of them.
 template <class T, Major kMajor, int kExtent, int kSharers>
@@ -20,34 +27,48 @@ struct Sm90Operand {
 
   u8 bytes[kPanels * kPanelBytes];
 
-  // Where a block's part of the tile is in global memory.
-  struct Origin {
-    int batch, index, part;
-
-    __device__ __forceinline__ Corner corner(int step, int panel) const {
-      const int k = step * kDepth, skipped = part * kPartRows;
-      return kKMajor ? Corner{k, index + skipped, batch}
-                     : Corner{index + panel * kDepth, k + skipped, batch};
+  // Loads this block's part of a tile whose first M or N index is `first`, out of `count`.
+  class Loader {
+   public:
+    __device__ __forceinline__ Loader(const OperandMaps& maps, int batch, int first, int count,
+                                      int part)
+        : batch_(batch), first_(first), skipped_(part * kPartRows) {
+      const int present = max(0, min(count - first, kExtent));
+      panels_ = kKMajor ? present > skipped_ : ceil_div(present, kDepth);
+      map_ = kKMajor && present < skipped_ + kPartRows ? &maps.edge : &maps.whole;
+      arriving_bytes = kKMajor ? present * kRowBytes : panels_ * kPanelBytes;
     }
-  };
 
-  __device__ __forceinline__ void load(const TensorMap& map, Origin from, int step, u16 sharers,
-                                       Barrier& done, u64 policy) {
+    __device__ __forceinline__ void load(Sm90Operand& tile, int step, u16 sharers, Barrier& done,
+                                         u64 policy) const {
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const u32 to = shared_address(bytes) + panel * kPanelBytes + from.part * kPartRows * kRowBytes;
-      if constexpr (kSharers == 1) {
-        tma_load(to, map, from.corner(step, panel), done, policy);
-      } else {
-        tma_multicast(to, map, from.corner(step, panel), done, sharers, policy);
+      for (int panel = 0; panel < kPanels && panel < panels_; ++panel) {
+        const u32 to = shared_address(tile.bytes) + panel * kPanelBytes + skipped_ * kRowBytes;
+        if constexpr (kSharers == 1) {
+          tma_load(to, *map_, corner(step, panel), done, policy);
+        } else {
+          tma_multicast(to, *map_, corner(step, panel), done, sharers, policy);
+        }
       }
     }
-  }
 
-  __device__ __forceinline__ static void prefetch(const TensorMap& map, Origin from, int step) {
-#pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) tma_prefetch(map, from.corner(step, panel));
-  }
+    __device__ __forceinline__ void prefetch(int step) const {
+#pragma unroll 1
+      for (int panel = 0; panel < panels_; ++panel) tma_prefetch(*map_, corner(step, panel));
+    }
+
+    int arriving_bytes;  // in a step, from all sharers
+
+   private:
+    __device__ __forceinline__ Corner corner(int step, int panel) const {
+      const int k = step * kDepth;
+      return kKMajor ? Corner{k, first_ + skipped_, batch_}
+                     : Corner{first_ + panel * kDepth, k + skipped_, batch_};
+    }
+
+    const TensorMap* map_;
+    int batch_, first_, skipped_, panels_;
+  };
 
   // From M or N index `first` on, a multiple of 64: in either layout, 64 indices take 8 KB.
   __device__ __forceinline__ SharedOperand<kMajor> from(int first) const {

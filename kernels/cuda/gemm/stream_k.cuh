@@ -9,6 +9,16 @@
 
 namespace rankpin::gemm {
 
+__device__ __forceinline__ void store_releasing(u64* to, u64 value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+__device__ __forceinline__ u64 load_acquiring(const u64* from) {
+  u64 value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
 // A slot per consumer warp of the grid. A flag holds `token` while its slot is full: the token is
 // random, so the memory needs no clearing first.
 struct Handover {
@@ -25,18 +35,13 @@ struct Handover {
       __stcg(to, make_float4(from[0], from[1], from[2], from[3]));
     }
     __syncwarp();
-    if (lane_index() == 0) {
-      asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flags + slot), "l"(token) : "memory");
-    }
+    if (lane_index() == 0) store_releasing(flags + slot, token);
+    __syncwarp();
   }
 
   template <int kStrips, int kCount>
   __device__ __forceinline__ void add(int slot, float (&strips)[kStrips][kCount]) const {
-    u64 flag;
-    do {
-      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(flag) : "l"(flags + slot) : "memory");
-    } while (flag != token);
-    __syncwarp();
+    while (!__all_sync(kAllLanes, load_acquiring(flags + slot) == token)) {}
     if (lane_index() == 0) flags[slot] = 0;
 
     const float4* from = sums + slot * (kStrips * kCount / 4 * kWarpThreads) + lane_index();

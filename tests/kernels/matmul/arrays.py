@@ -30,8 +30,7 @@ class Matrix:
         stored, self._take = LAYOUTS[layout](*shape[-2:])
         values = normal(generator, (*shape[:-2], *stored), dtype)
         self._bits = f"uint{8 * dtype.size}"
-        self.whole = cupy.empty_like(values)
-        self.whole.view("uint8").fill(0xFF)
+        self.whole = (~cupy.zeros(values.shape, self._bits)).view(values.dtype)
         if not poisoned:
             self._take(self.whole.view(self._bits))[...] = self._take(values.view(self._bits))
         self.view = self._take(self.whole)

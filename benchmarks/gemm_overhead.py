@@ -1,0 +1,44 @@
+"""What a warm `gemm` call costs besides the product: host time, and extra device memory.
+
+Run from the checkout, on a GPU: python -m benchmarks.gemm_overhead
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import cupy
+
+from rankpin.cli.output import print_table
+from rankpin.kernels import gemm
+
+SHAPES = [(1024, 1024, 1024), (256, 256, 65536), (8192, 8192, 8192), (4095, 4097, 4099)]
+_CALLS = 40  # few enough that the launch queue never fills
+
+
+def host_seconds(call: Callable[[], object]) -> float:
+    samples = []
+    for _ in range(9):
+        cupy.cuda.Device().synchronize()
+        start = time.perf_counter()
+        for _ in range(_CALLS):
+            call()
+        samples.append((time.perf_counter() - start) / _CALLS)
+    return statistics.median(samples)
+
+
+def measure(m: int, n: int, k: int) -> list[str]:
+    a, b, out = (cupy.ones(shape, "float16") for shape in ((m, k), (n, k), (m, n)))
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        ours = host_seconds(partial(gemm, a, b.T, out))
+    peer = host_seconds(partial(cupy.matmul, a, b.T, out=out))
+    extra, matrices = pool.total_bytes(), a.nbytes + b.nbytes + out.nbytes
+    figures = (f"{ours * 1e6:.1f}", f"{peer * 1e6:.1f}", f"{extra / 2**20:.1f}")
+    return [f"{m}x{n}x{k}", *figures, f"{extra / matrices:.2f}"]
+
+
+if __name__ == "__main__":
+    numbers = ("Host µs", "cupy.matmul's", "Extra MiB", "Over the matrices")
+    print_table(("Shape", *numbers), [measure(*shape) for shape in SHAPES], right=numbers)

@@ -1,0 +1,109 @@
+"""`rankpin bench`."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rankpin.cli import kernel_options as options
+from rankpin.cli.output import JsonFlag, print_json, print_table, warn
+from rankpin.common.errors import RankpinError
+from rankpin.common.files import write_atomically
+from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.measure.bench import Result, bench
+from rankpin.kernels.measure.cases import Groups, Variant
+from rankpin.kernels.measure.summary import document
+from rankpin.kernels.measure.timing import BURST, SUSTAINED, Regime
+from rankpin.kernels.runtime.device import current_device
+
+_NUMBERS = ("Time", "TFLOP/s", "Peer", "Ratio", "Quartiles", "Roofline", "MHz", "W")
+
+
+def command(
+    kernel: options.Kernel = None,
+    shapes: options.Shapes = None,
+    more_shapes: options.MoreShapes = None,
+    suite: options.Suite = None,
+    dtype: options.DType = Variant.dtype,
+    layout: options.Layout = None,
+    causal: options.Causal = False,
+    portable: options.Portable = False,
+    sustained: Annotated[
+        bool, typer.Option("--sustained", help="Time long spans, at the clock that power allows.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the JSON here. A suite is always saved."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a kernel's result, then time it beside cuBLAS or cuDNN."""
+    variant = Variant(dtype, layout, causal, portable)
+    groups = options.chosen_cases(kernel, (shapes or []) + (more_shapes or []), suite, variant)
+    if suite and not out:
+        out = Path(f"bench-{suite}-{time.strftime('%Y%m%d-%H%M%S')}.json")
+    if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
+        raise RankpinError(f"cannot write {out}; name a file in a writable folder with --out")
+
+    device = current_device()
+    results = _measure(groups, SUSTAINED if sustained else BURST)
+    summary = document(results, device, "sustained" if sustained else "burst")
+    if as_json:
+        print_json(summary)
+    else:
+        show(summary)
+    if out:
+        write_atomically(out, json.dumps(summary, indent=2) + "\n")
+        warn(f"saved {out}")
+
+
+def _measure(groups: Groups, regime: Regime) -> dict[str, list[Result]]:
+    results: dict[str, list[Result]] = {name: [] for name in groups}
+    cases = [(name, case) for name, group in groups.items() for case in group]
+    for name, case in options.with_progress(cases, "Timing"):
+        try:
+            results[name].append(bench(case, regime))
+        except WrongResult as error:
+            warn(str(error))
+            raise typer.Exit(1) from None
+    return results
+
+
+def show(summary: dict[str, Any]) -> None:
+    entries = summary["results"]
+    print(f"{summary['gpu']}, {summary['regime']} timing")
+    print_table(("Case", *_NUMBERS), map(_row, entries), right=_NUMBERS)
+    print()
+    for line in dict.fromkeys(map(_contenders, entries)):
+        print(line)
+    for name, group in summary["groups"].items():
+        print(f"{name}: geometric mean {group['geometric_mean']:.3f}, lowest {group['lowest']:.3f}")
+
+
+def _row(entry: dict[str, Any]) -> tuple[str, ...]:
+    ours, peer, ratio, gpu = (entry[key] for key in ("ours", "peer", "ratio", "telemetry"))
+    return (
+        entry["label"],
+        options.duration(ours["seconds"]),
+        _rate(ours),
+        _rate(peer) if peer else "-",
+        f"{ratio['median']:.3f}" if ratio else "-",
+        f"{ratio['low']:.2f}-{ratio['high']:.2f}" if ratio else "-",
+        f"{entry['roofline_share']:.0%}",
+        f"{gpu['sm_clock_mhz']:.0f}" if gpu else "-",
+        f"{gpu['power_watts']:.0f}" if gpu else "-",
+    )
+
+
+def _rate(timing: dict[str, Any]) -> str:
+    return f"{timing['tflops']:.{0 if timing['tflops'] >= 100 else 1}f}"
+
+
+def _contenders(entry: dict[str, Any]) -> str:
+    name, peer = entry["ours"]["implementation"], entry["peer"]
+    if peer:
+        return f"Ratio: the speed of {name} over that of {peer['implementation']}."
+    return f"No ratio: {name} had no peer here (attention's peers come with PyTorch)."

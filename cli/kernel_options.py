@@ -1,0 +1,57 @@
+"""What `bench` and `tune` share: choosing cases, and showing progress."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypeVar
+
+import typer
+from rich.progress import track
+
+from rankpin.cli.output import console
+from rankpin.common.errors import RankpinError
+from rankpin.kernels.measure.cases import SUITES, Groups, Variant, cases_of, kernel_named
+
+Kernel = Annotated[str | None, typer.Argument(help="gemm or attention.", show_default=False)]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="MxNxK for gemm; BATCHxHEADSxLENGTHxDIM for attention.", show_default=False
+    ),
+]
+MoreShapes = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="SHAPE", help="The same, as an option.")
+]
+Suite = Annotated[
+    str | None, typer.Option(metavar="KERNEL", help="Take a kernel's whole suite of cases.")
+]
+DType = Annotated[str, typer.Option(help="bf16 or fp16; for gemm also fp8, tf32 or fp64.")]
+Layout = Annotated[
+    str | None,
+    typer.Option(help="gemm: nt (default), nn, tn, tt. attention: head-major or token-major."),
+]
+Causal = Annotated[bool, typer.Option("--causal", help="Mask attention causally.")]
+Portable = Annotated[
+    bool, typer.Option("--portable", help="Force the kernel that GPUs other than Hopper get.")
+]
+
+Item = TypeVar("Item")
+
+
+def chosen_cases(
+    kernel: str | None, shapes: Sequence[str], suite: str | None, variant: Variant
+) -> Groups:
+    if suite is not None:
+        if shapes or variant != Variant() or kernel not in (None, suite):
+            raise RankpinError("--suite fixes its own cases; leave out the kernel and its options")
+        return SUITES[kernel_named(suite)]
+    if kernel is None:
+        raise RankpinError("name a kernel (gemm or attention), or a whole suite with --suite")
+    return {"": cases_of(kernel_named(kernel), shapes, variant)}
+
+
+def with_progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+    screen = console(stderr=True)
+    return track(items, description, console=screen, transient=True, disable=not screen.is_terminal)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
