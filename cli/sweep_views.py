@@ -115,7 +115,7 @@ def show_rehearsal(ledger: Ledger, planned: Sequence[Submission], as_json: bool)
         ]
         scripts = [submission.script for submission in planned]
         document = {"format": 1, "points": points, "scripts": scripts, "node_hours": node_hours}
-        return print(report.json_lines_of(document), end="")
+        return print(report.json_by_lines(document), end="")
     rows = [(_workload(p), _setting(p), ledger.left(p.id)) for p in ledger.points[:_MOST_ROWS]]
     _print_some(("workload", "setting", "repeats left"), rows, len(ledger.points))
     for submission in planned:

@@ -14,7 +14,8 @@ from rankpin.jobs.sweep.file.kinds import uses_gpu
 from rankpin.jobs.sweep.points import Workload
 from rankpin.jobs.sweep.ranks import surroundings
 from rankpin.jobs.sweep.ranks.account import Account
-from rankpin.jobs.sweep.ranks.exchange import Exchange, Fatal, Order, ending_the_launch_on_error
+from rankpin.jobs.sweep.ranks.ending import Fatal, guarded
+from rankpin.jobs.sweep.ranks.exchange import Exchange, Order
 from rankpin.kernels.measure import telemetry
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.packages import cupy
@@ -90,5 +91,5 @@ def _main(exchange: Exchange) -> None:
 
 
 if __name__ == "__main__":
-    with ending_the_launch_on_error():
+    with guarded():
         _main(Exchange(Path(sys.argv[1])))

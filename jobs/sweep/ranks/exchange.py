@@ -7,8 +7,6 @@ INDEX.RANK.json      accounts of the order's point INDEX, from rank RANK on
 
 import contextlib
 import os
-import sys
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -19,14 +17,7 @@ from rankpin.common.files import write_atomically
 from rankpin.jobs.sweep.folder import load, store
 from rankpin.jobs.sweep.points import Method, Point, Setting
 from rankpin.jobs.sweep.ranks.account import Account
-
-ERROR_MARK = "rankpin: error: "
-# No point is to blame for these, so they end the sweep and leave no record.
-FATAL_MARK = "rankpin: cannot go on: "
-
-
-class Fatal(RankpinError):
-    """A fault of the folder or the launcher, which would befall any point."""
+from rankpin.jobs.sweep.ranks.ending import Fatal
 
 
 @dataclass(frozen=True)
@@ -90,22 +81,6 @@ class Exchange:
             return os.listdir(self.path)
         except OSError as error:
             raise RankpinError(f"cannot read {self.path}: {error.strerror}") from error
-
-
-@contextlib.contextmanager
-def ending_the_launch_on_error() -> Iterator[None]:
-    """Exit at once and in any state of MPI, on which the launcher ends the other ranks."""
-    with contextlib.suppress(OSError):  # if memory runs out, ranks go before the sweep does
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    try:
-        yield
-    except Exception as error:
-        expected = isinstance(error, RankpinError)
-        mark = FATAL_MARK if isinstance(error, Fatal) else ERROR_MARK
-        summary = str(error) if expected else f"{type(error).__name__}: {error}"
-        sys.stderr.write(f"{'' if expected else traceback.format_exc()}\n{mark}{summary}\n")
-        sys.stderr.flush()
-        os._exit(1)
 
 
 @contextlib.contextmanager

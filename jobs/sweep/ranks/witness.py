@@ -24,7 +24,8 @@ from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.ranks import surroundings
 from rankpin.jobs.sweep.ranks.account import Account
-from rankpin.jobs.sweep.ranks.exchange import Exchange, ending_the_launch_on_error
+from rankpin.jobs.sweep.ranks.ending import guarded
+from rankpin.jobs.sweep.ranks.exchange import Exchange
 from rankpin.kernels.measure import telemetry
 from rankpin.kernels.workloads.metric import Metric
 from rankpin.mapper.binding.observe import Observation, observe
@@ -166,5 +167,5 @@ def _main(exchange: Exchange) -> None:
 
 
 if __name__ == "__main__":
-    with ending_the_launch_on_error():
+    with guarded():
         _main(Exchange(Path(sys.argv[1])))

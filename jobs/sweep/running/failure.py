@@ -8,14 +8,15 @@ import time
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.launch.supervise import exit_status
 from rankpin.jobs.slurm.queue import slurm
-from rankpin.jobs.sweep.ranks.exchange import ERROR_MARK, FATAL_MARK
+from rankpin.jobs.sweep.ranks.ending import ERROR_MARK, FATAL_MARK
 from rankpin.jobs.sweep.records import Outcome
 from rankpin.mapper.binding import procfs
 
 # Whoever kills a job or a process tree may reach the ranks a moment before reaching us.
 _SIGNAL_DELAY_SECONDS = 0.5
+_LAST_CHARACTERS = 4000
 _OUT_OF_MEMORY = re.compile(
-    r"out of memory|oom[-_]kill|MemoryError|bad_alloc|Cannot allocate memory|memory limit",
+    r"out of memory|oom[-_]kill|MemoryError|bad_alloc|cannot allocate|exceeded.* memory limit",
     re.IGNORECASE,
 )
 _KILLED = re.compile(r"signal 9\b|\bKilled\b|status 137\b")
@@ -35,8 +36,9 @@ def diagnose(returncode: int, output: str, new_oom_kills: int) -> tuple[Outcome,
     if job := _ending_job():
         raise RankpinError(f"Slurm is ending job {job}")
     reason = _marked(ERROR_MARK, output) or _unexplained(returncode, output)
-    killed = new_oom_kills > 0 and _KILLED.search(f"{reason}\n{output}")
-    return "out-of-memory" if killed or _OUT_OF_MEMORY.search(output) else "failed", reason
+    last_words = f"{output[-_LAST_CHARACTERS:]}\n{reason}"
+    killed = new_oom_kills > 0 and _KILLED.search(last_words)
+    return "out-of-memory" if killed or _OUT_OF_MEMORY.search(last_words) else "failed", reason
 
 
 def _marked(mark: str, output: str) -> str | None:

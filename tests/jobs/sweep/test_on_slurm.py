@@ -1,4 +1,4 @@
-"""Sweeps on a real Slurm: submitted or inside an allocation, and resumed after each interruption."""
+"""Sweeps on a real Slurm: submitted or inside an allocation, and interrupted."""
 
 import json
 import subprocess

@@ -34,7 +34,7 @@ def test_the_same_command_resumes(counted, rankpin, how):
         errors = sweep.communicate(timeout=60)[1]
     if "-9" not in how:
         assert (sweep.returncode, "the same command resumes" in errors) == (143, True)
-    until(lambda: all(procfs.status(pid, "State")[:1] in ("", "Z") for pid in family))
+    until(lambda: all(procfs.status(pid, "State")[:1] in ("", "Z") for pid in family), 20)
     assert counted.statuses() == ["ok", "pending", "pending"]
     before = counted.records()
 
@@ -77,6 +77,7 @@ until [ -e held ]; do sleep 0.1; done
 cat /dev/zero >out/filler
 rm hold-2
 wait $!; echo $? >statuses
+cat /dev/zero >>out/filler
 rankpin sweep sweep.yaml --out out 2>>errors; echo $? >>statuses
 rm out/filler
 rankpin sweep sweep.yaml --out out; echo $? >>statuses

@@ -1,0 +1,89 @@
+"""From what ranks print or measure to a record's figure, and from a launch's end to its cause."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.sweep.folder import Folder, read_sweep
+from rankpin.jobs.sweep.points import Placement, Point, Setting, Workload
+from rankpin.jobs.sweep.ranks import witness
+from rankpin.jobs.sweep.records import Binding, Rank, Record
+from rankpin.jobs.sweep.running import failure
+from rankpin.kernels.workloads.metric import Metric
+
+POINT = Point.of(Setting(1, 3, None, (), Placement("auto", ())), Workload("gemm", ()))
+BINDING = Binding((0,), 1, None, (), ())
+RANKS = tuple(Rank(n, "n1", n, row, BINDING) for n, row in enumerate([(1, 4), (2, 3), ()]))
+RECORD = Record(POINT, 0, "ok", metric=Metric("s", False), ranks=RANKS)
+
+
+@pytest.mark.parametrize(
+    ("metric", "figures"),
+    [
+        (Metric("B/s", True, work=8), [8, 4]),
+        (Metric("s", False), [2, 4]),
+        (Metric("", True), [1, 3]),
+    ],
+)
+def test_the_slowest_rank_sets_the_figure(metric, figures):
+    assert replace(RECORD, metric=metric).figures() == figures
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text[:-20], "is damaged"),
+        (lambda text: text.replace('"format":1', '"format":2'), "from a newer rankpin"),
+    ],
+)
+def test_a_record_reads_back_unless_it_is_damaged_or_too_new(tmp_path, edit, message):
+    folder = Folder(tmp_path)
+    folder.create()
+    folder.write_manifest("name", 2, [POINT])
+    folder.write_record(RECORD)
+    (result,) = read_sweep(tmp_path).results
+    assert (result.status, result.records) == ("partial", (RECORD,))
+    path = folder.record_path(POINT, 0)
+    path.write_text(edit(path.read_text()))
+    with pytest.raises(RankpinError, match=message):
+        read_sweep(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["1500", "1.5e3", "1.5D+03", "1,500.0", "1500.", " 1500.0,"])
+def test_numbers_as_programs_print_them(text):
+    assert witness.number(text) == 1500
+
+
+@pytest.mark.parametrize("text", ["nan", "inf", "1,5", "fast", "1e999"])
+def test_what_is_no_number_is_no_figure(text):
+    with pytest.raises(RankpinError, match="not a finite number"):
+        witness.number(text)
+
+
+def test_a_figure_survives_a_flood_of_later_output(tmp_path, capfdbinary):
+    printed = b"FOM 1\r\nFOM 2\r\n" + b"\xff chatter\n" * 600_000
+    (tmp_path / "output").write_bytes(printed)
+    with (tmp_path / "output").open("rb") as source:
+        output = witness.Output(source, r"^FOM (\d+)$")
+        output.run()
+    assert output.figures() == [2]
+    assert capfdbinary.readouterr().out == printed
+
+
+@pytest.mark.parametrize(
+    ("output", "oom_kills", "outcome"),
+    [
+        ("slurmstepd: error: Detected 1 oom-kill event(s)", 0, "out-of-memory"),
+        ("srun: error: n1: task 0: Out Of Memory", 0, "out-of-memory"),
+        ("terminate called after throwing 'std::bad_alloc'", 0, "out-of-memory"),
+        ("rank 0 exited on signal 9 (Killed).", 1, "out-of-memory"),
+        ("rank 0 exited on signal 9 (Killed).", 0, "failed"),
+        ("memory limit: 4 GB\nrank 0 exited on signal 11", 1, "failed"),
+    ],
+)
+def test_running_out_of_memory_is_told_from_other_deaths(monkeypatch, output, oom_kills, outcome):
+    monkeypatch.setattr(failure, "_SIGNAL_DELAY_SECONDS", 0)
+    monkeypatch.delitem(os.environ, "SLURM_JOB_ID", raising=False)
+    assert failure.diagnose(1, output, oom_kills)[0] == outcome
