@@ -1,5 +1,6 @@
 """`rankpin lint`."""
 
+import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +9,11 @@ import typer
 from rankpin.cli.options import SiteFlag
 from rankpin.cli.output import JsonFlag, print_json
 from rankpin.cli.script import ComputeNodeFlag
-from rankpin.jobs.slurm.lint.findings import RULES, Report
+from rankpin.jobs.slurm.lint.findings import RULES, Correction, Report
 from rankpin.jobs.slurm.lint.linter import lint_file
 from rankpin.jobs.slurm.lint.target import target_of
 from rankpin.mapper.topology.loading import load_node
+from rankpin.mapper.wording import counted
 
 
 def command(
@@ -35,18 +37,25 @@ def command(
 
 
 def _show(script: Path, report: Report) -> None:
-    for finding in report.findings:
-        _say(f"{script}:{finding.line}: {finding.rule}: {finding.message}")
-        for correction in finding.corrections:
-            for sign, lines in (("-", correction.old), ("+", correction.new)):
-                for number, line in enumerate(lines.splitlines(), correction.line):
-                    _say(f"{number:>6} {sign} {line}")
+    # Several mistakes in one list of masks have one correction.
+    for corrections, findings in itertools.groupby(report.findings, lambda f: f.corrections):
+        for finding in findings:
+            _say(f"{script}:{finding.line}: {finding.rule}: {finding.message}")
+        for correction in corrections:
+            _show_correction(correction)
         print()
     for number, what in report.unevaluated:
         _say(f"{script}:{number}: could not evaluate {what}")
-    count, launches = len(report.findings), report.launches
-    mistakes = f"{count or 'No'} mistake{'s' * (count != 1)}"
-    print(f"{mistakes} found in {launches} launch{'es' * (launches != 1)}.")
+    launches = f"{report.launches} launch{'es' * (report.launches != 1)}"
+    print(f"Found {counted(len(report.findings), 'mistake')} in {launches}.")
+
+
+def _show_correction(correction: Correction) -> None:
+    old, new = correction.old.splitlines(), correction.new.splitlines()
+    for sign, lines, others in (("-", old, new), ("+", new, old)):
+        for number, line in enumerate(lines, correction.line):
+            if line not in others:
+                _say(f"{number:>6} {sign} {line}")
 
 
 def _say(line: str) -> None:

@@ -26,10 +26,10 @@ exit 1
 def capture(partition: str, account: str | None = None, directives: Sequence[str] = ()) -> bytes:
     """A node of `partition` as a whole-node job sees it: rankpin's JSON, or else hwloc's XML.
 
-    This waits for as long as the job is queued. srun reports on standard error meanwhile.
+    This waits for as long as the job is queued. Slurm reports on standard error meanwhile.
     """
-    if not shutil.which("srun"):
-        raise RankpinError("srun is not on PATH; capture a node from a Slurm cluster's login node")
+    if not shutil.which("salloc"):
+        raise RankpinError("salloc is not on PATH; run this on a Slurm cluster's login node")
     job = Job(
         name="rankpin-topo",
         ranks=1,
@@ -39,12 +39,13 @@ def capture(partition: str, account: str | None = None, directives: Sequence[str
         directives=tuple(directives),
     )
     flags = [word for words in options(job) for word in words]
-    argv = ("srun", *flags, "--cpu-bind=none", "--mpi=none", "/bin/sh", "-c", _PROBE)
+    # Given to srun itself, --exclusive would also cut the step down to one CPU.
+    argv = ("salloc", *flags, "srun", "--cpu-bind=none", "--mpi=none", "/bin/sh", "-c", _PROBE)
     command = Command(argv, dict.fromkeys(foreign_variables()))
-    with launched(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as srun:
-        printed, _ = srun.communicate()
-    if srun.returncode:
+    with launched(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as slurm:
+        printed, _ = slurm.communicate()
+    if slurm.returncode:
         raise RankpinError(
-            f"could not capture a node of partition {partition!r}; srun gave its reason above"
+            f"could not capture a node of partition {partition!r}; Slurm gave its reason above"
         )
     return printed.rpartition(f"{_START}\n".encode())[2]

@@ -69,12 +69,16 @@ def _rankfile(plan: Plan, node: Node, nodes: int) -> Export:
     # Open MPI numbers the cores that it can see in hwloc's order, whatever the kernel calls them.
     slot = {cpu: index for index, core in enumerate(node.cores) for cpu in core.cpus}
     slots = [format_ids(slot[cpu] for cpu in rank.cpus) for rank in plan.ranks]
+    # A relative host is an error outside an allocation.
+    hosts = ["localhost"] if nodes == 1 else [f"+n{index}" for index in range(nodes)]
     lines = [
-        f"rank {host * len(slots) + local}=+n{host} slot={cores}\n"
-        for host in range(nodes)
+        f"rank {index * len(slots) + local}={host} slot={cores}\n"
+        for index, host in enumerate(hosts)
         for local, cores in enumerate(slots)
     ]
     notes = list(_left_out(plan, _first_touch_will_do(plan, node)))
+    if nodes > 1:
+        notes.append("+n0, +n1, ... are the hosts of the allocation, or of mpirun's --hostfile")
     if node.off_limits:
         notes.append(
             f"slots count the {len(node.cores)} usable cores only, as Open MPI does where a"

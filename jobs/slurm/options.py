@@ -33,9 +33,12 @@ class Grammar:
                 return options, start + 1
             *switches, (name, value) = self._split(arguments[start])
             end = start + 1 + (self._arity(name) if value is None else 0)
+            following = " ".join(arguments[start + 1 : end])
+            if name == "env" and value is None and "=" not in following:  # Hydra: -genv NAME VALUE
+                following, end = "=".join(arguments[start + 1 : end + 1]), end + 1
             words = range(start, min(end, len(arguments)))
             options += [Option(switch, "", words) for switch, _ in switches]
-            options.append(Option(name, value or " ".join(arguments[start + 1 : end]), words))
+            options.append(Option(name, value or following, words))
             start = words.stop
         return options, start
 

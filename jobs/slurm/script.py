@@ -1,5 +1,6 @@
 """Job scripts that start bound ranks: through `rankpin exec`, or with Slurm's own masks."""
 
+import itertools
 import shutil
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -66,11 +67,12 @@ def _bind_rank(plan: Plan, with_numactl: bool) -> Iterator[str]:
     yield "# Runs in each rank. Choosing GPUs here, and not with srun, keeps CUDA IPC working."
     yield "bind_rank() {"
     yield f"    unset {shell_words(['bind_rank', *unset])}"
-    yield from (f"    export {shell_words([setting])}" for setting in common)
+    for _, alike in itertools.groupby(common, key=lambda setting: "_NUM_THREADS=" in setting):
+        yield f"    export {' '.join(alike)}"
     yield "    case $SLURM_LOCALID in"
     for rank in plan.ranks:
         own = [setting for setting in _settings(rank) if setting not in common]
-        steps = [f"export {shell_words(own)}"] if own else []
+        steps = [f"export {' '.join(own)}"] if own else []
         if with_numactl and (flags := numactl_memory_flags(rank.memory)):
             steps.append(f'set -- numactl {shell_words(flags)} -- "$@"')
         yield " ".join(filter(None, [f"        {rank.rank})", "; ".join(steps), ";;"]))
@@ -80,4 +82,6 @@ def _bind_rank(plan: Plan, with_numactl: bool) -> Iterator[str]:
 
 
 def _settings(rank: Rank) -> list[str]:
-    return [f"{name}={value}" for name, value in rank.env.items()]
+    # NCCL's lists start with `=`, which unquoted would read as a mistyped comparison.
+    quoted = {name: shell_words([value]) for name, value in rank.env.items()}
+    return [f"{n}='{v}'" if v.startswith("=") else f"{n}={v}" for n, v in quoted.items()]

@@ -10,6 +10,9 @@ from rankpin.jobs.slurm.lint.launch import Launch
 from rankpin.jobs.slurm.lint.placing import Placed
 from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS
 from rankpin.jobs.slurm.shell.variables import UNKNOWN
+from rankpin.mapper.grouping import grouped
+from rankpin.mapper.node import Node
+from rankpin.mapper.wording import listed
 
 _EARLY_RANK = re.compile(
     r"(?<!\\)\$(?=\{?SLURM_(LOCALID|PROCID)\b)|(?<!\\)\$(?=\(\(.*SLURM_LOCALID)"
@@ -50,7 +53,7 @@ def _per_node(launch: Launch, causes: Sequence[str], ranks: Sequence[Placed]) ->
     return edits + chooser if edits and chooser else []
 
 
-def check_choice(launch: Launch, ranks: Sequence[Placed], text: str) -> Iterator[Mistake | Gap]:
+def check_choice(launch: Launch, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
     node = launch.target.node
     if any(UNKNOWN in (rank.gpu_choice or "") for rank in ranks):
         yield Gap(launch.position, "which GPU each rank is given")
@@ -60,15 +63,25 @@ def check_choice(launch: Launch, ranks: Sequence[Placed], text: str) -> Iterator
         message = f"{summary(faults)}; the node has {len(node.gpus)}"
         yield Mistake("gpu-choice", launch.position, message)
         return
-    held = gpu_count(launch.call.environment.value("SLURM_GPUS_ON_NODE")) or len(node.gpus)
-    choices = {rank.gpu_choice for rank in ranks}
-    alike = len(ranks) > 1 and len(choices) == 1 and len(ranks[0].gpus or ()) == 1
-    in_wrapper = not any(launch.call.environment.value(c.partition("=")[0]) for c in choices if c)
-    if alike and held > 1 and in_wrapper:
-        edits = _expanded_in_the_rank(text) if launch.is_srun else []
-        why = ": the batch shell, whose local rank is 0, expands the variable" * bool(edits)
-        message = f"all {len(ranks)} ranks get {ranks[0].gpu_choice}, and other GPUs idle{why}"
-        yield Mistake("gpu-choice", launch.position, message, edits)
+    yield from _check_idle(launch, node, ranks)
+
+
+def _check_idle(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake]:
+    """Ranks share a GPU while another idles. One GPU for a whole launch is taken to be meant."""
+    cards = len({gpu.pci for gpu in node.gpus})
+    held = gpu_count(launch.call.environment.value("SLURM_GPUS_ON_NODE")) or cards
+    used = {gpu.pci for rank in ranks for gpu in rank.gpus or ()}
+    choice, sharers = max(
+        grouped(ranks, lambda r: r.gpu_choice or "").items(), key=lambda p: len(p[1])
+    )
+    meant = not launch.is_srun and launch.call.environment.value(choice.partition("=")[0])
+    if len(sharers) == 1 or len(used) >= min(len(ranks), held, cards) or meant:
+        return
+    early = launch.is_srun and len(sharers) == len(ranks)
+    edits = _expanded_in_the_rank(launch.header.script) if early else []
+    why = ": the batch shell, whose local rank is 0, expands the variable" * bool(edits)
+    message = f"local {listed('rank', (r.index for r in sharers))} get {choice}, and a GPU idles"
+    yield Mistake("gpu-choice", launch.position, message + why, edits)
 
 
 def _expanded_in_the_rank(text: str) -> list[Edit]:

@@ -22,6 +22,8 @@ VARIABLES = {
 } | {"nodes": "SLURM_JOB_NUM_NODES"}
 
 _DIRECTIVE = re.compile(r"^#SBATCH(.*)", re.MULTILINE)
+# The comments at the top of another script, which this one writes or submits.
+_INNER_HEADER = re.compile(r"(?:#!/|<<).*+(?:\n[ \t]*+(?:#.*+)?$)*+", re.MULTILINE)
 _FIRST_COMMAND = re.compile(r"^[^\S\n]*[^\s#]|\Z", re.MULTILINE)
 
 
@@ -34,6 +36,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Header:
+    script: str  # the whole of it
     settings: Mapping[str, Setting]
     end: int  # of the last directive
     remarks: Sequence[Mistake | Gap]
@@ -102,7 +105,7 @@ def read_header(text: str) -> Header:
             settings |= {setting.name: setting for setting in _settings(line)}
         except RankpinError as error:
             raise RankpinError(f"line {line_at(text, line.start())}: {error}") from error
-    return Header(settings, end, [*remarks, *_late(text, lines[len(heeded) :], end)])
+    return Header(text, settings, end, [*remarks, *_late(text, lines[len(heeded) :], end)])
 
 
 def _settings(line: re.Match[str]) -> Iterator[Setting]:
@@ -114,9 +117,9 @@ def _settings(line: re.Match[str]) -> Iterator[Setting]:
 
 
 def _late(text: str, lines: Sequence[re.Match[str]], end: int) -> Iterator[Mistake]:
-    """Reported together, as one move. After a #! line they belong to another script."""
-    inner = text.find("\n#!", end)
-    lines = [line for line in lines if not 0 <= inner < line.start()]
+    """Reported together, as one move."""
+    inner = [range(*header.span()) for header in _INNER_HEADER.finditer(text, end)]
+    lines = [line for line in lines if not any(line.start() in span for span in inner)]
     if lines:
         moved = "".join(f"\n{line[0]}" for line in lines)
         edits = [Edit(range(end, end), moved), *(Edit(range(*line.span()), "") for line in lines)]

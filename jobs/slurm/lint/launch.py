@@ -110,6 +110,12 @@ class Launch:
         return count(self.value("cpus-per-task") or old)
 
     @property
+    def exactness(self) -> list[Setting]:
+        """Flags that give the step only the CPUs that its tasks ask for."""
+        flags = (self.flags.get(name) for name in ("exact", "exclusive"))
+        return [flag for flag in flags if flag and not flag.value]
+
+    @property
     def threads_per_core(self) -> int | None:
         """How many of a core's hardware threads count as CPUs; None for all."""
         hints = {"nomultithread": 1, "compute_bound": 1, "multithread": None}

@@ -44,7 +44,7 @@ def lint(text: str, target: Target, folder: Path) -> Report:
     except ShellSyntaxError as error:
         raise RankpinError(f"line {line_at(text, error.position)}: {error}") from error
     header = read_header(text)
-    linter = _Linter(text, header, target, list(header.remarks))
+    linter = _Linter(header, target, list(header.remarks))
     shell = Shell(World(folder), linter.start, header.variables(target), [UNKNOWN, UNKNOWN])
     try:
         shell.follow(script)
@@ -57,7 +57,6 @@ def lint(text: str, target: Target, folder: Path) -> Report:
 
 @dataclass
 class _Linter:
-    text: str
     header: Header
     target: Target
     results: list[Mistake | Gap]
@@ -101,7 +100,7 @@ class _Linter:
         if not ranks or all(rank.process.is_rankpin for rank in ranks):
             return
         yield from step_rules.check_threads(launch, ranks)
-        yield from gpu_rules.check_choice(launch, ranks, self.text)
+        yield from gpu_rules.check_choice(launch, ranks)
         kind, entries = cpu_list(launch)
         if wrapper := next((rank.process.opaque for rank in ranks if rank.process.opaque), ""):
             yield Gap(position, f"what {wrapper} does to each rank")

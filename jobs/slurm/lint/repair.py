@@ -29,7 +29,7 @@ def better_cpus(node: Node, ranks: Sequence[Placed]) -> list[Ids] | None:
     for rank in ranks:
         place = max(free, key=functools.partial(_fit, rank))
         free.remove(place)
-        better.append(_trimmed(node, place.cpus, rank.cpus or frozenset()))
+        better.append(_trimmed(node, place, rank))
     return better
 
 
@@ -51,9 +51,12 @@ def _fit(rank: Placed, place: Rank) -> tuple[int, int]:
     return len(gpus), len((rank.cpus or frozenset()).intersection(place.cpus))
 
 
-def _trimmed(node: Node, planned: Sequence[int], old: Ids) -> Ids:
-    """Of the planned cores, as many as the rank had, its own first."""
+def _trimmed(node: Node, place: Rank, rank: Placed) -> Ids:
+    """Of the planned cores, as many as the rank had: first those by its GPU, then its own."""
+    old = rank.cpus or frozenset()
+    near = {cpu for gpu in rank.gpus or () for cpu in gpu.cpus}
     had = {node.core_of.get(cpu, cpu) for cpu in old}
-    cores = sorted((node.core_of[cpu] for cpu in planned), key=lambda core: core not in had)
+    cores = [node.core_of[cpu] for cpu in place.cpus]
+    cores.sort(key=lambda core: (near.isdisjoint(core.cpus), core not in had))
     threads = -(-len(old) // len(had)) if had else 1
     return frozenset(cpu for core in cores[: len(had) or None] for cpu in core.cpus[:threads])

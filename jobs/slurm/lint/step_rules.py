@@ -36,40 +36,43 @@ def _check_whole_nodes(launch: Launch) -> Iterator[Mistake | Gap]:
 
 
 def _check_step_size(launch: Launch, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
-    """With -c, Slurm picks the step's CPUs itself, and refuses masks that name any other."""
-    each = launch.cpus_per_rank
+    """With -c or --exact, Slurm picks the step's CPUs, and refuses masks that name any other."""
+    each = launch.cpus_per_rank or int(bool(launch.exactness))
     if not each or not ranks or not names_cpus(launch):
         return
     if not launch.target.node:
         yield Gap(launch.position, f"whether a step of {each} CPUs a task holds the listed CPUs")
     elif each * len(ranks) < launch.cpus_on_node:
-        given = [launch.flags.get("cpus-per-task"), launch.header.settings.get("cpus-per-task")]
-        only_new = not given[0] and not launch.call.environment.value("SRUN_CPUS_PER_TASK")
+        old = launch.call.environment.value("SRUN_CPUS_PER_TASK")
+        only_new = not (old or launch.exactness or "cpus-per-task" in launch.flags)
+        cause = f"-c {each}" if launch.cpus_per_rank else f"--{launch.exactness[0].name} on srun"
         yield Mistake(
             "small-step",
             launch.position,
-            f"{'from Slurm 23.11, ' * only_new}-c {each} shrinks the step to {each * len(ranks)}"
+            f"{'from Slurm 23.11, ' * only_new}{cause} shrinks the step to {each * len(ranks)}"
             f" of {launch.cpus_on_node} CPUs, and srun fails if the list names others",
-            _without_cpus_per_task(launch),
+            _whole_step(launch),
         )
 
 
-def _without_cpus_per_task(launch: Launch) -> list[Edit]:
-    """The directive stays, since the script may read it, but srun no longer inherits it."""
-    flag = launch.flags.get("cpus-per-task")
+def _whole_step(launch: Launch) -> list[Edit]:
+    flag, directive = launch.flags.get("cpus-per-task"), launch.header.settings.get("cpus-per-task")
     variables = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK")
     inherited = [name for name in variables if launch.call.environment.value(name)]
     srun = launch.call.argv[0]
-    if not (srun.word and srun.alone) or (flag and not flag.span):
+    spans = [setting.span for setting in (flag, *launch.exactness) if setting]
+    if not (srun.word and srun.alone and all(spans)):
         return []
-    edits = [Edit(flag.span, "")] if flag and flag.span else []
-    if inherited:
+    edits = [Edit(span, "") for span in spans if span]
+    if directive and directive.span and "_CPUS_PER_TASK" not in launch.header.script:
+        return [*edits, Edit(directive.span, "")]
+    if inherited:  # the script needs the variables, so only srun goes without
         unset = "".join(f"-u {name} " for name in (*inherited, "SLURM_TRES_PER_TASK"))
         edits.append(Edit(range(srun.word.start, srun.word.start), f"env {unset}"))
     return edits
 
 
-def _check_cpus_per_task(launch: Launch) -> Iterator[Mistake]:
+def _check_cpus_per_task(launch: Launch) -> Iterator[Mistake | Gap]:
     """srun reads SRUN_CPUS_PER_TASK in Slurm 22.05 and 23.02, and SLURM_CPUS_PER_TASK later."""
     environment = launch.call.environment
     old, new = (environment.value(f"{p}_CPUS_PER_TASK") or "1" for p in ("SRUN", "SLURM"))
@@ -83,12 +86,12 @@ def _check_cpus_per_task(launch: Launch) -> Iterator[Mistake]:
     if UNKNOWN in binding or (launch.has_whole_nodes and ("none" in binding or by_socket)):
         return
     meant = new if new != "1" else old
-    yield Mistake(
-        "cpus-per-task",
-        launch.position,
-        f"srun takes -c as {old} on Slurm 22.05 and 23.02, but as {new} from 23.11; say it on srun",
-        launch.with_flag("cpus-per-task", f"--cpus-per-task={meant}"),
-    )
+    trap = f"srun takes -c as {old} on Slurm 22.05 and 23.02, but as {new} from 23.11"
+    if launch.target.recent_slurm and meant == new:
+        yield Gap(launch.position, f"Slurm's version, taken to be recent at this site: {trap}")
+    else:
+        edits = launch.with_flag("cpus-per-task", f"--cpus-per-task={meant}")
+        yield Mistake("cpus-per-task", launch.position, f"{trap}; say it on srun", edits)
 
 
 def check_threads(launch: Launch, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
@@ -110,7 +113,7 @@ def _room(launch: Launch, rank: Placed, size: int) -> int | None:
     """The most CPUs that `rank` can have to itself."""
     node, binding = launch.target.node, launch.value("cpu-bind") or launch.value("bind-to")
     if rank.cpus:
-        return len(rank.cpus & node.cpus or rank.cpus) if node else len(rank.cpus)
+        return len(rank.cpus & node.cpus if node and rank.named else rank.cpus)
     undecided = launch.hides_options or UNKNOWN in binding + launch.value("cpus-per-task")
     if undecided or rank.rebound or rank.process.opaque or cpu_list(launch)[0]:
         return None
@@ -124,7 +127,7 @@ def _room(launch: Launch, rank: Placed, size: int) -> int | None:
         return share  # -c may be on sbatch's command line
     if "core" in binding:
         return len(node.cores[0].cpus[: launch.threads_per_core]) if node else None
-    return share if whole and "thread" not in binding else 1
+    return share if whole and "thread" not in binding and not launch.exactness else 1
 
 
 def _more_cpus(launch: Launch, ranks: Sequence[Placed]) -> list[Edit]:

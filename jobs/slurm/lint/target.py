@@ -18,6 +18,7 @@ class Target:
     threads_per_core: int | None = None
     socket: str = "package"
     per_task_gpus: bool = False
+    recent_slurm: bool = False
 
 
 def target_of(node: Node | None, site: str | None) -> Target:

@@ -130,7 +130,7 @@ class Expander:
         key = self.number(index) if index else 0
         if key is None or (key not in items and UNKNOWN in items.values()):
             return [UNKNOWN]
-        key += len(items) * (key < 0)
+        key += (max(items, default=0) + 1) * (key < 0)
         return [items[key]] if key in items else []
 
     def _slice(self, values: list[str], operand: str, selector: str, name: str) -> list[str]:

@@ -1,0 +1,53 @@
+"""Lint's verdicts are held to a real Slurm: the mistake shows there, and the correction runs."""
+
+import pytest
+
+from rankpin.jobs.slurm.lint.linter import lint
+from rankpin.jobs.slurm.lint.target import Target
+from rankpin.mapper import load_node
+from tests.jobs.slurm.lint.scripts import corrected, job
+from tests.tools.cluster import on_slurm
+
+pytestmark = on_slurm
+
+SHOW = "grep Cpus_allowed_list /proc/self/status 2>&1 | cut -f2 | sort -n | xargs"
+
+
+def before_and_after(cluster, folder, script, rule):
+    (finding,) = lint(script, Target(load_node()), folder).findings
+    assert finding.rule == rule
+    return [cluster.batch(text, folder).strip() for text in (script, corrected(script, finding))]
+
+
+@pytest.fixture
+def last_cpu():
+    return load_node().cores[-1].cpus[0]
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "flags"),
+    [
+        ("shared-node", "-n1", ""),
+        ("small-step", "-n1 --exclusive", "-c1"),
+        ("small-step", "-n1 --exclusive", "--exclusive"),
+    ],
+)
+def test_a_mask_outside_the_step(cluster, tmp_path, last_cpu, rule, options, flags):
+    script = job(options, f"srun {flags} --cpu-bind=map_cpu:{last_cpu} {SHOW}")
+    before, after = before_and_after(cluster, tmp_path, script, rule)
+    assert "CPU binding outside of job step allocation" in before
+    assert after == str(last_cpu)
+
+
+def test_a_short_list(cluster, tmp_path, last_cpu):
+    script = job("-N1 -n2 --exclusive", f"srun --cpu-bind=map_cpu:{last_cpu} {SHOW}")
+    before, after = before_and_after(cluster, tmp_path, script, "overlap")
+    assert before == f"{last_cpu} {last_cpu}"
+    assert len(set(after.split())) == 2
+
+
+def test_the_version_trap(cluster, tmp_path):
+    script = job("-n1 -c2", "srun --cpu-bind=threads env -u OMP_NUM_THREADS nproc")
+    before, after = before_and_after(cluster, tmp_path, script, "cpus-per-task")
+    version = cluster.run("srun", "--version").stdout.split()[1]
+    assert (before, after) == ("1" if "22.05" <= version < "23.11" else "2", "2")
