@@ -56,12 +56,15 @@ class Contest:
         point = self.best.point
         setting = point.setting
         words = program(point) if point.workload.kind == "command" else ["PROGRAM"]
+        env = dict(setting.env)
         if setting.planner_arguments is None:
             launch = list(self.best.records[0].launch)
+            if setting.threads:
+                env.setdefault("OMP_NUM_THREADS", str(setting.threads))
         else:
             layout = ["-N", str(setting.nodes), "-n", str(setting.ranks)]
             launch = ["rankpin", "run", *layout, *setting.planner_arguments, "--"]
-        variables = [f"{name}={shlex.quote(value)}" for name, value in setting.env]
+        variables = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
         return " ".join([*variables, shlex.join([*launch, *words])])
 
 

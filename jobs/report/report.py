@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from rankpin.common.errors import RankpinError
 from rankpin.jobs.report.finding import Finding, state_finding
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.placements import Contest, find_contests
 from rankpin.jobs.report.rows import Row, grouped
 from rankpin.jobs.report.stragglers import Pace, Straggler, find_paces, name_stragglers
 from rankpin.jobs.report.wording import counted, printable
-from rankpin.jobs.sweep.folder import Sweep
+from rankpin.jobs.sweep.folder import Result, Sweep
 from rankpin.jobs.sweep.records import Mismatch, Record
 
 _PLANNABLE = ("overlap", "distance")  # every other kind of mismatch is a departure from the plan
@@ -35,7 +36,7 @@ class Fault:
 class Report:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
-        self.rows = [Row.of(result) for result in sweep.results]
+        self.rows = [_row(result, sweep) for result in sweep.results]
         self.labels = Labels(self.rows)
 
     @property
@@ -90,6 +91,16 @@ class Report:
         tally = ", ".join(f"{len(rows):,} {status}" for status, rows in statuses.items())
         repeats = counted(self.sweep.repeats, "repeat")
         return f"{counted(len(self.rows), 'point')} of {repeats}: {tally}"
+
+
+def _row(result: Result, sweep: Sweep) -> Row:
+    try:
+        return Row.of(result)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        pattern = sweep.folder.path / "records" / f"{result.point.id}.*.json"
+        raise RankpinError(
+            f"the samples in {pattern} are damaged; delete those files and run the sweep again"
+        ) from error
 
 
 def _faults(row: Row) -> list[Fault]:

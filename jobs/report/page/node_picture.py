@@ -22,7 +22,8 @@ def node_chart(report: Report) -> Chart | None:
     node = report.sweep.folder.read_node(str(record.node))
     plan = _plan(record, node)
     ranks = f"as planned for {report.labels.point(row.parameters)}" if plan else "ranks unbound"
-    return Chart(f"{printable(record.ranks[0].host)}, {ranks}", Markup(draw(node, plan)))
+    nics = " (records do not say which NIC a rank had)" if plan and node.nics else ""
+    return Chart(f"{printable(record.ranks[0].host)}, {ranks}{nics}", Markup(draw(node, plan)))
 
 
 def _interest(row: Row) -> tuple[bool, bool, int]:

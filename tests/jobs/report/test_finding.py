@@ -46,6 +46,14 @@ def test_says_so_when_binding_did_harm():
     assert finding.command == "mpiexec -n 1 PROGRAM"
 
 
+def test_the_unbound_command_keeps_the_thread_count():
+    records = [
+        *repeated(point(placement="auto", threads=4), [2, 2.01, 2]),
+        *repeated(point(placement="none", threads=4), [1, 1, 1], launch=("srun",)),
+    ]
+    assert report_of(records).finding.command == "OMP_NUM_THREADS=4 srun PROGRAM"
+
+
 def test_without_unbound_ranks_the_gain_is_over_the_nearest_beaten():
     (contest,) = report_of(study({"remote": 2, "mpibind": 1.3, "auto": 1})).contests
     assert contest.baseline.placement == "mpibind"

@@ -86,18 +86,20 @@ def test_a_lost_node_costs_only_its_picture(tmp_path):
     assert "No picture: cannot read" in page.read_text()
 
 
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    return write_page(campaign(tmp_path_factory.mktemp("campaign")))
+
+
 @pytest.mark.system
 @pytest.mark.needs("chromium")
 class TestInChromium:
-    @pytest.fixture(scope="class")
-    def browser(self, tmp_path_factory):
-        with chromium(tmp_path_factory.mktemp("profile")) as browser:
-            yield browser
-
-    @pytest.fixture(scope="class")
-    def page(self, tmp_path_factory):
-        return write_page(campaign(tmp_path_factory.mktemp("campaign")))
-
     def test_opens_offline_with_no_request_and_no_complaint(self, browser, page):
         browser.open(page)
         requests = [each["request"]["url"] for each in browser.seen("Network.requestWillBeSent")]
@@ -120,8 +122,10 @@ class TestInChromium:
         for section, count in {"placement": 1, "scaling": 2, "roofline": 2, "node": 1}.items():
             sizes = browser.each(f"#{section} figure > svg", "[e.clientWidth, e.clientHeight]")
             assert [width > 300 and height > 100 for width, height in sizes] == [True] * count
-        sticks_out = """((text, frame) => text.left < frame.left - 2 || text.right > frame.right + 2)
-            (e.getBoundingClientRect(), e.closest('svg').getBoundingClientRect()) && e.textContent"""
+        sticks_out = """{
+            const [text, frame] = [e, e.closest("svg")].map(each => each.getBoundingClientRect());
+            return (text.left < frame.left - 2 || text.right > frame.right + 2) && e.textContent;
+        }"""
         assert list(filter(None, browser.each("svg text", sticks_out))) == []
         assert "400 Tflop/s, memory 3.00 TB/s" in browser.each("#roofline text")
 

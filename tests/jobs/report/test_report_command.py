@@ -169,3 +169,9 @@ def test_bad_requests_get_one_message(rankpin, folder, monkeypatch, arguments, m
     done = rankpin("report", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("samples", [[], [0], ["fast"]])
+def test_damaged_samples_are_named(rankpin, tmp_path, samples):
+    done = rankpin("report", save(tmp_path, [record(point(), 0, lambda rank: samples)]))
+    assert (done.returncode, f"{point().id}.*.json are damaged" in done.stderr) == (2, True)
