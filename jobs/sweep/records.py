@@ -22,6 +22,18 @@ class Binding:
     gpus: tuple[str, ...]  # PCI addresses
     pages_kib: tuple[int, ...] = ()  # observed only: private memory on each NUMA node
 
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        """Spelt out, since a report reads two for every rank of every record."""
+        return cls(
+            tuple(document["cpus"]),
+            document["threads"],
+            document["policy"],
+            tuple(document["nodes"]),
+            tuple(document["gpus"]),
+            tuple(document["pages_kib"]),
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
@@ -53,8 +65,8 @@ class Rank:
             document["host"],
             document["local_rank"],
             tuple(document["samples"]),
-            from_fields(Binding, document["observed"]),
-            document["planned"] and from_fields(Binding, document["planned"]),
+            Binding.from_json(document["observed"]),
+            document["planned"] and Binding.from_json(document["planned"]),
             document["gpu"] and from_fields(Gpu, document["gpu"]),
         )
 

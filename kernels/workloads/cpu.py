@@ -16,7 +16,7 @@ from rankpin.kernels.workloads.exercise import Exercise, Team
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 _CEILING_SIDE = 1280  # of one thread's GEMM, where BLAS has all but reached its peak
-_CEILING_BYTES = 192 << 20  # for each thread: past its share of any cache
+_CEILING_BYTES = 64 << 20  # for each thread, of at least three: past their share of the cache
 
 
 def gemm(team: Team, m: int, n: int, k: int, dtype: str) -> Exercise:
@@ -76,7 +76,7 @@ def blas() -> str:
 def _ceilings(team: Team, dtype: str) -> Ceilings:
     side = 64 * round(_CEILING_SIDE * math.cbrt(team.threads) / 64)
     flops = team.best(gemm(team, side, side, side, dtype))
-    size = min(_CEILING_BYTES * team.threads, (team.memory or math.inf) / 2)
+    size = min(_CEILING_BYTES * max(3, team.threads), (team.memory or math.inf) / 2)
     return Ceilings(flops, team.best(bandwidth(team, int(size))))
 
 

@@ -51,9 +51,9 @@ def _workloads(
             if reason := obstacle(entry.kind, options):
                 obstacles[reason] = None
                 continue
-        if "dtype" in given and given["dtype"] != options["dtype"] and entry.devices:
-            where = f"{entry.kind} on the {str(options['device']).upper()}"
-            notes[f"{where} has no {given['dtype']}, so it runs in {options['dtype']}"] = None
+        if "dtype" in given and given["dtype"] != options["dtype"]:
+            change = f"has no {given['dtype']}, so it runs in {options['dtype']}"
+            notes[f"{entry.kind} on the CPU {change}"] = None
         yield Workload(entry.kind, tuple(options.items()))
 
 

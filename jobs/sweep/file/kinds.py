@@ -1,5 +1,6 @@
 """The built-in workloads: their keys, their defaults, and what each cannot do."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -84,21 +85,25 @@ def uses_gpu(workload: Workload) -> bool:
 
 def completed(kind: str, given: Options, has_gpu: bool) -> Options:
     """`given` with its device decided and its defaults filled in."""
-    keys = KINDS[kind].keys
-    options = dict(given)
+    asked = given.get("device", "auto")
+    on_cpu = asked == "cpu" or (asked == "auto" and not has_gpu and not KINDS[kind].needs_gpu)
+    defaults = _defaults(kind, on_cpu)
+    options = defaults | given
     if KINDS[kind].needs_gpu:
-        keys = {name: key for name, key in keys.items() if name != "device"}
-        options.pop("device", None)
-    elif "device" in keys and given.get("device", "auto") == "auto":
-        options["device"] = "gpu" if has_gpu else "cpu"
-        if options.get("dtype") not in (KINDS[kind].gpu_dtypes if has_gpu else CPU_DTYPES):
-            options.pop("dtype", None)
-    on_cpu = options.get("device") == "cpu"
-    defaults = {name: (on_cpu and key.cpu_default) or key.default for name, key in keys.items()}
-    options = defaults | options
-    if "kv_heads" in keys:
+        del options["device"]
+    elif "device" in options and asked == "auto":
+        options["device"] = "cpu" if on_cpu else "gpu"
+        if on_cpu and options["dtype"] not in CPU_DTYPES:
+            options["dtype"] = defaults["dtype"]
+    if "kv_heads" in options:
         options["kv_heads"] = options["kv_heads"] or options["heads"]
     return options
+
+
+@functools.cache
+def _defaults(kind: str, on_cpu: bool) -> Options:
+    keys = KINDS[kind].keys.items()
+    return {name: (on_cpu and key.cpu_default) or key.default for name, key in keys}
 
 
 def obstacle(kind: str, options: Options) -> str | None:

@@ -8,6 +8,7 @@ import math
 import os
 import re
 import shutil
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -162,7 +163,7 @@ def _id_of(name: str) -> str | None:
 def _job(file: SweepFile, path: Path, points: Sequence[Point], tasks: int, runs: int) -> batch.Job:
     longest = file.method.timeout + _OVERHEAD_SECONDS
     seconds = min(runs * longest, max(_DEFAULT_SECONDS, 2 * longest))
-    name = re.sub(r"[^\w.-]+", "_", file.name, flags=re.ASCII)[:40]
+    name = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFC", file.name))[:40]
     job = replace(
         file.job,
         name=f"{name}-{path.name}",
