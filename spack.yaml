@@ -21,3 +21,4 @@ spack:
     cxx: {require: [gcc]}
     gcc: {require: ["@8.4:14"]}  # CUDA 12.9 stops at gcc 14; spack.lock records the one chosen
     all: {variants: cuda_arch=90}
+  view: {default: {root: .spack-env/view}}

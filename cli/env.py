@@ -129,7 +129,7 @@ def _host(topology: str | None, site: str | None, gpu: str | None, driver: str |
         found = gpus.Gpus("nvidia", architectures)
     else:
         node = live_node() if here else load_node(topology, site=site)
-        devices = [gpus.Device(device.vendor, device.model) for device in node.gpus]
+        devices = [gpus.Device(each.vendor, each.model, each.device_id) for each in node.gpus]
         found = gpus.identify(devices) if gpu is None else gpus.parse(gpu)
     return this_host(found, driver or find_driver()) if here else Host(found, driver)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.envs.compatibility import FACTS, Software, numbers, within
+from rankpin.envs.compatibility import FACTS, Software, numbers
 from rankpin.envs.gpus import label
 
 RELEASES: list[str] = list(FACTS["cuda"])
@@ -46,7 +46,8 @@ def _versions(release: str) -> list[str]:
 def _resolve(pin: str) -> tuple[str, str]:
     """The release and the newest version that match '12', '12.9' or '12.9.0'."""
     known = [(release, version) for release in RELEASES for version in _versions(release)]
-    matching = [pair for pair in known if numbers(pin) and within(pair[1], pin)]
+    wanted = pin.strip().lower().removeprefix("cuda@")
+    matching = [pair for pair in known if f"{pair[1]}.".startswith(f"{wanted}.")]
     if not matching:
         raise RankpinError(unknown("CUDA version", pin, RELEASES))
     return matching[-1]

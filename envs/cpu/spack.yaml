@@ -2,3 +2,4 @@
 spack:
   include: [../parts/gcc.yaml, ../parts/checkout.yaml, ../parts/base.yaml]
   specs: [py-rankpin +mpi ~cuda]
+  view: {default: {root: .spack-env/view}}

@@ -4,3 +4,4 @@ spack:
   specs: [py-rankpin +mpi +cuda cuda_arch=90 target=neoverse_v2, cuda@12.9.1]
   packages:
     all: {variants: cuda_arch=90, target: [neoverse_v2]}
+  view: {default: {root: .spack-env/view}}

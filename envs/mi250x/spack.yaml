@@ -4,3 +4,4 @@ spack:
   specs: [py-rankpin +mpi ~cuda]
   packages:
     all: {variants: amdgpu_target=gfx90a}
+  view: {default: {root: .spack-env/view}}

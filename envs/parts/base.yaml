@@ -15,6 +15,6 @@ packages:
   openblas: {require: [~fortran threads=pthreads]}
 view:
   default:
-    root: .spack-env/view
+    root: .spack-env/view  # relative to this file, so each environment repeats it to get its own
     # Only the site's own srun, sbatch, munge, ssh and kinit are set up to reach its daemons.
     exclude: [slurm, munge, openssh, krb5]

@@ -27,6 +27,7 @@ def gcc(version, *architectures, **more):
         (gcc("13.3.0", "90"), "12.4", "12.4.1"),
         (gcc("13.3.0", "90"), "12.4.0", "12.4.0"),
         (gcc("13.3.0", "90"), "12", "12.9.1"),
+        (gcc("13.3.0", "90"), " cuda@12.8", "12.8.1"),
         (gcc("13.3.0", "90", driver="12.2"), "12.9", "12.9.1"),
     ],
 )
@@ -47,7 +48,8 @@ def test_choices(needs, pin, version):
         (gcc("12", "100", driver="12.4"), None, "CUDA up to 12.4", "after a driver update"),
         (gcc("12", "70", "110"), None, "no CUDA release supports sm_70 and sm_110", "each GPU"),
         (gcc("12", "90"), "12.7", "unknown CUDA version '12.7'", "12.6, 12.8"),
-        (gcc("12", "90"), "newest", "unknown CUDA version 'newest'", "12.6, 12.8"),
+        (gcc("12", "90"), "<12.8", "unknown CUDA version '<12.8'", "12.6, 12.8"),
+        (gcc("12", "90"), "", "unknown CUDA version ''", "12.6, 12.8"),
     ],
 )
 def test_refusals(needs, pin, cause, pair):

@@ -78,6 +78,7 @@ def test_a_shipped_environment_agrees_with_the_compatibility_facts(path):
 
     (view,) = [part["view"]["default"] for part in parts if "view" in part]
     assert "slurm" in view["exclude"]
+    assert manifest["view"] == {"default": {"root": view["root"]}}
 
     if "+cuda" in manifest["specs"][0]:
         variant = packages["all"]["variants"]

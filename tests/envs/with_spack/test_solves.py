@@ -56,6 +56,17 @@ def test_no_shipped_environment_is_left_out():
 
 
 @pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_environment_has_its_own_view_without_slurm(name, checkout):
+    probe = (
+        "import spack.environment as e; view = e.active_environment().default_view;"
+        "print(view.root, *view.exclude)"
+    )
+    root, *excluded = run("spack", "-e", checkout / name, "python", "-c", probe).split()
+    assert root == str(checkout / name / ".spack-env/view")
+    assert "slurm" in excluded
+
+
+@pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_environment_solves(name, checkout, scope):
     variables = {}
     if spec := STAND_INS.get(name):
