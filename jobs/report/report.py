@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.report.finding import Finding, state_finding
+from rankpin.jobs.report.finding import Finding, finding_without_placements, placement_finding
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.placements import Contest, find_contests
 from rankpin.jobs.report.rows import Row, grouped
@@ -49,7 +49,9 @@ class Report:
 
     @cached_property
     def finding(self) -> Finding:
-        return state_finding(self.contests, self.rows, self.labels)
+        if self.contests:
+            return placement_finding(self.contests, self.labels)
+        return finding_without_placements(self.rows, self.paces, self.stragglers)
 
     @cached_property
     def paces(self) -> list[Pace]:

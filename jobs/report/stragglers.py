@@ -25,6 +25,10 @@ class Pace:
     speeds: Mapping[Seat, Speedup]
     slow: frozenset[Seat]
 
+    @property
+    def judged(self) -> bool:
+        return any(speed.interval for speed in self.speeds.values())
+
 
 @dataclass(frozen=True)
 class Straggler:

@@ -14,7 +14,6 @@ from rankpin.jobs.report.wording import byte_size, prefixed, shortened
 _MOST_CURVES = 7
 _MOST_TICKS = 7
 _LOGARITHMIC_FROM = 30  # the ratio of the highest figure to the lowest
-_ADDS_UP_OVER = ("nodes", "ranks_per_node")
 
 
 def panels(curves: Sequence[Series]) -> list[list[Series]]:
@@ -58,7 +57,7 @@ def scaling_chart(panel: Sequence[Series], labels: Labels) -> charts.Chart:
     if len(panel) == 1:
         entries = [(entries[0][0], "measured")]
     low, high = min(figures) / divisor, max(figures) / divisor
-    adds_up = axis in _ADDS_UP_OVER and bool(metric.work)
+    adds_up = axis == "nodes" and bool(metric.work)  # more ranks may only divide a node
     if adds_up:
         places = [x for (x,) in panel[0].rows]
         ideal = [panel[0].first.figure / divisor * x / places[0] for x in places]

@@ -87,7 +87,12 @@ def test_the_surest_gain_leads():
     )
     finding = report_of(records).finding
     assert finding.details[0].startswith("On copy:")
-    assert finding.details[-1] == "Placement mattered in 1 of 4 cases: auto led in 1."
+    assert finding.details[-1] == "Binding paid in 1 of 4 cases: auto led in 1."
+
+
+def test_the_top_of_many_gains_comes_with_their_median():
+    details = report_of(study({"auto": 1, "none": 1.1}, cases=200)).finding.details
+    assert details[-1].startswith(("Their median gain is +9.9%", "Their median gain is +10.0%"))
 
 
 def test_the_command_carries_the_whole_setting_and_the_users_own_program():

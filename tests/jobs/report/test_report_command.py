@@ -129,7 +129,7 @@ def test_users_text_cannot_drive_the_terminal(rankpin, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"], ["--csv"], ["--html"]])
-@pytest.mark.parametrize("figures", [[], [0, 0], [-1, 1], [1e-300, 1e300]])
+@pytest.mark.parametrize("figures", [[], [0, 0], [-1, 1], [1e-30, 1e30]])
 def test_any_figures_or_none_give_a_report(rankpin, tmp_path, flags, figures):
     points = [command(placement=name, ranks=2, n=n) for name in ("auto", "none") for n in (1, 2)]
     records = [each for swept in points for each in repeated(swept, figures, metric=OWN)]

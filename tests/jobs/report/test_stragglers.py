@@ -71,3 +71,15 @@ def test_a_straggler_of_several_points_is_named_at_its_worst_with_its_symptoms()
 def test_ranks_that_took_no_part_are_passed_over():
     records = [record(point(ranks=3), r, lambda rank: [1] * (rank == 0)) for r in range(3)]
     assert report_of(records).paces == []
+
+
+@pytest.mark.parametrize(
+    ("records", "headline"),
+    [
+        (launches({6: 2}, noise=0), "1 straggler: rank 6 on node01 is 50.0% slower"),
+        (launches({}), "No rank or node lags beyond noise"),
+        (launches({1: 2}, nodes=1, ranks=2, repeats=1), "Measured 1 point"),
+    ],
+)
+def test_a_sweep_of_one_placement_leads_with_its_stragglers(records, headline):
+    assert report_of(records).finding.headline.startswith(headline)
