@@ -144,6 +144,8 @@ def _gpus_per_node(order: Order, layout: Layout, planned: Plan | None) -> str | 
         return None
     if used and order.job.exclusive:
         return str(on_node)
+    if order.call.request.gpus and not order.node:
+        raise RankpinError("--gpus lists which GPUs to use; say how many with --gpus-per-node")
     count = each * layout.ranks_per_node if each else min(layout.ranks_per_node, on_node) * used
     return str(count) if count else None
 
@@ -166,6 +168,8 @@ def _notes(order: Order, layout: Layout, mpi: str | None) -> Iterator[str]:
             f"every node has the masks of {layout.ranks_per_node} ranks, so nodes with fewer leave"
             " some idle; without --native they would not"
         )
+    if order.native and order.node and not order.node.gpus and _count(order.job.gpus_per_node):
+        yield "the node has no GPUs, so the table chooses none; give a GPU node with --topology"
     loads = order.job.modules or order.job.spack_environment
     if mpi and not order.mpi and loads and "/" not in order.call.program[0]:
         yield (

@@ -118,8 +118,9 @@ def _settings(line: re.Match[str]) -> Iterator[Setting]:
 
 def _late(text: str, lines: Sequence[re.Match[str]], end: int) -> Iterator[Mistake]:
     """Reported together, as one move."""
-    inner = [range(*header.span()) for header in _INNER_HEADER.finditer(text, end)]
-    lines = [line for line in lines if not any(line.start() in span for span in inner)]
+    headers = _INNER_HEADER.finditer(text, end)
+    inner = {line.start() for each in headers for line in _DIRECTIVE.finditer(text, *each.span())}
+    lines = [line for line in lines if line.start() not in inner]
     if lines:
         moved = "".join(f"\n{line[0]}" for line in lines)
         edits = [Edit(range(end, end), moved), *(Edit(range(*line.span()), "") for line in lines)]

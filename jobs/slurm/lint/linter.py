@@ -45,7 +45,10 @@ def lint(text: str, target: Target, folder: Path) -> Report:
         raise RankpinError(f"line {line_at(text, error.position)}: {error}") from error
     header = read_header(text)
     linter = _Linter(header, target, list(header.remarks))
-    shell = Shell(World(folder), linter.start, header.variables(target), [UNKNOWN, UNKNOWN])
+    variables = header.variables(target)
+    for name in ("PWD", "SLURM_SUBMIT_DIR"):
+        variables.export(name, str(folder.absolute()))
+    shell = Shell(World(folder), linter.start, variables, arguments=[UNKNOWN, UNKNOWN])
     try:
         shell.follow(script)
     except (ExhaustedError, RecursionError, ShellSyntaxError):

@@ -17,6 +17,7 @@ from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.variables import GPU_FILTERS
 
 MAX_RANKS = 1024  # on one node
+_RANK_STEPS = 10  # the work of judging a rank, in that of following a command
 
 _SRUN_RANKS = ("SLURM_LOCALID", "SLURM_PROCID")
 _MPI_RANKS = (
@@ -55,11 +56,12 @@ def place(launch: Launch) -> list[Placed]:
     size = launch.ranks or len(cpu_list(launch)[1] or ())
     if not 0 < size <= MAX_RANKS:
         return []
+    launch.call.shell.world.spend(10 * _RANK_STEPS)
     cpus, named = _launcher_cpus(launch, size), names_cpus(launch)
     memory = lists.per_rank(launch.value("mem-bind"))[1]
     ranks = []
     for index in range(size):
-        launch.call.shell.world.spend(1)
+        launch.call.shell.world.spend(_RANK_STEPS + len(_entry(cpus, index) or ()) // 10)
         call = Invocation(
             launch.program, _environment(launch, index, size), launch.call.shell, True
         )

@@ -29,10 +29,12 @@ class Expander:
     variables: Variables
     arguments: Sequence[str]  # from $0 on
     capture: Callable[[str], str]  # what these commands would print
+    spend: Callable[[int], None]  # see World
 
     def fields(self, word: str) -> list[str]:
         if numbers := _RANGE.fullmatch(word):
             first, last, step = (int(number or 1) for number in numbers.groups())
+            self.spend(min(abs(last - first), MAX_ITEMS) // 20)
             return counted(first, step if first <= last else -step, last)
         marked = self._expand(word, quoted=False)
         return [field.replace(_QUOTED, "") for field in re.split(f"{_GAP}+", marked) if field]
@@ -53,6 +55,7 @@ class Expander:
         while position < len(text) and len(result) <= MAX_LENGTH:
             piece = text[position : _end_of_piece(text, position, quoted)]
             position += len(piece)
+            self.spend(len(piece) // 100 + (piece[0] == "$"))
             if len(piece) == 1 or piece[0] not in "\\'\"`$":
                 result += piece
             elif piece[0] == "\\":
@@ -67,6 +70,7 @@ class Expander:
                 result += _GAP.join(_QUOTED + value for value in self._substitute(piece))
             else:
                 result += re.sub(self._separators(), _GAP, _GAP.join(self._substitute(piece)))
+        self.spend(len(result) // 100)
         return result if len(result) <= MAX_LENGTH else UNKNOWN
 
     def _separators(self) -> str:
@@ -108,6 +112,7 @@ class Expander:
             return values
         if operator == ":":
             return self._slice(values, operand, parameter["index"] or name, name)
+        self.spend(sum(map(len, values)) // 10)
         pattern, _, replacement = (
             operand.partition("/") if operator[0] == "/" else (operand, "", "")
         )

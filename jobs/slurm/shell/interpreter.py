@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rankpin.jobs.slurm.shell import tree
+from rankpin.jobs.slurm.shell.assignments import DECLARERS, assign, assigned_name, declare
 from rankpin.jobs.slurm.shell.expansion import MAX_ITEMS, Expander
-from rankpin.jobs.slurm.shell.syntax import ShellSyntaxError, list_words, parse
+from rankpin.jobs.slurm.shell.syntax import ShellSyntaxError, parse
 from rankpin.jobs.slurm.shell.tree import NOTHING, Command, Word
 from rankpin.jobs.slurm.shell.utilities import FILTERS, holds
-from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variable, Variables
+from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variables
 from rankpin.jobs.slurm.shell.world import World
 
 Status = bool | None  # whether a command succeeds; None if only running it would tell
-
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[([^]]*)\])?(\+?)=(.*)", re.DOTALL)
-_DECLARERS = ("export", "declare", "typeset", "local", "readonly")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Shell:
             return None
 
     def _fork(self, **changes: object) -> Shell:
-        self.world.spend(len(self.variables) // 200)
+        self.world.spend(len(self.variables) // 500)
         child = replace(self, variables=Variables(self.variables), functions=dict(self.functions))
         vars(child).update(changes)
         return child
@@ -144,7 +143,7 @@ class Shell:
 
     def _loop(self, loop: tree.For | tree.While) -> None:
         if isinstance(loop, tree.For):
-            for value in [text for word in loop.words for text in self._fields(word)]:
+            for value in [text for word in loop.words for text in self._expander.fields(word.text)]:
                 self.variables.assign(loop.name, value)
                 if not self._iterate(loop.body, None if UNKNOWN in value else True):
                     return
@@ -169,12 +168,7 @@ class Shell:
 
     @property
     def _expander(self) -> Expander:
-        return Expander(self.variables, self.arguments, self._capture)
-
-    def _fields(self, word: Word) -> list[str]:
-        fields = self._expander.fields(word.text)
-        self.world.spend(len(fields) // 20 + len(word.text) // 100)
-        return fields
+        return Expander(self.variables, self.arguments, self._capture, self.world.spend)
 
     def _capture(self, text: str) -> str:
         shell = self._fork(stdout=[], own=False)
@@ -182,83 +176,35 @@ class Shell:
         return "".join(shell.stdout)
 
     def _simple(self, command: tree.Simple) -> Status:
-        words = command.words
-        if self.own and words:
-            self.site = words[0].start
-        count = next((i for i, w in enumerate(words) if not _ASSIGNMENT.match(w.text)), len(words))
-        assignments, words = words[:count], words[count:]
-        if words and words[0].text in _DECLARERS:
-            return self._declare(words[0].text, words[1:])
+        if self.own and command.words:
+            self.site = command.words[0].start
+        assignments = list(itertools.takewhile(assigned_name, command.words))
+        words = command.words[len(assignments) :]
+        if words and words[0].text in DECLARERS:
+            declare(self._expander, words, self.own, self.shadowed)
+            return True
         if words and words[0].text == "[[":
             return holds([self._expander.string(word.text) for word in words[1:]], patterns=True)
         argv = []
         for word in words:
-            fields = self._fields(word)
+            fields = self._expander.fields(word.text)
             argv += [Argument(f, word if self.own else None, len(fields) == 1) for f in fields]
-        before = Variables(self.variables) if argv and assignments else None
+        # Before a command, assignments are for that command alone.
+        names = map(assigned_name, assignments if argv else ())
+        before = {name: self.variables.get(name) for name in names}
         for word in assignments:
-            name = self._assign(word)
-            if argv:
-                self.variables.export(name)
+            assign(self._expander, word, self.own)
+        for name in before:
+            self.variables.export(name)
         status = self._redirected(command.redirects, argv) if argv else True
-        if before is not None:  # they were for this command alone
-            self._restore({re.split(r"\W", word.text)[0] for word in assignments}, before)
+        self.variables.restore(before)
         return status
-
-    def _assign(self, word: Word) -> str:
-        assignment = _ASSIGNMENT.match(word.text)
-        assert assignment is not None
-        name, subscript, append, value = assignment.groups()
-        old = self.variables.get(name, Variable())
-        self.world.spend(len(old.items) // 200 + len(value) // 100)
-        if value.startswith("(") and value.endswith(")"):
-            fields = [text for item in list_words(value[1:-1]) for text in self._fields(item)]
-            if any(text.startswith("[") for text in fields):
-                fields = [UNKNOWN]
-            items = [*(old.items.values() if append else ()), *fields]
-            self.variables[name] = Variable(dict(enumerate(items)))
-            return name
-        index = self._expander.number(subscript) if subscript else 0
-        text = UNKNOWN if index is None else self._expander.string(value)
-        prefix = old.items.get(index or 0, "") if append else ""
-        self.variables.assign(name, prefix + text, index or 0, word if self.own else None)
-        return name
-
-    def _declare(self, declarer: str, words: Sequence[Word]) -> Status:
-        flags = "".join(word.text for word in words if word.text.startswith("-"))
-        for word in [] if "f" in flags else words:
-            if not _ASSIGNMENT.match(word.text):  # a bare name, or a quoted "NAME=value"
-                name, joined, value = self._expander.string(word.text).partition("=")
-                quoted = "'" + value.replace("'", "'\\''") + "'"
-                word = Word(name + (f"={quoted}" if joined else ""), -1)
-            name = re.split(r"[+=[]", word.text)[0]
-            if not (name.isidentifier() and name.isascii()):
-                continue
-            if declarer == "local":
-                self.shadowed.setdefault(name, self.variables.get(name, Variable()))
-            if _ASSIGNMENT.match(word.text):
-                self._assign(word)
-                if word.start < 0:
-                    self.variables[name] = replace(self.variables[name], origin=None)
-            elif declarer != "export":
-                self.variables.setdefault(name, Variable())
-            if declarer == "export" or "x" in flags:
-                self.variables.export(name)
-        return True
-
-    def _restore(self, names: set[str], saved: Variables) -> None:
-        for name in names:
-            if name in saved:
-                self.variables[name] = saved[name]
-            else:
-                self.variables.pop(name, None)
 
     def _redirected(self, redirects: Sequence[tree.Redirect], argv: Sequence[Argument]) -> Status:
         streams, file = (self.stdin, self.stdout), None
         for redirect in redirects:
             if redirect.operator in ("<<", "<<-"):
                 verbatim = re.search(r"""['"\\]""", redirect.target.text)
-                self.world.spend(len(redirect.document) // 100)
                 expand = str if verbatim else self._expander.document
                 self.stdin = expand(redirect.document)
             elif redirect.operator in ("<<<", "<"):
@@ -313,6 +259,7 @@ class Shell:
             case _ if name in FILTERS:
                 self.stdout.append(FILTERS[name](rest, self.stdin))
             case _:
+                self.world.spend(len(self.variables) // 50)
                 self.stdout.append(UNKNOWN)
                 self.start(Invocation(argv, self.variables.for_child(), self, final))
                 return None

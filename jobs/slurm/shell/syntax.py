@@ -12,6 +12,7 @@ _REDIRECT = re.compile(r"(?:\d*|\{\w+\})(?:<<<|<<-?|<[&>]?|>[>&|]?)(?!\()|&>>?")
 _FUNCTION = re.compile(r"function\s+([^\s(){]+)(?:\s*\(\s*\))?|([\w:.+-]+)[ \t]*\([ \t]*\)")
 # Recipes in user guides hold placeholders such as <executable>, which bash would refuse.
 _PLAIN = re.compile(r"""[^\s;&|()<>'"`$\\]+|<[A-Za-z][\w .-]{0,40}(?<! )>""")
+_BROKEN_CONTINUATION = re.compile(r"(?<=\s)\\[ \t]+\n")
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()<>|&]")
 _SINGLE_QUOTED = re.compile(r"'[^']*'|\$'(?:\\.|[^'\\])*+'|`(?:\\.|[^`\\])*+`", re.DOTALL)
 _CLOSERS = {'"': '"', "${": "}", "$[": "]", "(": ")"}
@@ -121,9 +122,10 @@ class _Parser:
     def read_document(self, redirect: Redirect) -> None:
         delimiter = re.sub(r"""['"\\]""", "", redirect.target.text)
         indent = "\t*" if redirect.operator.endswith("-") else ""
-        last = re.compile(rf"^{indent}{re.escape(delimiter)}$\n?|\Z", re.MULTILINE)
-        found = last.search(self.text, self.position)
-        assert found is not None
+        last = re.compile(rf"^{indent}{re.escape(delimiter)}$\n?", re.MULTILINE)
+        if not (found := last.search(self.text, self.position)):
+            problem = f"the here-document never ends; put {delimiter[:40]!r} alone on a line"
+            raise ShellSyntaxError(problem, redirect.target.start)
         redirect.document = self.text[self.position : found.start()]
         self.position = found.end()
 
@@ -133,6 +135,9 @@ class _Parser:
         while self.position < len(self.text):
             if self.match(_PLAIN):
                 continue
+            if _BROKEN_CONTINUATION.match(self.text, self.position):
+                problem = "a space follows the backslash, so the command ends here; remove it"
+                raise ShellSyntaxError(problem, self.position)
             here = self.text[self.position : self.position + 2]
             group = here[0] == "(" and self.position > start  # an array, or a pattern's choices
             if group and self.text[self.position - 1] not in "=@+*?!":

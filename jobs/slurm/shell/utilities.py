@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from rankpin.jobs.slurm.shell import arithmetic
 from rankpin.jobs.slurm.shell.expansion import counted, unescape
-from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variables
+from rankpin.jobs.slurm.shell.variables import MAX_LENGTH, UNKNOWN, Variables
 
 _CONVERSION = re.compile(r"%(%|[-#0 ]*\d{0,3}[sdixX]|)")
 _COMPARISONS = {
@@ -66,6 +66,8 @@ def _printf(arguments: Sequence[str], _: str) -> str:
     while True:  # the template is reused for as long as it takes values
         before = len(values)
         printed.append(_CONVERSION.sub(convert, unescape(template)))
+        if len(printed) * len(template) > MAX_LENGTH:
+            return UNKNOWN
         if len(values) in (0, before):
             return "".join(printed)
 

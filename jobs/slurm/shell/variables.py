@@ -38,6 +38,13 @@ class Variables(dict[str, Variable]):
     def unset(self, name: str) -> None:
         self[name] = Variable()
 
+    def restore(self, saved: Mapping[str, Variable | None]) -> None:
+        for name, variable in saved.items():
+            if variable:
+                self[name] = variable
+            else:
+                self.pop(name, None)
+
     def for_child(self) -> Variables:
         """What a program inherits."""
         return Variables({n: v if v.exported else Variable() for n, v in self.items()})

@@ -123,6 +123,7 @@ def test_what_the_job_asks_for(header, arguments, expected):
         (["--directive", "comment=two words"], "stray word"),
         (["-J", "a\n#SBATCH --nodes=99"], "line break"),
         (["--mpi", "pmix; id"], "names no plugin"),
+        (["--gpus", "4"], "say how many with --gpus-per-node"),
         (["--shared"], "give -c"),
         (["--shared", "-c1", "--native", "--site=polaris"], "need whole nodes"),
         (["--native", "--site=polaris", "--gpus-per-node=2"], "must hold them all"),

@@ -164,3 +164,10 @@ def test_a_partitions_node_is_captured(cluster):
     refused = cluster.run("rankpin", "topo", "--partition", "nowhere")
     assert refused.returncode == 2
     assert "Invalid partition name specified" in refused.stderr
+
+
+def test_an_interrupted_capture_leaves_no_job(cluster):
+    waiting = "rankpin topo --partition debug --directive begin=now+1hour & pid=$!"
+    queued = 'until [ -n "$(squeue -h)" ]; do sleep 0.1; done'
+    cluster.run("bash", "-c", f"{waiting}; {queued}; kill $pid; wait")
+    cluster.wait(timeout=20)

@@ -103,9 +103,11 @@ def test_json_and_ignoring(rankpin, tmp_path):
         (b"#!/usr/bin/env python3\n", "not a script"),
         (b"#!/bin/bash\nsrun 'app\n", "line 2: a quote is never closed"),
         (b'#!/bin/bash\n#SBATCH -J "a\n', "line 2: the directive"),
+        (b"srun \\ \n  app\n", "line 1: a space follows the backslash"),
+        (b"cat <<END\nEND \nsrun app\n", "line 1: the here-document never ends"),
         (b"#" * 300_000, "larger than the limit"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_files(rankpin, tmp_path, content, cause):
     if content is not None:

@@ -249,7 +249,7 @@ def test_a_wrapper_beside_the_script_is_read_and_its_numactl_judged(tmp_path):
         "export CUDA_VISIBLE_DEVICES=$SLURM_LOCALID\n"
         'numactl --physcpubind=${cores[$SLURM_LOCALID]} "$@"\ndate\n'
     )
-    script = job(f"{FOUR} --exclusive", "srun nsys profile ./bind.sh ./app")
+    script = job(f"{FOUR} --exclusive", "srun nsys profile $SLURM_SUBMIT_DIR/bind.sh ./app")
     (finding,) = linted(script, "perlmutter", tmp_path).findings
     assert (finding.rule, finding.corrections) == ("far-gpu", ())
     assert finding.message.endswith("these CPUs would do: 48-63:32-47:16-31:0-15")
