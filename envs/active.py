@@ -10,6 +10,8 @@ from rankpin.envs import lock
 
 # Spack prints `export SPACK_ENV=PATH` unquoted, so the shell would split or run anything else.
 _ACTIVATABLE = re.compile(r"[\w./][\w./+,:=@%-]*")
+# A view is a link to ._NAME/HASH beside it, which Spack replaces whenever the environment changes.
+_BEHIND_A_VIEW = re.compile(r"/\._([^/]+)/[a-z2-7]{32}/")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ def active_identity() -> Identity | None:
         return Identity(directory.name, lock.load(directory / "spack.lock").digest)
     except RankpinError:
         return Identity(directory.name, None)
+
+
+def lasting_path(path: str) -> str:
+    """`path` for a job that may start after the next `spack install`: through the view's link."""
+    return _BEHIND_A_VIEW.sub(r"/\1/", path)
 
 
 def can_activate(environment: str | Path) -> bool:

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from rankpin.common.errors import RankpinError
-from rankpin.envs.active import Identity, activation_lines, active_identity
+from rankpin.envs.active import Identity, activation_lines, active_identity, lasting_path
 from tests.envs.samples import document, save
 
 
@@ -30,6 +30,12 @@ def test_a_damaged_lock_leaves_the_name(tmp_path, monkeypatch):
     monkeypatch.setenv("SPACK_ENV", str(tmp_path))
     (tmp_path / "spack.lock").write_text("{")
     assert active_identity() == Identity(tmp_path.name, None)
+
+
+def test_a_path_into_a_view_goes_through_its_link():
+    replaceable = "/env/.spack-env/._view/eb3fy7emnhivfb3dnhedwtd43jn4so7p/bin/python3"
+    assert lasting_path(replaceable) == "/env/.spack-env/view/bin/python3"
+    assert lasting_path("/home/._venv/bin/python3") == "/home/._venv/bin/python3"
 
 
 def run_script(environment):
