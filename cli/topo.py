@@ -14,7 +14,7 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.mapper.grouping import grouped
 from rankpin.mapper.idlist import format_ids
-from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node, pcie_distance
+from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node
 from rankpin.mapper.topology.loading import load_node, read_node
 from rankpin.mapper.topology.sites import known_sites
 from rankpin.mapper.wording import counted, listed, memory_words
@@ -153,7 +153,7 @@ def _nearest_nics(node: Node, gpu: Gpu) -> str:
     by_distance = grouped(
         node.nics,
         lambda nic: (
-            PCIE_DISTANCES.index(pcie_distance(gpu, nic)),
+            PCIE_DISTANCES.index(node.pcie_distance(gpu, nic)),
             node.remoteness(domains, node.domains_of(nic.cpus)),
         ),
     )

@@ -13,7 +13,7 @@ _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 def parse_ids(text: str) -> tuple[int, ...]:
     """The numbers in `text`, ascending. As with taskset, `0-6:2` is every second one."""
     tidy = re.sub(r" ?[-–] ?", "-", " ".join(text.replace(",", " ").split()))
-    ids: set[int] = set()
+    ids: list[int] = []
     for item in set(tidy.split()):
         match = _RANGE.fullmatch(item)
         if not match or int(match[2] or match[1]) < int(match[1]):
@@ -21,8 +21,10 @@ def parse_ids(text: str) -> tuple[int, ...]:
         last = int(match[2] or match[1])
         if last > MAX_ID:
             raise RankpinError(f"{last} is past the limit of {MAX_ID}")
-        ids.update(range(int(match[1]), last + 1, int(match[3] or 1)))
-    return tuple(sorted(ids))
+        ids += range(int(match[1]), last + 1, int(match[3] or 1))
+        if len(ids) > 16 * MAX_ID:
+            raise RankpinError("the list repeats itself too often; give each number once")
+    return tuple(sorted(set(ids)))
 
 
 def format_ids(ids: Iterable[int]) -> str:

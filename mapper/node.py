@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import typing
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
@@ -11,6 +12,11 @@ from typing import Any, TypeVar
 
 from rankpin.mapper.idlist import format_ids, parse_ids
 from rankpin.mapper.stored import FORMAT, Json, reading
+
+MAX_CPUS = 32_768
+MAX_NUMA_NODES = 1_024  # as in Linux
+MAX_DEVICES = 1_024  # GPUs, and again NICs
+MAX_TILES = 8
 
 MEMORY_KINDS = ("dram", "hbm", "gpu", "expansion", "none")
 VENDORS = ("nvidia", "amd", "intel")
@@ -121,6 +127,21 @@ class Node:
     def _numa_packages(self) -> dict[int, set[int]]:
         return {numa.index: set(self.packages_of(numa.cpus)) for numa in self.numa}
 
+    def pcie_distance(self, gpu: Gpu, nic: Nic) -> str:
+        """The path between two devices, in the words of `nvidia-smi topo`; see PCIE_DISTANCES."""
+        shared = sum(map(operator.eq, gpu.bridges, nic.bridges))
+        if shared >= 2:  # the same root port, hence a switch
+            return "PIX" if max(len(gpu.bridges), len(nic.bridges)) - shared <= 1 else "PXB"
+        if shared == 1:
+            return "PHB"
+        ours, theirs = self._device_domains[gpu.cpus], self._device_domains[nic.cpus]
+        return "SYS" if set(ours).isdisjoint(theirs) else "NODE"
+
+    @functools.cached_property
+    def _device_domains(self) -> dict[frozenset[int], tuple[int, ...]]:
+        places = {gpu.cpus for gpu in self.gpus} | {nic.cpus for nic in self.nics}
+        return {cpus: self.domains_of(cpus) for cpus in places}
+
     def noting(self, *notes: str) -> Node:
         return replace(self, notes=self.notes + notes)
 
@@ -143,9 +164,9 @@ class Node:
         with reading("node", document):
             node = Node(
                 cores=_cores_from_json(document["cores"]),
-                numa=tuple(_from_json(Numa, numa) for numa in document["numa"]),
-                gpus=tuple(_from_json(Gpu, gpu) for gpu in document["gpus"]),
-                nics=tuple(_from_json(Nic, nic) for nic in document["nics"]),
+                numa=_parts_from_json(Numa, document["numa"], MAX_NUMA_NODES),
+                gpus=_parts_from_json(Gpu, document["gpus"], MAX_DEVICES),
+                nics=_parts_from_json(Nic, document["nics"], MAX_DEVICES),
                 off_limits=_cores_from_json(document["off_limits"]),
                 name=str(document["name"]),
                 cpu_model=str(document["cpu_model"]),
@@ -156,19 +177,7 @@ class Node:
         return node
 
 
-def pcie_distance(gpu: Gpu, nic: Nic) -> str:
-    """The path between two devices, in the words of `nvidia-smi topo`; see PCIE_DISTANCES."""
-    shared = sum(
-        1 for ours, theirs in zip(gpu.bridges, nic.bridges, strict=False) if ours == theirs
-    )
-    if shared >= 2:  # the same root port, hence a switch
-        return "PIX" if max(len(gpu.bridges), len(nic.bridges)) - shared <= 1 else "PXB"
-    if shared == 1:
-        return "PHB"
-    return "SYS" if gpu.cpus.isdisjoint(nic.cpus) else "NODE"
-
-
-# One switch; several switches; one host bridge; near the same CPUs; across the CPU interconnect.
+# One switch; several switches; one host bridge; one NUMA domain; across domains.
 PCIE_DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")
 
 _Part = TypeVar("_Part", Core, Numa, Gpu, Nic)
@@ -206,9 +215,20 @@ def _cores_to_json(cores: tuple[Core, ...]) -> list[Json]:
 
 
 def _cores_from_json(runs: list[Json]) -> tuple[Core, ...]:
-    return tuple(
-        _from_json(Core, run | {"cpus": parse_ids(cpus)}) for run in runs for cpus in run["cpus"]
-    )
+    cores, threads = [], 0
+    for run in runs:
+        like = _from_json(Core, run | {"cpus": ()})
+        for cpus in map(parse_ids, run["cpus"]):
+            cores.append(replace(like, cpus=cpus))
+            if (threads := threads + (len(cpus) or 1)) > MAX_CPUS:
+                raise ValueError(f"it has more CPUs than the limit of {MAX_CPUS}")
+    return tuple(cores)
+
+
+def _parts_from_json(kind: type[_Part], entries: list[Json], limit: int) -> tuple[_Part, ...]:
+    if len(entries) > limit:
+        raise ValueError(f"it has more of {kind.__name__} than the limit of {limit}")
+    return tuple(_from_json(kind, entry) for entry in entries)
 
 
 def _check_consistency(node: Node) -> None:
@@ -220,6 +240,7 @@ def _check_consistency(node: Node) -> None:
         "its distances are not square": {len(n.distances) for n in node.numa} - {0, len(node.numa)},
         "a kind of memory is unknown": {numa.kind for numa in node.numa} - set(MEMORY_KINDS),
         "a GPU's vendor is unknown": {gpu.vendor for gpu in node.gpus} - set(VENDORS),
+        "a GPU's tiles are out of range": any(not 0 < g.tiles <= MAX_TILES for g in node.gpus),
         "a NIC's fabric is unknown": {nic.fabric for nic in node.nics} - set(FABRICS),
     }
     for fault, found in faults.items():

@@ -1,6 +1,6 @@
 """Rule 6: ranks keep to one domain and whole L3s where that costs the smallest rank nothing."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 from rankpin.mapper.grouping import apportion, cut, even_sizes, flat, grouped, largest
 from rankpin.mapper.planner.layout import Layout
@@ -8,12 +8,20 @@ from rankpin.mapper.planner.layout import Layout
 Cores = list[int]
 
 
-def carve(layout: Layout, cores: Cores, ranks: int, size: int) -> list[Cores]:
-    """`ranks` pieces of at least `size` cores each."""
-    domains = list(grouped(cores, layout.domain_of).values())
-    if sum(len(domain) // size for domain in domains) >= ranks:
-        return _share(layout, domains, ranks, size, [layout.l3_of])
-    return _along(layout, cores, ranks, size, [layout.domain_of, layout.l3_of])
+def carve(layout: Layout, cores: Cores, ranks: int, size: int, home: frozenset[int]) -> list[Cores]:
+    """`ranks` pieces of at least `size` cores. None is away while a core at `home` idles."""
+
+    def candidates() -> Iterator[list[Cores]]:
+        domains = list(grouped(cores, layout.domain_of).values())
+        if sum(len(domain) // size for domain in domains) >= ranks:
+            yield _share(layout, domains, ranks, size, [layout.l3_of])
+        yield _along(layout, cores, ranks, size, [layout.domain_of, layout.l3_of])
+
+    for pieces in candidates():
+        idle = home.intersection(cores).difference(*pieces)
+        if not (idle and any(map(home.isdisjoint, pieces))):
+            return pieces
+    return _evenly(layout, cores, ranks)
 
 
 def _along(

@@ -32,6 +32,7 @@ class Contest:
         self.domains = grouped(table.cores, layout.domain_of)
         parties = grouped(sorted(table.ranks), lambda rank: self._homes(hands[rank]))
         self.demand = Counter(domain for homes in parties for domain in domains_of(homes))
+        self.coveted = Counter(core for homes in parties for home in homes for core in home.cores)
         teams = [self._team(homes, ranks) for homes, ranks in parties.items()]
         self.teams = sorted(teams, key=lambda t: (not t.home, len(t.home), min(t.home, default=0)))
 
@@ -68,6 +69,7 @@ class Contest:
             else:
                 taken = self.demand[domain] and homes
                 circles[_ANYWHERE if taken else _NEIGHBOURS] += self.domains[domain]
+        circles[_HOME].sort(key=self.coveted.__getitem__)  # a wide home may hold narrower ones
         return Team(ranks, frozenset(circles[_HOME]), circles)
 
     def _claim(self, size: int, widest: int) -> Claims | None:

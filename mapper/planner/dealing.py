@@ -77,7 +77,7 @@ def _hands(
     if depth == len(_LEVELS) or ranks == 1:
         return deal(gpus, ranks)
     groups = grouped(gpus, lambda gpu: _LEVELS[depth](layout.home(gpu)))
-    bundles = _bundles(list(groups.values()), ranks, size)
+    bundles = _bundles(layout, list(groups.values()), ranks, size)
     occupied = domains_of(layout.homes(layout.node.gpus))
     weights = [_room(layout, layout.homes(tuple(bundle)), occupied)[depth] for bundle in bundles]
     shares = apportion(ranks, weights, [_rank_bounds(bundle, size) for bundle in bundles])
@@ -91,15 +91,19 @@ def _rank_bounds(gpus: list[Gpu], size: int) -> tuple[int, int]:
     return -(-len(gpus) // (size + 1)), len(gpus) // size
 
 
-def _bundles(groups: list[list[Gpu]], ranks: int, size: int) -> list[list[Gpu]]:
+def _bundles(layout: Layout, groups: list[list[Gpu]], ranks: int, size: int) -> list[list[Gpu]]:
     """Join groups until each divides into whole hands, and those come to `ranks` in all."""
+
+    def stock(group: list[Gpu]) -> tuple[int, int]:
+        return len(group), sum(len(home.cores) for home in layout.homes(tuple(group)))
+
     while len(groups) > 1:
         bounds = [_rank_bounds(group, size) for group in groups]
         least, most = map(sum, zip(*bounds, strict=True))
         misfits = [index for index, (low, high) in enumerate(bounds) if low > high]
         if not misfits and least <= ranks <= most:
             break
-        by_size = sorted(range(len(groups)), key=lambda index: len(groups[index]))
+        by_size = sorted(range(len(groups)), key=lambda index: stock(groups[index]))
         first, second = sorted(list(dict.fromkeys(misfits + by_size))[:2])
         groups[first] = groups[first] + groups.pop(second)
     return groups
@@ -114,4 +118,5 @@ def _closest(layout: Layout, hand: list[Gpu]) -> list[Gpu]:
         home = layout.home(gpu)
         return not home.cores, -packages[home.packages], -domains[home.domains]
 
-    return sorted(hand, key=company)
+    by_index = sorted(hand, key=lambda gpu: gpu.index)
+    return sorted(flat(grouped(by_index, lambda g: layout.home(g).domains).values()), key=company)

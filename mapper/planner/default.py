@@ -1,6 +1,7 @@
 """rankpin's own placement: deal the GPUs, seat ranks in packages, claim cores, carve them up."""
 
 import operator
+from collections import deque
 from collections.abc import Sequence
 
 from rankpin.common.errors import RankpinError
@@ -8,7 +9,7 @@ from rankpin.mapper.grouping import apportion, cut, flat, grouped, in_turns
 from rankpin.mapper.planner.carving import Cores, carve
 from rankpin.mapper.planner.claiming import Contest, Team
 from rankpin.mapper.planner.layout import Hand, Layout, Share
-from rankpin.mapper.planner.seating import TASTES, Table, seat
+from rankpin.mapper.planner.seating import TASTES, Table, crowding, seat
 from rankpin.mapper.request import Request
 from rankpin.mapper.wording import counted
 
@@ -88,8 +89,10 @@ def _among_ranks(
     layout: Layout, hands: Sequence[Hand], team: Team, cores: Cores, size: int
 ) -> dict[int, Cores]:
     """A team's cores, carved so that each of its GPUs has its part of those at home."""
+    if len(team.ranks) == 1 and len(layout.homes(hands[team.ranks[0]])) > 1:
+        return {team.ranks[0]: cores}  # beside all of its GPUs, though that be in several domains
     parties = list(grouped(team.ranks, hands.__getitem__).values())
-    pieces = carve(layout, cores, len(team.ranks), size)
+    pieces = carve(layout, cores, len(team.ranks), size, team.home)
     near = [piece for piece in pieces if not team.home.isdisjoint(piece)]
     far = [piece for piece in pieces if team.home.isdisjoint(piece)]
     home = [core for core in cores if core in team.home]
@@ -111,12 +114,11 @@ def _with_footholds(
     totals = apportion(len(cores), counts, [(size * count, len(cores)) for count in counts])
     at_home = apportion(len(home), [1] * len(parties), [(0, total) for total in totals])
     borrowings = cut(away, map(operator.sub, totals, at_home))
-    shares = zip(parties, cut(home, at_home), borrowings, strict=True)
-    return {
-        rank: piece
-        for party, own, borrowed in shares
-        for rank, piece in zip(party, carve(layout, own + borrowed, len(party), size), strict=True)
-    }
+    pieces: dict[int, Cores] = {}
+    for party, own, borrowed in zip(parties, cut(home, at_home), borrowings, strict=True):
+        carved = carve(layout, own + borrowed, len(party), size, frozenset(own))
+        pieces.update(zip(party, carved, strict=True))
+    return pieces
 
 
 def _best(layout: Layout, piece: Cores, team: Team, size: int) -> Cores:
@@ -131,15 +133,15 @@ def _hardware_threads(layout: Layout, piece: Cores, request: Request) -> list[in
 
 def _crowded(layout: Layout, hands: Sequence[Hand]) -> list[list[int]]:
     """More ranks than cores: fill the node in layers, each on the next hardware thread."""
-    fullness: dict[int, float] = {}
-    for homes, ranks in grouped(range(len(hands)), lambda r: layout.homes(hands[r])).items():
-        turns = in_turns(grouped(ranks, hands.__getitem__).values())
-        room = sum(len(home.cores) for home in homes) or 1
-        fullness |= {rank: (turn + 0.5) / room for turn, rank in enumerate(turns)}
-    queue = sorted(fullness, key=fullness.__getitem__)
+    fullness = crowding(layout, hands)
+    queue = deque(sorted(fullness, key=fullness.__getitem__))
     cpus = {}
-    for layer, start in enumerate(range(0, len(queue), len(layout.cores))):
-        batch = sorted(queue[start : start + len(layout.cores)])
+    for layer in range(-(-len(hands) // len(layout.cores))):
+        # Those that fit beside their GPUs in this layer, and then those least likely ever to.
+        batch = sorted(
+            queue.popleft() if fullness[queue[0]] <= layer + 1 else queue.pop()
+            for _ in range(min(len(queue), len(layout.cores)))
+        )
         pieces = _pieces(layout, [hands[rank] for rank in batch], exactly=1, equal=False)
         for rank, (core,) in zip(batch, pieces, strict=True):
             threads = layout.cores[core].cpus

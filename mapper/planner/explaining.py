@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rankpin.mapper.grouping import grouped
-from rankpin.mapper.node import Gpu, Node, pcie_distance
+from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Plan, Rank
 from rankpin.mapper.planner.compromises import nearness
 from rankpin.mapper.planner.layout import Home, Share, domains_of
@@ -58,7 +58,7 @@ class _Explainer:
             yield f"uses {listed('NUMA domain', borrowed)}, where no GPU is in use, to be larger"
         yield self.memory(rank)
         for nic in (nic for nic in self.node.nics if nic.name in rank.nics):
-            paths = [(pcie_distance(gpu, nic), gpu.index) for gpu in share.gpus]
+            paths = [(self.node.pcie_distance(gpu, nic), gpu.index) for gpu in share.gpus]
             on_bus = (f"{_PATHS[path]} GPU {index}" for path, index in paths if path in _PATHS)
             nearest = f"the nearest, in {listed('NUMA domain', self.node.domains_of(nic.cpus))}"
             yield f"NIC {nic.name} is {next(on_bus, nearest)}{', but down' * (not nic.up)}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from rankpin.mapper.grouping import flat, grouped
 from rankpin.mapper.idlist import format_ids
-from rankpin.mapper.node import FABRICS, PCIE_DISTANCES, Gpu, Nic, Node, pcie_distance
+from rankpin.mapper.node import FABRICS, PCIE_DISTANCES, Gpu, Nic, Node
 from rankpin.mapper.planner.layout import Share
 
 _OFF_THE_BUS = PCIE_DISTANCES.index("NODE")
@@ -51,7 +51,9 @@ class Network:
         return [common | _for_ucx_and_libfabric(list(filter(works, nics))) for nics in chosen]
 
     def _beside(self, gpu: Gpu) -> list[Nic]:
-        on_bus = grouped(self.nics, lambda nic: PCIE_DISTANCES.index(pcie_distance(gpu, nic)))
+        on_bus = grouped(
+            self.nics, lambda nic: PCIE_DISTANCES.index(self.node.pcie_distance(gpu, nic))
+        )
         if min(on_bus, default=_OFF_THE_BUS) < _OFF_THE_BUS:
             return on_bus[min(on_bus)]
         placed = len(self.node.packages_of(gpu.cpus)) == 1

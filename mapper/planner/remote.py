@@ -14,18 +14,19 @@ from rankpin.mapper.request import Request
 def place_remotely(layout: Layout, hands: Sequence[Hand], request: Request) -> list[Share]:
     """Plan as if each rank's GPUs hung from the domains that are farthest from them."""
     node = layout.node
+    # Swapping with another GPU, where there is one, keeps the ranks as large as they would be.
+    real = domains_of(home for hand in hands for home in layout.homes(hand))
     load: Counter[int] = Counter()
     opposite: dict[tuple[Home, ...], frozenset[int]] = {}
     for homes in dict.fromkeys(layout.homes(hand) for hand in hands if hand):
         near = domains_of(homes)
-        ranked = sorted(layout.domains, key=load.__getitem__)
+        ranked = sorted(layout.domains, key=lambda domain: (load[domain], domain not in real))
         ranked.sort(key=lambda domain: node.remoteness(near, [domain]), reverse=True)
         far = [domain for domain in ranked if domain not in near][: len(near)] or ranked
         load.update(far)
         opposite[homes] = frozenset().union(*(node.numa_node(domain).cpus for domain in far))
     moved = [tuple(replace(g, cpus=opposite[layout.homes(hand)]) for g in hand) for hand in hands]
-    # Or a rank would grow into the domains of the real GPUs.
-    avoided = domains_of(home for homes in opposite for home in homes) - load.keys()
+    avoided = real - load.keys()  # or a rank would grow towards its GPU
     cores = [core for core in node.cores if core.numa not in avoided]
     if len(cores) >= len(hands) * (request.cores_per_rank or 1):
         node = keep_cpus(node, {cpu for core in cores for cpu in core.cpus})

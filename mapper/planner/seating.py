@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rankpin.mapper.grouping import flat, grouped, in_turns
 from rankpin.mapper.planner.layout import Hand, Layout, domains_of
@@ -16,6 +17,11 @@ class Table:
     cores: list[int]
     ranks: list[int] = field(default_factory=list)
     spare: list[list[int]] = field(default_factory=list)  # empty packages that a lone rank may add
+
+
+class _Wish(NamedTuple):
+    homeless: bool  # no core beside its GPUs can be used, so it has the least to lose
+    packages: tuple[int, ...]  # each as often as the rank has a GPU there
 
 
 # How a rank that has a choice ranks a package: by the cores it would have there, by whether it
@@ -50,22 +56,33 @@ def seat(layout: Layout, hands: Sequence[Hand], least: int, taste: Taste) -> lis
             heapq.heapreplace(bids, bid(bids[0][-1]))
         return []
 
-    def wishes(rank: int) -> tuple[int, ...]:
-        """A package once for each of the rank's GPUs there."""
-        homes = map(layout.home, hands[rank])
-        return tuple(p for home in homes for p in home.packages if p in tables)
+    def wish(rank: int) -> _Wish:
+        homes = [layout.home(gpu) for gpu in hands[rank]]
+        reachable = [home for home in homes if home.cores]
+        packages = (p for home in reachable or homes for p in home.packages if p in tables)
+        return _Wish(not reachable, tuple(packages))
 
     standing = []
-    parties = grouped(range(len(hands)), wishes)
-    for wished in sorted(parties, key=lambda wished: len(set(wished))):
-        # In turns, so that a full package turns away some ranks of each GPU, not all of one.
-        party = in_turns(grouped(parties[wished], hands.__getitem__).values())
-        standing += fill(party, {p: (0, count) for p, count in Counter(wished).items()})
+    fullness = crowding(layout, hands)
+    parties = grouped(range(len(hands)), wish)
+    for wished in sorted(parties, key=lambda wished: (wished.homeless, len(set(wished.packages)))):
+        party = sorted(parties[wished], key=fullness.__getitem__)
+        standing += fill(party, {p: (0, count) for p, count in Counter(wished.packages).items()})
     for homes, party in grouped(standing, lambda rank: layout.homes(hands[rank])).items():
         near = domains_of(homes)
         fill(party, {p: (_distance(layout, near, t.cores), 0) for p, t in tables.items()})
-    _hand_out_empty_packages(layout, tables, [wishes(rank) for rank in range(len(hands))])
+    _hand_out_empty_packages(layout, tables, [wish(rank).packages for rank in range(len(hands))])
     return [table for table in tables.values() if table.ranks]
+
+
+def crowding(layout: Layout, hands: Sequence[Hand]) -> dict[int, float]:
+    """For each rank, the ranks per core beside its GPUs once it has arrived. GPUs take turns."""
+    fullness: dict[int, float] = {}
+    for homes, ranks in grouped(range(len(hands)), lambda r: layout.homes(hands[r])).items():
+        room = sum(len(home.cores) for home in homes) or 0.5
+        turns = in_turns(grouped(ranks, hands.__getitem__).values())
+        fullness.update((rank, count / room) for count, rank in enumerate(turns, 1))
+    return fullness
 
 
 def _distance(layout: Layout, domains: set[int], cores: list[int]) -> int:

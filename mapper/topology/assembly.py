@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.narrowing import keep_cpus
-from rankpin.mapper.node import Core, Node, Numa
-from rankpin.mapper.topology import survey as limits
+from rankpin.mapper.node import MAX_CPUS, MAX_DEVICES, MAX_NUMA_NODES, Core, Node, Numa
 from rankpin.mapper.topology.gpus import find_gpus
 from rankpin.mapper.topology.nics import find_nics
 from rankpin.mapper.topology.survey import FoundMemory, Survey
@@ -25,8 +24,8 @@ def assemble(survey: Survey, source: str) -> Node:
     memories = memories or [FoundMemory(0, frozenset(cpus), 0)]
     domain = _domains(memories, cpus)
     gpus, nics = find_gpus(survey.devices), find_nics(survey.devices)
-    if max(len(gpus), len(nics)) > limits.MAX_DEVICES:
-        raise RankpinError(f"it has more GPUs or NICs than the limit of {limits.MAX_DEVICES}")
+    if max(len(gpus), len(nics)) > MAX_DEVICES:
+        raise RankpinError(f"it has more GPUs or NICs than the limit of {MAX_DEVICES}")
     # Only on Power and Grace does an NVIDIA GPU's memory appear as a NUMA node.
     coherent = any(g.vendor == "nvidia" for g in gpus) and "x86" not in survey.architecture
     node = Node(
@@ -49,8 +48,8 @@ def _check(survey: Survey, cpus: list[int]) -> None:
     if not cpus:
         raise RankpinError("it has no cores; export the node again, unfiltered: lstopo node.xml")
     for what, ids, limit in (
-        ("CPU", cpus, limits.MAX_CPUS),
-        ("NUMA node", [memory.index for memory in survey.memories], limits.MAX_NUMA_NODES),
+        ("CPU", cpus, MAX_CPUS),
+        ("NUMA node", [memory.index for memory in survey.memories], MAX_NUMA_NODES),
     ):
         if len(ids) > limit:
             raise RankpinError(f"it has more {what}s than the limit of {limit}")

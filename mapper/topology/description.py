@@ -7,9 +7,20 @@ from rankpin.common.yamlfile import Value
 from rankpin.mapper.idlist import parse_ids
 from rankpin.mapper.intel import as_tiles
 from rankpin.mapper.narrowing import keep_cpus
-from rankpin.mapper.node import FABRICS, VENDORS, Core, Gpu, Nic, Node, Numa
+from rankpin.mapper.node import (
+    FABRICS,
+    MAX_CPUS,
+    MAX_DEVICES,
+    MAX_NUMA_NODES,
+    MAX_TILES,
+    VENDORS,
+    Core,
+    Gpu,
+    Nic,
+    Node,
+    Numa,
+)
 from rankpin.mapper.stored import FORMAT
-from rankpin.mapper.topology.survey import MAX_CPUS, MAX_DEVICES, MAX_NUMA_NODES
 
 _KEYS = (
     *("format", "name", "source", "unconfirmed", "cpu"),
@@ -17,7 +28,6 @@ _KEYS = (
     *("memory_gib", "hbm_gib", "gpus", "nics"),
 )
 _LEVELS = ("package", "numa", "l3")
-_MAX_TILES = 8
 
 Entries = dict[str, Value]
 Places = dict[str, list[frozenset[int]]]  # the CPUs of each package, domain and L3
@@ -109,8 +119,8 @@ def _gpus(section: Value, places: Places) -> tuple[Gpu, ...]:
     made_up = [f"ffff:{index // 32:02x}:{index % 32:02x}.0" for index in range(len(homes))]
     addresses = [text.lower() for text in _one_each(entries, "pci", len(homes))] or made_up
     tiles = entries["tiles"].integer(1) if "tiles" in entries else 1
-    if tiles > (_MAX_TILES if vendor == "intel" else 1):
-        raise entries["tiles"].error(f"only Intel cards have tiles, and at most {_MAX_TILES}")
+    if tiles > (MAX_TILES if vendor == "intel" else 1):
+        raise entries["tiles"].error(f"only Intel cards have tiles, and at most {MAX_TILES}")
     model = _text(entries, "model")
     return tuple(
         Gpu(index, pci, vendor, str(index), cpus, model=model, tiles=tiles)

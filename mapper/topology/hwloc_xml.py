@@ -1,6 +1,5 @@
 """hwloc's XML, versions 1 to 3. Read here because no one release of hwloc reads all three."""
 
-import functools
 import re
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -8,12 +7,14 @@ from xml.parsers import expat
 
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.idlist import MAX_ID
+from rankpin.mapper.node import MAX_NUMA_NODES
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, OsDevice, PciDevice, Survey
 
 MAX_DEPTH = 64
 MAX_ELEMENTS = 150_000
+MAX_MEMBERS = 2_000_000  # of all the different masks of memories and devices together
 
-_DECLARATION = re.compile(r"<\?xml\s[^>]*>")
+_DECLARATION = re.compile(r"<\?xml\s[^<>]*+>")
 _PCI_TYPE = re.compile(r"(\w{4}) \[(\w{4}):(\w{4})\]")
 _RDMA_TYPE, _RDMA_BIT = 3, 32  # an OS device's type is a number up to version 2, then a bit set
 _SPEEDS = ("LinuxCapacity", "FrequencyMaxMHz", "FrequencyBaseMHz")
@@ -93,7 +94,16 @@ class _Reader:
         self.survey = Survey()
         self.counts = {"package": 0, "l3": 0, "l2": 0}
         self.packages: set[int] = set()
-        self.members = functools.cache(_members)
+        self.masks: dict[str, frozenset[int]] = {}
+        self.budget = MAX_MEMBERS
+
+    def members(self, mask: str) -> frozenset[int]:
+        if mask not in self.masks:
+            self.masks[mask] = _members(mask)
+            self.budget -= len(self.masks[mask])
+            if self.budget < 0:
+                raise RankpinError(f"its masks hold more CPUs than the limit of {MAX_MEMBERS:,}")
+        return self.masks[mask]
 
     def read(self, topology: Element, machine: Element) -> Survey:
         survey = self.survey
@@ -163,6 +173,8 @@ class _Reader:
         info = _info(element)
         label = element.get("subtype") or info.get("Type", "")
         memory = FoundMemory(_number(element), cpus, int(element.get("local_memory", 0)), label)
+        if len(self.survey.memories) == MAX_NUMA_NODES:
+            raise RankpinError(f"it has more NUMA nodes than the limit of {MAX_NUMA_NODES}")
         self.survey.memories.append(replace(memory, label="CXL") if "CXLDevice" in info else memory)
 
     def add_device(self, element: Element, place: _Place) -> None:
@@ -192,8 +204,10 @@ class _Reader:
         infos = [_info(kind) for kind in kinds]
         measured = next((key for key in _SPEEDS if len({i.get(key) for i in infos}) > 1), "")
         speeds: dict[int, float] = {}
-        for kind, info in zip(kinds, infos, strict=True):
-            cpus = self.members(kind.attrib["cpuset"])
+        for mask, info in {
+            k.attrib["cpuset"]: i for k, i in zip(kinds, infos, strict=True)
+        }.items():
+            cpus = self.members(mask)
             if "CoreType" in info:
                 speeds |= dict.fromkeys(cpus, 0.5 if info["CoreType"] == "IntelAtom" else 1.0)
             elif measured in info:

@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass, field
 
-MAX_CPUS = 32_768
-MAX_NUMA_NODES = 1_024  # as in Linux
-MAX_DEVICES = 1_024  # GPUs, and again NICs
-
 
 @dataclass
 class FoundCore:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.mapper.idlist import MAX_ID
-from rankpin.mapper.topology.survey import MAX_CPUS, MAX_NUMA_NODES, FoundCore, FoundMemory, Survey
+from rankpin.mapper.node import MAX_CPUS, MAX_NUMA_NODES
+from rankpin.mapper.topology.survey import FoundCore, FoundMemory, Survey
 
 _MAX_LEVELS = 64
 _ITEM = re.compile(
