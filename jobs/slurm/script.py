@@ -5,6 +5,7 @@ import shutil
 import sysconfig
 from collections.abc import Iterator, Sequence
 
+from rankpin.envs.active import lasting_path
 from rankpin.jobs.launch.launchers import RANKPIN
 from rankpin.jobs.slurm.batch import Job, render, shell_words
 from rankpin.jobs.slurm.exports import mask_list, numactl_memory_flags, srun_memory_flags
@@ -51,7 +52,8 @@ def _srun(mpi: str | None, binding: Sequence[str], rank: str) -> str:
 def _rankpin() -> Sequence[str]:
     """This very installation, whatever the job's modules put first on PATH."""
     installed = shutil.which("rankpin", path=sysconfig.get_path("scripts"))
-    return [installed] if installed else RANKPIN
+    program, *arguments = [installed] if installed else RANKPIN
+    return [lasting_path(program), *arguments]
 
 
 def _without_bare_colons(argv: Sequence[str]) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """Mistakes in where ranks' CPUs and memory are."""
 
+import collections
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -91,23 +92,23 @@ def _unusable(layout: Layout) -> Iterator[tuple[int, str]]:
 
 def _overlaps(layout: Layout) -> Iterator[tuple[int, str]]:
     """Sharing a core is no mistake where there are more ranks than cores."""
+    if len(layout.ranks) > len(layout.node.cores):
+        return
     owners: dict[Core, Placed] = {}
-    crowded = len(layout.ranks) > len(layout.node.cores)
     for rank, cores in zip(layout.ranks, layout.cores, strict=True):
-        for core in sorted(cores, key=lambda core: core.cpus) if rank.named else ():
-            if (owner := owners.setdefault(core, rank)) is rank:
-                continue
-            if both := (rank.cpus or frozenset()) & (owner.cpus or frozenset()):
-                yield rank.index, f"shares {listed('CPU', both)} with rank {owner.index}"
-                break
-            if not crowded:
-                threads = format_ids(core.cpus)
-                yield rank.index, f"shares the core of CPUs {threads} with rank {owner.index}"
-                break
+        ordered = sorted(cores, key=lambda core: core.cpus) if rank.named else []
+        if shared := [core for core in ordered if owners.setdefault(core, rank) is not rank]:
+            owner = owners[shared[0]]
+            both = (rank.cpus or frozenset()) & (owner.cpus or frozenset())
+            what = listed("CPU", both) if both else f"the core of {listed('CPU', shared[0].cpus)}"
+            yield rank.index, f"shares {what} with rank {owner.index}"
 
 
 def _far_gpus(layout: Layout) -> Iterator[tuple[int, str]]:
-    """A neighbouring domain will do where the GPU's own is filled by ranks that belong there."""
+    """A neighbouring domain will do where the GPU's own is filled by ranks that belong there.
+
+    Any domain will do where more ranks belong there than it has cores.
+    """
     node = layout.node
     distances = [
         {gpu_distance(node, gpu, rank.cpus or ()) for gpu in rank.gpus or ()}
@@ -115,13 +116,15 @@ def _far_gpus(layout: Layout) -> Iterator[tuple[int, str]]:
     ]
     settled = [c for c, found in zip(layout.cores, distances, strict=True) if "local" in found]
     free = set(node.cores).difference(*settled)
+    wanting = collections.Counter(node.domains_of(r.gpus[0].cpus) for r in layout.ranks if r.gpus)
     for rank, cores, found in zip(layout.ranks, layout.cores, distances, strict=True):
         if not rank.gpus or found & {"local", None}:
             continue
         gpu = rank.gpus[0]
         home = node.domains_of(gpu.cpus)
-        taken = any(core.numa in home for cores in settled for core in cores)
-        if "package" in found and taken and sum(core.numa in home for core in free) < len(cores):
+        size, room = (sum(core.numa in home for core in each) for each in (node.cores, free))
+        filled = "package" in found and room < min(size, len(cores))
+        if filled or (not room and wanting[home] > size):
             continue
         here = format_ids(core.numa for core in cores)
         yield (

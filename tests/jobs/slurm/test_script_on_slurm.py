@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rankpin.mapper import load_node, plan
+from rankpin.mapper.topology.loading import read_node
 from tests.jobs.slurm.ranks import PROGRAM, crossed_node, reports
 from tests.tools.cluster import on_slurm
 
@@ -171,3 +172,14 @@ def test_an_interrupted_capture_leaves_no_job(cluster):
     queued = 'until [ -n "$(squeue -h)" ]; do sleep 0.1; done'
     cluster.run("bash", "-c", f"{waiting}; {queued}; kill $pid; wait")
     cluster.wait(timeout=20)
+
+
+@pytest.mark.needs("lstopo-no-graphics")
+def test_a_node_without_rankpin_is_captured_by_lstopo(cluster):
+    absent = (
+        "import sys; sys.executable = '/absent/python';"
+        "from rankpin.jobs.slurm.capture import capture; sys.stdout.buffer.write(capture('debug'))"
+    )
+    printed = cluster.run(sys.executable, "-c", absent).stdout
+    assert printed.startswith("<?xml")
+    assert read_node(printed.encode(), "captured").cpus == load_node().cpus

@@ -2,8 +2,12 @@
 
 import pytest
 
+from rankpin.jobs.slurm.lint.linter import lint
+from rankpin.jobs.slurm.lint.target import Target
+from rankpin.mapper import load_node
 from rankpin.mapper.topology.sites import known_sites
 from tests.jobs.slurm.lint.scripts import LUMI_MASKS, job, linted
+from tests.prerequisites import SHARED
 
 SELECT = ("cat << END > pick", "export ROCR_VISIBLE_DEVICES=\\$SLURM_LOCALID", "exec \\$*", "END")
 LUMI = "--partition=standard-g --nodes=2 --ntasks-per-node=8 --gpus-per-node=8"
@@ -98,3 +102,13 @@ def test_the_table_of_a_native_script_is_read(rankpin):
     script = rankpin("script", "--site=lumi-g", "--native", "--mpi=pmix", "./app").stdout
     (finding,) = linted(script.replace("DEVICES=0 ", "DEVICES=4 ")).findings
     assert finding.message == "local ranks 0,4 get ROCR_VISIBLE_DEVICES=4, and a GPU idles"
+
+
+@pytest.mark.needs("shared")
+def test_native_scripts_are_clean_on_real_nodes(rankpin, tmp_path):
+    nodes = [path for path in (SHARED / "topologies").glob("*.xml") if "nocores" not in path.name]
+    assert nodes
+    for path in nodes:
+        script = rankpin("script", "--topology", path, "--native", "--mpi=pmix", "./app")
+        report = lint(script.stdout, Target(load_node(path)), tmp_path)
+        assert (report.launches, report.findings) == (1, ()), path.name

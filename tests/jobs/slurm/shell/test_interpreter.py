@@ -108,7 +108,9 @@ def test_files_are_written_only_in_the_model(tmp_path):
 
 def test_endless_work_is_cut_short():
     with pytest.raises(ExhaustedError):
-        printed("for a in {1..999}; do for b in {1..999}; do :; done; done")
+        printed(
+            "for a in {1..999}; do for b in {1..999}; do break; done; : {1..4000} {1..4000}; done"
+        )
     assert printed("a=x; for i in {1..99}; do a=$a$a; done; echo ${#a}") == f"{UNKNOWN}\n"
 
 
