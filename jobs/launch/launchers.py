@@ -59,7 +59,10 @@ class Launcher:
         """Start `program` through `rankpin exec PLACEMENT`, or unbound if `placement` is None."""
         flags = KINDS[self.kind].flags(self, layout)
         binder = () if placement is None else (*RANKPIN, "exec", *placement, "--")
-        return Command((self.path, *flags.argv, *self.extra, *binder, *program), flags.changes)
+        # Called by its full path, Open MPI puts its own folder first on the ranks' PATH.
+        name = os.path.basename(self.path)
+        launcher = name if shutil.which(name) == self.path else self.path
+        return Command((launcher, *flags.argv, *self.extra, *binder, *program), flags.changes)
 
 
 def _words(text: str, changes: Mapping[str, str | None] | None = None) -> Command:

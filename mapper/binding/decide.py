@@ -22,7 +22,7 @@ from rankpin.mapper.topology.drivers import identify
 from rankpin.mapper.topology.live import live_node
 from rankpin.mapper.topology.loading import load_node
 from rankpin.mapper.topology.sysfs import read_sysfs
-from rankpin.mapper.variables import YIELDS_TO
+from rankpin.mapper.variables import NODE_WIDE, YIELDS_TO
 
 _ROOT = Path("/")
 
@@ -57,6 +57,8 @@ def decide(
 
     if allocation.gpu_binding:
         rank = _around_own_gpus(node, request, local, allocation, users)
+        # These must be the same on all of a node's ranks, which were not planned together.
+        rank = replace(rank, env={k: v for k, v in rank.env.items() if k not in NODE_WIDE})
         speaker = 0
         warnings = _far_gpus(node, rank, local, strict)
     else:

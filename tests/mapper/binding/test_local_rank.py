@@ -65,6 +65,14 @@ def test_each_node_finds_its_own_count_in_slurms_list(counts):
         assert place(0, environ) == ("Slurm", 0, count)
 
 
+def test_flux_is_asked_how_many_ranks_this_node_has(tmp_path):
+    answers = '"job taskmap --nodeid=4 f1") echo 1;; "job taskmap --ntasks=1 f1") echo 2;;'
+    (tmp_path / "flux").write_text(f'#!/bin/sh\ncase "$*" in {answers} esac\n')
+    (tmp_path / "flux").chmod(0o755)
+    job = "FLUX_JOB_ID=f1 FLUX_JOB_SIZE=5 FLUX_JOB_NNODES=2 FLUX_TASK_RANK=4 FLUX_TASK_LOCAL_ID=1"
+    assert place(0, variables(job) | {"PATH": str(tmp_path)}) == ("Flux", 1, 2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -1,0 +1,90 @@
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+from rankpin.mapper import Node, load_node, plan
+from rankpin.mapper.idlist import format_ids
+from rankpin.mapper.node import Gpu
+from tests.jobs.launch.ranks import compile_probe
+
+
+@dataclass(frozen=True)
+class Crossed:
+    """This machine, said to have GPUs 0 and 1 beside its last cores and 2 and 3 beside its first.
+
+    No launcher would put rank 0 on the last cores by itself.
+    """
+
+    node: Node
+    file: Path
+
+    @property
+    def flag(self):
+        return f"--topology={self.file}"
+
+    @property
+    def exec(self):
+        return ("rankpin", "exec", self.flag, "--")
+
+    def cpus(self, ranks=2):
+        return [rank.cpus for rank in plan(self.node, ranks=ranks).ranks]
+
+    def mpi4py_ranks(self):
+        """What MPI4PY_RANK should say on two ranks."""
+        return [
+            {
+                "rank": rank.rank,
+                "world": 2,
+                "cpus": format_ids(rank.cpus),
+                "policy": f"prefer:{rank.memory.nodes[0]}",
+                "threads": str(len(rank.cpus)),
+                "gpus": gpus,
+            }
+            for rank, gpus in zip(plan(self.node, ranks=2).ranks, ("0,1", "2,3"), strict=True)
+        ]
+
+
+@pytest.fixture(scope="session")
+def crossed(tmp_path_factory, private_cache):
+    live = load_node()
+    domain = [core for core in live.cores if core.numa == live.cores[0].numa]
+    if len(domain) < 2:
+        pytest.skip("needs two cores")
+    first, last = replace(domain[0], l3=0), replace(domain[-1], l3=1)
+    gpus = tuple(
+        Gpu(i, f"0000:0{i + 1}:00.0", "nvidia", str(i), frozenset(core.cpus))
+        for i, core in enumerate((last, last, first, first))
+    )
+    node = replace(live, cores=(first, last), gpus=gpus, nics=())
+    file = tmp_path_factory.mktemp("crossed") / "node.json"
+    file.write_text(json.dumps(node.to_json()))
+    assert Crossed(node, file).cpus() == [last.cpus[:1], first.cpus[:1]]
+    return Crossed(node, file)
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory):
+    return compile_probe(tmp_path_factory.mktemp("probe"))
+
+
+@pytest.fixture(scope="session")
+def mpich_probe(tmp_path_factory):
+    return compile_probe(tmp_path_factory.mktemp("mpich"), "mpicc.mpich", "-DWITH_MPI")
+
+
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    return tmp_path_factory.mktemp("bytecode")
+
+
+@pytest.fixture(autouse=True)
+def clean_start(monkeypatch, bytecode):
+    """Ranks see none of the caller's settings, and need not each compile what they import."""
+    for name in [name for name in os.environ if name.startswith("OMP_") or "VISIBLE" in name]:
+        monkeypatch.delenv(name)
+    if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(bytecode))

@@ -1,0 +1,173 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from rankpin.jobs.launch import cold
+from rankpin.jobs.launch.execute import locate
+from tests.jobs.launch.ranks import cpus_of, run, said
+
+pytestmark = pytest.mark.needs("linux")
+
+# Has the kernel refuse set_mempolicy, as a container's seccomp profile does, then runs a program.
+DENY = """
+import ctypes, os, struct, sys
+from rankpin.mapper.binding.mempolicy import SYSTEM_CALLS
+number = SYSTEM_CALLS[os.uname().machine]["set_mempolicy"]
+load, jump_if_equal, give, eperm, allow = 0x20, 0x15, 0x06, 0x50001, 0x7FFF0000
+rules = [(load, 0, 0, 0), (jump_if_equal, 0, 1, number), (give, 0, 0, eperm), (give, 0, 0, allow)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+no_new_privileges, seccomp, prctl = 38, 22, ctypes.CDLL(None).prctl
+assert prctl(no_new_privileges, 1, 0, 0, 0) == 0
+assert prctl(seccomp, 2, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
+
+def as_rank(index, size=2):
+    return {"RANKPIN_LOCAL_RANK": str(index), "RANKPIN_LOCAL_SIZE": str(size)}
+
+
+def environment(done):
+    return dict(entry.split("=", 1) for entry in done.stdout.split("\0")[:-1])
+
+
+def imports(*argv, env=None):
+    log = run(sys.executable, "-X", "importtime", *argv, env=env).stderr
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()[1:]}
+
+
+@pytest.mark.needs("gcc")
+def test_a_rank_is_bound_silently_and_alike_when_cold_and_warm(crossed, probe):
+    for index in (0, 1, 0, 1):
+        done = run(*crossed.exec, probe, env=as_rank(index))
+        [seen] = said(done)
+        assert cpus_of([seen]) == [crossed.cpus()[index]]
+        assert (seen["policy"], seen["gpus"], done.stderr) == (1, ("0,1", "2,3")[index], "")
+
+
+@pytest.mark.needs("gcc")
+def test_threads_are_pinned_only_for_an_executable_that_links_openmp(crossed, probe):
+    [seen] = said(run(*crossed.exec, probe))
+    assert sorted(seen["threads"]) == sorted(map(list, crossed.cpus()))
+    assert "OMP_PLACES" not in environment(run(*crossed.exec, "env", "-0"))
+
+
+def test_the_program_inherits_nothing_but_the_plan(crossed):
+    given = {"PATH": os.environ["PATH"], "RANKPIN_CACHE": os.environ["RANKPIN_CACHE"]}
+    given |= {"ODD": "a\n\udcff=b", "PYTHONDONTWRITEBYTECODE": "1"}
+    reading = {"capture_output": True, "errors": "surrogateescape"}
+    seen = environment(subprocess.run([*crossed.exec, "env", "-0"], env=given, **reading))
+    assert seen == given | json.loads(seen["RANKPIN_PLAN"])["env"] | {
+        "RANKPIN_PLAN": seen["RANKPIN_PLAN"]
+    }
+
+
+def test_signals_and_open_files_are_as_without_rankpin(crossed):
+    for look in (("grep", "^Sig[IB]", "/proc/self/status"), ("ls", "/proc/self/fd")):
+        assert run("nohup", *crossed.exec, *look).stdout == run("nohup", *look).stdout
+
+
+def test_streams_arguments_and_status_are_the_programs(crossed):
+    script = 'cat; printf "[%s]" "$@" >&2; exit 7'
+    done = run(*crossed.exec, "sh", "-c", script, "sh", "--help", "--", "", "$(a b)", input="in")
+    assert (done.returncode, done.stdout, done.stderr) == (7, "in", "[--help][--][][$(a b)]")
+    assert run(*crossed.exec, "sh", "-c", "kill $$").returncode == -signal.SIGTERM
+
+
+def test_a_script_with_no_interpreter_line_runs_as_in_a_shell(crossed, tmp_path):
+    (tmp_path / "plain").write_text('echo "$1"')
+    (tmp_path / "plain").chmod(0o755)
+    assert run(*crossed.exec, tmp_path / "plain", "hello").stdout == "hello\n"
+
+
+def test_a_denied_policy_warns_once_a_node_or_fails_when_strict(crossed):
+    denied = (sys.executable, "-c", DENY, "rankpin", "exec", crossed.flag)
+    first, second = (run(*denied, "env", "-0", env=as_rank(index)) for index in range(2))
+    assert (first.returncode, second.returncode, second.stderr) == (0, 0, "")
+    [warning] = first.stderr.splitlines()
+    assert "memory policy was denied" in warning
+    assert "denied" in environment(second)["RANKPIN_DENIED"]
+    strict = run(*denied, "--strict", "echo", "ran", env=as_rank(1))
+    assert (strict.returncode, strict.stdout) == (2, "")
+
+
+def test_a_warm_start_imports_no_heavy_module_and_a_cold_one_no_third_party():
+    start = ("-c", "from rankpin.cli.main import main; main()", "exec", "--memory=bind", "true")
+    bare = imports("-c", "pass")
+    run("rankpin", "exec", "true")  # caches the node
+    cold_start, warm_start = (imports(*start) - bare for _ in range(2))
+    assert "rankpin.mapper.planner.planning" in cold_start
+    assert cold_start.isdisjoint({"typer", "rich", "yaml", "numpy", "pyhwloc", "mpi4py"})
+    added = {name for name in warm_start if not name.startswith("rankpin")}
+    assert added <= {"_ctypes", "errno"}
+
+
+def test_the_cache_follows_variables_cpus_and_files(crossed, tmp_path):
+    def planned(*before, **env):
+        done = run(*before, "rankpin", "exec", "--topology", file, "env", "-0", env=env)
+        return json.loads(environment(done)["RANKPIN_PLAN"])
+
+    file, [cpu] = tmp_path / "node.json", crossed.cpus()[0]
+    file.write_text(crossed.file.read_text())
+    assert len(planned()["gpus"]) == 4
+    assert len(planned(CUDA_VISIBLE_DEVICES="3")["gpus"]) == 1
+    assert planned("taskset", "-c", cpu)["cpus"] == [cpu]
+    file.write_text(json.dumps(crossed.node.to_json() | {"gpus": []}))
+    assert planned()["gpus"] == []
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(crossed, tmp_path):
+    cache = {"RANKPIN_CACHE": str(tmp_path)}
+    expected = run(*crossed.exec, "env", env=cache).stdout
+    [entry] = tmp_path.glob("bindings-*/*")
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert run(*crossed.exec, "env", env=cache).stdout == expected
+    done = run(*crossed.exec, "true", env={"RANKPIN_CACHE": "/proc/none"})
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["no-such-program"], "'no-such-program' on"),
+        (["--cpus", "9999", "true"], "9999"),
+        (["--memory", "fast", "true"], "--memory: unknown value 'fast'"),
+        (["--topology", "/no/node.xml", "true"], "/no/node.xml"),
+        (["--", "rankpin", "exec", "true"], "drop the second `rankpin exec`"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(arguments, message):
+    done = run("rankpin", "exec", *arguments, env=as_rank(0))
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "program"),
+    [
+        ("app -c 3", "", "app -c 3"),
+        ("-c 2 --strict app --strict", "-c 2 --strict", "app --strict"),
+        ("-c2 --topology=x -- -app -- y", "-c2 --topology=x", "-app -- y"),
+    ],
+)
+def test_options_end_where_the_program_starts(line, options, program):
+    call = cold.parse(line.split())
+    assert (call.options, call.program) == (options.split(), program.split())
+
+
+@pytest.mark.parametrize("line", ["", "--help", "-c 2", "--", "--frobnicate app"])
+def test_what_is_no_call_is_left_to_the_usage_message(line):
+    assert cold.parse(line.split()) is None
+
+
+def test_a_program_in_the_working_directory_needs_its_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app").touch(0o755)
+    assert locate("./app", {}) == "./app"
+    with pytest.raises(cold.RankpinError, match=r"write \./app"):
+        locate("app", {"PATH": "/bin"})

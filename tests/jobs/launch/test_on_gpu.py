@@ -1,0 +1,43 @@
+"""The GPU that a rank really opens, by the CUDA runtime's word."""
+
+import sys
+
+import pytest
+
+from tests.jobs.launch.ranks import faults, run, said, verdict
+
+pytestmark = [pytest.mark.system, pytest.mark.needs("gpu", "mpiexec")]
+
+OPEN = """
+import json, os, time, cupy
+cupy.cuda.alloc(1 << 20)
+plan = json.loads(os.environ["RANKPIN_PLAN"])
+opened, planned = cupy.cuda.Device().pci_bus_id.lower(), plan["gpus"][0]["pci"]
+print(json.dumps({"rank": plan["rank"], "opened": opened, "planned": planned}), flush=True)
+time.sleep(0.5)
+"""
+TWO_RANKS = ("rankpin", "run", "-n", 2)
+
+
+def test_each_rank_opens_the_gpu_at_its_planned_address():
+    ranks = said(run(*TWO_RANKS, sys.executable, "-c", OPEN))
+    assert [rank["rank"] for rank in ranks] == [0, 1]
+    assert all(rank["opened"] == rank["planned"] for rank in ranks)
+
+
+def test_bind_chooses_the_gpu_of_a_running_program():
+    [rank] = said(run(sys.executable, "-c", f"from rankpin.mapper import bind; bind(){OPEN}"))
+    assert rank["opened"] == rank["planned"]
+
+
+def test_check_asks_the_driver_about_an_unchanged_program():
+    done = run(*TWO_RANKS, "--check", "--json", "--memory=none", sys.executable, "-c", OPEN)
+    for rank in verdict(done, 0)["ranks"]:
+        assert rank["gpu_source"] == "driver"
+        assert [g["pci"] for g in rank["gpus"]] == [g["pci"] for g in rank["planned"]["gpus"]]
+
+
+def test_check_fails_a_rank_whose_gpu_was_hidden():
+    hidden = ("env", "CUDA_VISIBLE_DEVICES=", "rankpin", "check", "--json")
+    checked = verdict(run("rankpin", "exec", "--memory=none", *hidden), 1)
+    assert (faults(checked), checked["ranks"][0]["gpus"]) == ([(0, "gpus")], [])

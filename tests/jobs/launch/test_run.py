@@ -1,0 +1,98 @@
+"""The command that `rankpin run` words for each launcher, here a stand-in that knows its banner."""
+
+import os
+import sys
+
+import pytest
+
+from rankpin.jobs.launch import launchers
+from rankpin.jobs.launch.mpi import mpi_of_libraries
+
+BANNERS = {
+    "openmpi": "mpiexec (OpenRTE) 4.1.4",
+    "hydra": "Intel(R) MPI Library for Linux* OS, Version 2021.16",
+    "pals": "mpiexec version 1.4.0 revision 1c2d3e",
+}
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def program(name, banner=""):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{banner}'\n")
+        (tmp_path / name).chmod(0o755)
+
+    for name in [name for name in os.environ if name.startswith(("SLURM_", "FLUX_", "PBS_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "prefix", "/usr")  # so that no launcher beside Python is found
+    launchers.ask.cache_clear()
+    return program
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [
+        ("openmpi", "-n 2 --map-by ppr:2:node:oversubscribe --bind-to none"),
+        ("hydra", "-n 2 -ppn 2"),
+        ("pals", "-n 2 --ppn 2 --cpu-bind none"),
+    ],
+)
+def test_each_mpiexec_is_told_by_its_banner_and_binds_nothing(rankpin, install, kind, flags):
+    install("mpiexec", BANNERS[kind])
+    line = rankpin("run", "--dry-run", "-n", 2, "-c", 3, "app", "a b", "-n").stdout
+    assert f"mpiexec {flags} " in line
+    assert line.endswith(" exec --cores-per-rank 3 -- app 'a b' -n\n")
+    assert ("I_MPI_PIN=off" in line) == (kind == "hydra")
+
+
+def test_inside_a_job_srun_takes_all_of_it_whatever_was_inherited(rankpin, install, monkeypatch):
+    install("mpiexec", BANNERS["openmpi"])
+    install("srun")
+    for name in ("SLURM_JOB_ID", "SLURM_CPUS_PER_TASK", "SLURM_CPU_BIND"):
+        monkeypatch.setenv(name, "1")
+    line = rankpin("run", "--dry-run", "-n", 6, "--ranks-per-node", 3, "app").stdout
+    words = (
+        "--nodes=2 --ntasks=6 --ntasks-per-node=3 --whole -uSLURM_CPUS_PER_TASK -uSLURM_CPU_BIND"
+    )
+    assert set(words.split()) <= set(line.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-n 2 --launcher srun /bin/true", "srun is not on PATH"),
+        ("-n 2 --launcher sron /bin/true", "did you mean 'srun'"),
+        ("-n 2 no-such-program", "not on PATH"),
+        ("-n 2 -N 2 /bin/true", "2 nodes were asked for"),
+        ("-n 2 -N 3 /bin/true", "cannot fill 3 nodes"),
+        ("-n 4 -N 1 --ranks-per-node 2 /bin/true", "drop -n or --ranks-per-node"),
+        ("-n 2 -c 9999 /bin/true", "9999"),
+        ("-n 2 --json /bin/true", "add --check"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_rank_starts(rankpin, install, arguments, message):
+    install("mpiexec", BANNERS["hydra"])
+    done = rankpin("run", *arguments.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+@pytest.mark.usefixtures("install")
+def test_with_no_launcher_the_fix_is_named(rankpin):
+    done = rankpin("run", "-n", 2, "/bin/true")
+    assert done.returncode == 2
+    assert "pip install mpich" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("library", "family"),
+    [
+        ("libmpi.so.40", "Open MPI"),
+        ("libmpi_mpifh.so.40", "Open MPI"),
+        ("libmpi.so.12", "MPICH"),
+        ("libmpich.so.12", "MPICH"),
+        ("libmpi_gnu_123.so.12", "Cray MPICH"),
+    ],
+)
+def test_an_mpi_is_known_by_its_library(library, family):
+    assert mpi_of_libraries(["libc.so.6", library]).name == family
