@@ -16,6 +16,8 @@ from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.workloads.exercise import Exercise, Team
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
+_WARM_UP_SAMPLES = 2  # an idle GPU starts at a clock that its power limit will not sustain
+
 
 def select(local_rank: int) -> None:
     """Use one of the visible GPUs as applications do, and give back what earlier workloads held."""
@@ -65,6 +67,8 @@ def _exercise(team: Team, case: Case, dtype: str) -> Exercise:
     contender = ours_or_vendor(trial)
     trial.check(contender)
     replay = Replay(contender, timing_stream(), team.span_seconds)
+    for _ in range(_WARM_UP_SAMPLES):
+        replay.seconds()
     return Exercise(
         Metric.of_flops(case.flops, case.bytes),
         labelled(contender.name, dtype),

@@ -10,6 +10,7 @@ from rankpin.jobs.sweep.ranks.exchange import Order
 
 # Enough to dwarf the start of MPI and CUDA; few enough to keep rival placements close in time.
 POINTS_PER_LAUNCH = 16
+_WITHOUT_RIVALS = 64
 
 _Item = TypeVar("_Item")
 
@@ -58,7 +59,8 @@ def _rounds(points: Iterable[Point]) -> Iterator[list[list[Point]]]:
     """Sets of launches that differ only in their placement. A command has a launch to itself."""
     for comparisons in _comparisons(points):
         for alike in grouped(comparisons, lambda rivals: rivals[0].workload.is_command):
-            size = 1 if alike[0][0].workload.is_command else POINTS_PER_LAUNCH
+            shared = POINTS_PER_LAUNCH if max(map(len, alike)) > 1 else _WITHOUT_RIVALS
+            size = 1 if alike[0][0].workload.is_command else shared
             for start in range(0, len(alike), size):
                 lot = (point for rivals in alike[start : start + size] for point in rivals)
                 yield grouped(lot, lambda point: point.setting.placement)

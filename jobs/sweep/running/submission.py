@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
+from rankpin.envs.active import lasting_path
 from rankpin.jobs.launch.launchers import RANKPIN
 from rankpin.jobs.report.wording import counted
 from rankpin.jobs.slurm import batch, queue
@@ -56,7 +57,8 @@ class Submission:
 
     @property
     def script(self) -> str:
-        sweep = batch.shell_words([*RANKPIN, "sweep", str(self.path.absolute().parent.parent)])
+        folder = str(self.path.absolute().parent.parent)
+        sweep = batch.shell_words([lasting_path(RANKPIN[0]), *RANKPIN[1:], "sweep", folder])
         index = "$SLURM_ARRAY_TASK_ID" if self.job.array else "0"
         return batch.render(self.job, [f'exec {sweep} --task "{self.path.name}/{index}"'])
 

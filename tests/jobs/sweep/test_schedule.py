@@ -29,6 +29,14 @@ def test_placements_take_turns_to_go_first():
     assert "".join(order.setting.placement.name for order in launches) == "abc" + "bca" + "cab"
 
 
+def test_launches_are_short_where_placements_compete():
+    def sizes(points):
+        return [len(order.points) for order in orders(points, Method(repeats=1))]
+
+    assert sizes(grid("ab", sizes=POINTS_PER_LAUNCH + 1)) == [POINTS_PER_LAUNCH] * 2 + [1, 1]
+    assert sizes(grid("a", sizes=POINTS_PER_LAUNCH + 1)) == [POINTS_PER_LAUNCH + 1]
+
+
 @given(grids, st.integers(1, 3))
 def test_each_repeat_runs_once_and_beside_its_rivals(points, repeats):
     launches = list(orders(points, Method(repeats=repeats)))
@@ -37,8 +45,7 @@ def test_each_repeat_runs_once_and_beside_its_rivals(points, repeats):
     turns = {}
     for turn, order in enumerate(launches):
         assert {point.setting for point in order.points} == {order.setting}
-        has_command = any(point.workload.is_command for point in order.points)
-        assert len(order.points) <= (1 if has_command else POINTS_PER_LAUNCH)
+        assert len(order.points) == 1 or not any(p.workload.is_command for p in order.points)
         for point in order.points:
             turns.setdefault((point.workload, point.setting.ranks, order.repeat), []).append(turn)
     assert all(rivals[-1] - rivals[0] == len(rivals) - 1 for rivals in turns.values())
