@@ -28,6 +28,8 @@ def main(trials: int) -> None:
     headers = ["cases", "repeats", "noise", "equal", "one 10% faster"]
     rows = [reported(cases, *each) for cases in (1, 8) for each in conditions[:3]]
     print_table(headers, rows, right=headers)
+    rate = gain_rate(trials, cases=8, repeats=3, noise=0.01, gain=0, together=0.9)
+    print(f"\nWith 90% of the variance common to a launch, 8 equal cases of 3 repeats: {rate:.1%}")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def finding_without_placements(
 
 
 def _no_difference(contests: Sequence[Contest], labels: Labels) -> Finding:
-    widest = max(contests, key=lambda contest: contest.gain.ratio)
+    widest = contests[0]
     names = listed(list(dict.fromkeys(_name(row) for each in contests for row in each.rows)))
     details = (
         f"Compared {names} in {counted(len(contests), 'case')}.",

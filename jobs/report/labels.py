@@ -31,7 +31,7 @@ class Labels:
                 continue
             if name in essential:
                 words.append(byte_size(value) if name == "size" and type(value) is int else value)
-            elif name in self._varying_in[kind]:
+            elif name in self._varying_in[kind] or (kind, name) == ("attention", "length"):
                 words.append(f"{name.removeprefix('env.')}={value}")
         return printable(" ".join(map(str, words)))
 

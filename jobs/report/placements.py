@@ -93,6 +93,7 @@ def _lead(best: Row, other: Row) -> Contrast:
     return Contrast.paired(differences or [best.score(best.figure) - other.score(other.figure)])
 
 
-def _importance(contest: Contest) -> tuple[bool, bool, float]:
-    surely = contest.gain.interval[0] if contest.beaten and contest.gain.interval else 0
-    return contest.worth_binding, contest.judged, surely
+def _importance(contest: Contest) -> tuple[bool, bool, bool, float]:
+    gain = contest.gain
+    size = gain.interval[0] if gain.faster and gain.interval else gain.ratio
+    return contest.worth_binding, gain.faster, contest.judged, size

@@ -7,6 +7,7 @@ from rankpin.jobs.report.noise import Speedup
 
 _PREFIXES = dict(zip(range(-3, 7), ["n", "µ", "m", "", *"kMGTPE"], strict=True))
 _PREFIXED_UNITS = {"s": range(-3, 1), "flop/s": range(7), "B/s": range(7), "launch/s": range(7)}
+_UNBOUNDED = 100  # times a ratio: where two repeats leave its interval, the digits mean nothing
 
 
 def number(value: float) -> str:
@@ -50,7 +51,14 @@ def change(ratio: float) -> str:
 
 
 def interval(speedup: Speedup) -> str:
-    return " to ".join(map(change, speedup.interval)) if speedup.interval else "unknown"
+    if speedup.interval is None:
+        return "unknown"
+    low, high = speedup.interval
+    return (
+        f"{change(low)} or more"
+        if high > _UNBOUNDED * speedup.ratio
+        else f"{change(low)} to {change(high)}"
+    )
 
 
 def counted(count: int, noun: str) -> str:

@@ -18,7 +18,7 @@ from rankpin.jobs.report.model.law import Factor, Law, Term
 from rankpin.jobs.report.rows import grouped
 from rankpin.jobs.report.series import Series
 
-MAX_SERIES = 500
+MAX_POINTS = 2000
 HOW_TO_INSTALL = "install rankpin[model], or put Extra-P's `extrap` on PATH"
 
 _FALLS = 0.8  # of the first value: what is left of it where terms like 1/p are worth trying
@@ -30,9 +30,9 @@ def find_extrap() -> str | None:
 
 
 def fit(extrap: str, series: Sequence[Series]) -> dict[Series, Law]:
-    if len(series) > MAX_SERIES:
+    if (points := sum(len(each.rows) for each in series)) > MAX_POINTS:
         raise RankpinError(
-            f"{len(series):,} series are past the limit of {MAX_SERIES} for fitting;"
+            f"{points:,} points are past the limit of {MAX_POINTS:,} for fitting;"
             " run Extra-P on the export yourself"
         )
     laws: dict[Series, Law] = {}

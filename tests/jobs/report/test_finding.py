@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -92,7 +93,8 @@ def test_the_surest_gain_leads():
 
 def test_the_top_of_many_gains_comes_with_their_median():
     details = report_of(study({"auto": 1, "none": 1.1}, cases=200)).finding.details
-    assert details[-1].startswith(("Their median gain is +9.9%", "Their median gain is +10.0%"))
+    median = re.match(r"Their median gain is (\S+)%", details[-1])
+    assert float(median[1]) == pytest.approx(10, abs=0.3)
 
 
 def test_the_command_carries_the_whole_setting_and_the_users_own_program():

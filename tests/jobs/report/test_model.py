@@ -114,6 +114,16 @@ class TestWithoutExtraP:
             assert (done.returncode, done.stderr.count("\n")) == (2, 1)
 
 
+def test_too_much_to_fit_is_refused_before_extrap_starts_but_exported(
+    rankpin, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("rankpin.cli.model.find_extrap", lambda: "never started")
+    monkeypatch.setattr("rankpin.jobs.report.model.extrap.MAX_POINTS", 4)
+    done = rankpin("model", save(tmp_path, gemm_series("cpu", SIDES, on_cpu)))
+    assert (done.returncode, "5 points are past the limit of 4" in done.stderr) == (2, True)
+    assert len(lines_of(tmp_path / "extrap.jsonl")) == 5
+
+
 def test_a_broken_extrap_is_reported_with_its_reason(rankpin, tmp_path, monkeypatch):
     program = tmp_path / "extrap"
     program.write_text("#!/bin/sh\necho 'ImportError: numpy' >&2; exit 1\n")

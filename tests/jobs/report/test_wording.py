@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.jobs.report import wording
+from rankpin.jobs.report.noise import Speedup
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,11 @@ from rankpin.jobs.report import wording
 )
 def test_quantities(value, unit, text):
     assert wording.quantity(value, unit) == text
+
+
+def test_an_interval_without_a_useful_top_is_left_open():
+    assert wording.interval(Speedup(1.1, (0.95, 1.27))) == "−5.0% to +27.0%"
+    assert wording.interval(Speedup(1.1, (1e-9, 1e9))) == "−100% or more"
 
 
 def test_lists_end_in_a_count():

@@ -10,12 +10,12 @@ import random
 from rankpin.jobs.report.compare import compare
 from tests.jobs.report.sweeps import point, repeated, report_of
 
-_COMMON = 0.5
+_TOGETHER = 0.25
 
 
-def _launches(rng, points, noises, seconds, repeats):
-    common = [rng.gauss(0, _COMMON) for _ in range(repeats)]
-    own = math.sqrt(1 - _COMMON**2)
+def _launches(rng, points, noises, seconds, repeats, together=_TOGETHER):
+    common = [rng.gauss(0, math.sqrt(together)) for _ in range(repeats)]
+    own = math.sqrt(1 - together)
     return [
         record
         for each, noise, usual in zip(points, noises, seconds, strict=True)
@@ -44,7 +44,7 @@ def flag_rate(trials, points, repeats, noise, slowed):
     return flagged / trials
 
 
-def gain_rate(trials, cases, repeats, noise, gain):
+def gain_rate(trials, cases, repeats, noise, gain, together=_TOGETHER):
     """How often `report` finds a difference when one of three placements is faster by `gain`."""
     rng = random.Random(0)
     speeds = {"auto": 1 + gain, "none": 1, "mpibind": 1}
@@ -55,7 +55,9 @@ def gain_rate(trials, cases, repeats, noise, gain):
         records = [
             record
             for name, speed in speeds.items()
-            for record in _launches(rng, swept[name], noises, [1 / speed] * cases, repeats)
+            for record in _launches(
+                rng, swept[name], noises, [1 / speed] * cases, repeats, together
+            )
         ]
         found += report_of(records).finding.verdict != "no-difference"
     return found / trials
