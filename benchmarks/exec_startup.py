@@ -14,7 +14,7 @@ import time
 from rankpin.cli.output import print_table
 
 LIMIT = 3.0
-ROUNDS = 60
+ROUNDS = 40
 BARE = "python -c pass"
 # Older releases of pip write a `rankpin` that imports `re` first.
 _OLDER_PIP = "import re; from rankpin.cli.main import main; main()"

@@ -1,7 +1,7 @@
 """`rankpin check`."""
 
-import itertools
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -78,15 +78,25 @@ def show(verdict: Verdict, json: bool) -> None:
         print("Every rank is where it was planned." if planned else "No rank overlaps or is far.")
 
 
+def _threads(seen: Observation) -> str:
+    """Such as `1 each on 0-6; 2 on 0-7`."""
+    masks = Counter(sorted(thread.cpus for thread in seen.threads))
+    pinned = [cpus[0] for cpus, count in masks.items() if len(cpus) == count == 1]
+    groups = []
+    if len(pinned) > 1:
+        groups.append(f"1 each on {format_ids(pinned)}")
+        masks -= Counter((cpu,) for cpu in pinned)
+    return "; ".join(groups + [f"{count} on {format_ids(cpus)}" for cpus, count in masks.items()])
+
+
 def _row(seen: Observation, verdict: Verdict) -> tuple[object, ...]:
     own = [f.kind for f in verdict.findings if (f.host, f.rank) == (seen.host, seen.rank)]
-    masks = itertools.groupby(sorted(thread.cpus for thread in seen.threads))
     pages = [(node, kib / sum(seen.pages_kib)) for node, kib in enumerate(seen.pages_kib) if kib]
     return (
         seen.rank,
         seen.host,
         format_ids(seen.cpus),
-        "; ".join(f"{len(list(same))} on {format_ids(cpus)}" for cpus, same in masks),
+        _threads(seen),
         f"{seen.policy or '-'} {format_ids(seen.nodes)}".strip(),
         " ".join(f"N{node} {share:.0%}" for node, share in pages if share >= 0.005) or "-",
         " ".join(gpu.pci.removeprefix("0000:") for gpu in seen.gpus) or "-",

@@ -17,6 +17,13 @@ from rankpin.jobs.launch.mpi import mpi_of_program
 from rankpin.jobs.launch.run import Run, choose_layout
 from rankpin.mapper.request import Request
 
+LauncherFlag = Annotated[
+    str | None, typer.Option(metavar="NAME", help=f"{', '.join(KINDS)} (default: the one at hand).")
+]
+LauncherArgFlag = Annotated[
+    list[str] | None, typer.Option(metavar="ARG", help="Pass ARG to the launcher; repeatable.")
+]
+
 
 @with_planner_flags
 def command(
@@ -30,13 +37,8 @@ def command(
         int | None, typer.Option("-N", "--nodes", min=1, help="Nodes (default 1).")
     ] = None,
     ranks_per_node: Annotated[int | None, typer.Option(min=1, help="Ranks on each node.")] = None,
-    launcher: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=f"{', '.join(KINDS)} (default: the one at hand)."),
-    ] = None,
-    launcher_arg: Annotated[
-        list[str] | None, typer.Option(metavar="ARG", help="Pass ARG to the launcher; repeatable.")
-    ] = None,
+    launcher: LauncherFlag = None,
+    launcher_arg: LauncherArgFlag = None,
     check: Annotated[
         bool, typer.Option("--check", help="Watch the program, then report its real binding.")
     ] = False,

@@ -5,6 +5,7 @@ import pytest
 
 from rankpin.jobs.launch.check.saved_plan import load_plan
 from rankpin.mapper import plan
+from rankpin.mapper.idlist import format_ids
 from tests.jobs.launch.ranks import faults, run, verdict
 
 pytestmark = pytest.mark.needs("linux")
@@ -62,6 +63,13 @@ def test_a_mask_that_an_openmp_runtime_narrowed_is_reported(rankpin, crossed, st
     assert "was narrowed" in finding["message"]
 
 
+@pytest.mark.needs("gcc")
+def test_the_ranks_program_shows_where_pinned_threads_go(crossed):
+    done = run("rankpin", "exec", crossed.flag, "--pin-threads=yes", "rankpin", "check")
+    assert done.returncode == 0
+    assert f"1 each on {format_ids(sum(crossed.cpus(), ()))}" in done.stdout
+
+
 def test_a_saved_plan_is_read_however_it_was_saved(crossed, tmp_path):
     planned = plan(crossed.node, ranks=2)
     text = json.dumps(planned.to_json(), indent=2).replace("\n", "\r\n")
@@ -77,6 +85,7 @@ def test_a_saved_plan_is_read_however_it_was_saved(crossed, tmp_path):
         (lambda text: text[:40], "cannot use"),
         (lambda text: "[]", "not a plan"),
         (lambda text: text.replace('"cpus": [', '"cpus": ["x", '), "whole numbers"),
+        (lambda text: text.replace("preferred", "Prefer"), "did you mean 'preferred'"),
     ],
 )
 def test_a_plan_that_does_not_fit_is_refused(rankpin, crossed, tmp_path, spoil, message):
