@@ -54,7 +54,7 @@ def gemm(
 
 @functools.lru_cache(maxsize=4096)
 def _prepared(arguments: Arguments, device: Device, stream: int, portable: bool) -> Call:
-    return Call(arguments.checked_product(device), device, stream, portable=portable)
+    return Call(arguments.checked_product(device), device, stream, force_portable=portable)
 
 
 def _number(value: object, name: str) -> float:

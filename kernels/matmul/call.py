@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rankpin.kernels.dtypes import FP32, FP64
-from rankpin.kernels.matmul import repack, split_k
+from rankpin.kernels.matmul import hopper_launch, portable, repack, split_k
 from rankpin.kernels.matmul.choose import Config, choose
+from rankpin.kernels.matmul.hopper import HopperConfig
 from rankpin.kernels.matmul.problem import Problem, layout_of, round_up
 from rankpin.kernels.matmul.product import COLUMNS, Product
 from rankpin.kernels.runtime.compiler import Source
@@ -39,7 +40,7 @@ def problem_of(product: Product) -> Problem:
 
 
 def sources_of(problem: Problem, config: Config, device: Device) -> list[Source]:
-    gemm = config.source(split_k.first_half(problem, config.splits), device)
+    gemm = config.source(config.seen(problem), device)
     reduce = split_k.source(problem.accumulator, problem.result)
     return [gemm, reduce] if config.splits > 1 else [gemm]
 
@@ -75,7 +76,9 @@ class _Multiplication:
     def scratch_bytes(self) -> int:
         if self.config.splits > 1:
             return self.copy_bytes + split_k.partial_bytes(self.problem, self.config.splits)
-        return self.copy_bytes + self.config.scratch_bytes(self.device)
+        if isinstance(self.config, HopperConfig):
+            return self.copy_bytes + hopper_launch.scratch_bytes(self.config, self.device)
+        return self.copy_bytes
 
     def launches(self, stream: int, base: int) -> Iterator[Launch]:
         product = _loadable(self.product, base)
@@ -84,14 +87,17 @@ class _Multiplication:
                 yield repack.launch(original, loaded, self.device, stream)
         sums, splits = base + self.copy_bytes, self.config.splits
         if splits == 1:
-            yield self.config.launch(product, self.problem, self.device, stream, sums)
-            return
-        partials = split_k.partials_at(product.out, self.problem.accumulator, splits, sums)
-        unscaled, problem = Product(product.a, product.b, partials), self.problem
-        yield self.config.launch(
-            unscaled, split_k.first_half(problem, splits), self.device, stream, 0
-        )
-        yield split_k.launch(product, partials, self.device, stream)
+            yield self._gemm(product, stream, sums)
+        else:
+            partials = split_k.partials_at(product.out, self.problem.accumulator, splits, sums)
+            yield self._gemm(Product(product.a, product.b, partials), stream, 0)
+            yield split_k.launch(product, partials, self.device, stream)
+
+    def _gemm(self, product: Product, stream: int, sums: int) -> Launch:
+        config, problem = self.config, self.config.seen(self.problem)
+        if isinstance(config, HopperConfig):
+            return hopper_launch.launch(config, product, problem, self.device, stream, sums)
+        return portable.launch(config, product, problem, self.device, stream)
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ class Call:
         device: Device,
         stream: int,
         *,
-        portable: bool = False,
+        force_portable: bool = False,
         config: Config | None = None,
     ) -> None:
         self._steps: list[_Multiplication | _Scaling] = []
@@ -128,7 +134,7 @@ class Call:
         else:
             for part in parts_of(product):
                 problem = problem_of(part)
-                chosen = config or choose(problem, device, portable)
+                chosen = config or choose(problem, device, force_portable)
                 self._steps.append(_Multiplication(part, problem, chosen, device))
         self._stream = stream
         self.scratch_bytes = max((step.scratch_bytes for step in self._steps), default=0)

@@ -20,14 +20,14 @@ def ranked(problem: Problem, device: Device, force_portable: bool = False) -> li
     """Every legal configuration, the quickest by the cost model first."""
     if _on_hopper_path(problem, device, force_portable):
         tilings = hopper.configurations(problem, device)
-        return [*sorted(tilings, key=lambda each: cost.hopper_cycles(each, problem, device))]
+        return [*sorted(tilings, key=lambda each: cost.hopper_cost(each, problem, device))]
     legal = [*portable.configurations(problem, device)] if device.capability >= 80 else []
     if not legal:
         raise NoKernel(
             f"no {'portable ' * force_portable}{problem.dtype.name} GEMM for the {device.name}: "
             "bf16, fp16 and fp64 need an NVIDIA GPU from sm_80 on, and fp8 and tf32 need Hopper"
         )
-    return [*sorted(legal, key=lambda each: cost.portable_cycles(each, problem, device))]
+    return [*sorted(legal, key=lambda each: cost.portable_cost(each, problem, device))]
 
 
 def tuning_key(problem: Problem, device: Device, force_portable: bool) -> TuningKey:

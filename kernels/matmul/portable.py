@@ -1,4 +1,4 @@
-"""The portable kernel's configurations, their cost, and how to launch one."""
+"""The portable kernel's configurations, and how to launch one."""
 
 import ctypes
 import math
@@ -66,6 +66,10 @@ class PortableConfig:
         split = f" split {self.splits}" * (self.splits > 1)
         return f"{self.tile_m}x{self.tile_n} warps {self.warps_m}x{self.warps_n}{split}"
 
+    def seen(self, problem: Problem) -> Problem:
+        """The problem as the kernel has it."""
+        return split_k.first_half(problem, self.splits)
+
     def grid(self, problem: Problem) -> tuple[int, int]:
         return ceil_div(problem.m, self.tile_m), ceil_div(problem.n, self.tile_n)
 
@@ -78,23 +82,21 @@ class PortableConfig:
         )
         return Source("rankpin_sm80_gemm", HEADER, kernel)
 
-    def scratch_bytes(self, device: Device) -> int:
-        return 0
 
-    def launch(
-        self, product: Product, problem: Problem, device: Device, stream: int, scratch: int
-    ) -> Launch:
-        rows, columns = self.grid(problem)
-        units = rows * columns * problem.batch * self.splits
-        band = round(math.sqrt(device.sms * self.blocks_per_sm * self.tile_n / self.tile_m))
-        steps = ceil_div(problem.steps, self.splits)
-        params = _Params(
-            _Lines.of(product.a, problem.a.major),
-            _Lines.of(product.b, problem.b.major),
-            Output.of(product),
-            Schedule(rows, columns, min(band, rows), self.splits, steps, problem.steps, units),
-        )
-        return Launch(load(self.source(problem, device), device), units, stream, params)
+def launch(
+    config: PortableConfig, product: Product, problem: Problem, device: Device, stream: int
+) -> Launch:
+    rows, columns = config.grid(problem)
+    units = rows * columns * problem.batch * config.splits
+    band = round(math.sqrt(device.sms * config.blocks_per_sm * config.tile_n / config.tile_m))
+    steps = ceil_div(problem.steps, config.splits)
+    params = _Params(
+        _Lines.of(product.a, problem.a.major),
+        _Lines.of(product.b, problem.b.major),
+        Output.of(product),
+        Schedule(rows, columns, min(band, rows), config.splits, steps, problem.steps, units),
+    )
+    return Launch(load(config.source(problem, device), device), units, stream, params)
 
 
 def configurations(problem: Problem, device: Device) -> Iterator[PortableConfig]:

@@ -1,7 +1,8 @@
 """What the choice of a kernel depends on: sizes, types and layouts, but not addresses."""
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
@@ -68,6 +69,11 @@ class Problem:
         flags = " unaligned" * (not self.aligned_result) + " beta" * self.blends
         sizes = f"{self.batch}x{self.m}x{self.n}x{self.k}"
         return f"gemm {sizes} {self.dtype.name} to {self.result.name} {layouts}{flags}"
+
+    @functools.cached_property
+    def transposed(self) -> "Problem":
+        """With the operands swapped, so that the result is column-major."""
+        return replace(self, m=self.n, n=self.m, a=self.b, b=self.a)
 
     @property
     def steps(self) -> int:

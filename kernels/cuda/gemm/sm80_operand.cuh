@@ -67,16 +67,24 @@ struct Sm80Operand {
       elements_left_ = lines.length - element;
     }
 
-    // Fills with zeros what lies outside the operand, at ten instructions a copy.
+    // Fills with zeros what lies outside the operand. It stays a loop, since unrolled it would
+    // become ten predicated instructions a copy in the steps that skip it too.
     __device__ __forceinline__ void copy_checked(Sm80Operand& tile) const {
       const int valid_bytes = max(0, min(elements_left_, kPerPiece)) * sizeof(T);
-      each_piece(tile, [&](int line, u32 to, const u8* from) {
-        copy_async(to, from, line < lines_left_ ? valid_bytes : 0);
-      });
+      const u8* from = from_;
+#pragma unroll 1
+      for (int line = 0; line < kLines; line += kLinesPerPass, from += pass_bytes()) {
+        copy_async(target(tile, line), from, line < lines_left_ ? valid_bytes : 0);
+      }
     }
 
     __device__ __forceinline__ void copy_if(bool inside, Sm80Operand& tile) const {
-      each_piece(tile, [&](int, u32 to, const u8* from) { copy_async_if(inside, to, from); });
+      const u8* from = from_;
+      asm volatile("" : "+l"(from));  // or every piece's address is kept in registers of its own
+#pragma unroll
+      for (int line = 0; line < kLines; line += kLinesPerPass, from += pass_bytes()) {
+        copy_async_if(inside, target(tile, line), from);
+      }
     }
 
     __device__ __forceinline__ void advance() {
@@ -85,12 +93,10 @@ struct Sm80Operand {
     }
 
    private:
-    template <class Copy>
-    __device__ __forceinline__ void each_piece(Sm80Operand& tile, Copy copy) const {
-#pragma unroll
-      for (int line = 0; line < kLines; line += kLinesPerPass) {
-        copy(line, tile.address(offset_, offset_of(line, 0)), from_ + line * line_bytes_);
-      }
+    __device__ __forceinline__ i64 pass_bytes() const { return kLinesPerPass * line_bytes_; }
+
+    __device__ __forceinline__ u32 target(const Sm80Operand& tile, int line) const {
+      return tile.address(offset_, offset_of(line, 0));
     }
 
     const i64 line_bytes_;

@@ -6,7 +6,7 @@
 
 namespace rankpin::gemm {
 
-// A warp's 16 rows by as many columns as one TMA store takes, in registers.
+// A warp's 16 rows by up to 128 bytes of columns, in registers.
 template <class Out, int kTileN>
 struct Box {
   static constexpr int kColumns = min_of(kTileN & -kTileN, kRowBytes / sizeof(Out));
@@ -42,20 +42,33 @@ struct Box {
       }
     }
   }
+
+  // Each column becomes a quarter of a 128-byte row, which the warpgroup's four warps fill.
+  __device__ __forceinline__ void write_transposed(u32 buffer, int quarter) const {
+    const int lane = lane_index();
+    const u32 first = swizzled(lane / 16 * 8 + lane % 8, 2 * quarter + lane / 8 % 2);
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      store_matrices<true>(buffer + first + slice * 16 * kRowBytes, slices[slice]);
+    }
+  }
 };
 
-// Each warp stores its own strips, a box at a time, and never waits for another warp. The last
-// `kHeldBoxes` boxes stay in spare registers while the tensor cores start on the next tile.
-template <class Out, int kStrips, int kTileN, int kBuffers, int kHeldBoxes>
+// Each warp stores its own strips, a box at a time, and never waits for another warp; only a
+// column-major result takes whole warpgroups. The last `kHeldBoxes` boxes stay in spare registers
+// while the tensor cores start on the next tile.
+template <class Out, bool kByColumns, int kStrips, int kTileN, int kBuffers, int kHeldBoxes>
 class StagedStore {
   using Box = gemm::Box<Out, kTileN>;
   static constexpr int kBoxesPerStrip = kTileN / Box::kColumns;
   static constexpr int kBoxes = kStrips * kBoxesPerStrip;
-  static_assert(kHeldBoxes <= kBoxes);
+  static constexpr int kTeamWarps = kByColumns ? 4 : 1;
+  static constexpr int kBufferBytes = kTeamWarps * Box::kBytes;
+  static_assert(kHeldBoxes <= kBoxes && (sizeof(Out) == 2 || !kByColumns));
 
  public:
-  __device__ __forceinline__ StagedStore(const TensorMap& map, u32 buffers)
-      : map_(map), buffers_(buffers) {}
+  __device__ __forceinline__ StagedStore(const TensorMap& map, u32 all_buffers, int warp)
+      : map_(map), buffers_(all_buffers + warp / kTeamWarps * kBuffers * kBufferBytes), warp_(warp) {}
 
   // The strips lie 64 rows apart. Whatever was held must have been flushed.
   __device__ __forceinline__ void take(const float (&strips)[kStrips][kTileN / 2], Place corner) {
@@ -89,20 +102,34 @@ class StagedStore {
   }
 
   __device__ __forceinline__ void store(int box) {
-    const u32 buffer = buffers_ + next_buffer_ * Box::kBytes;
+    const u32 buffer = buffers_ + next_buffer_ * kBufferBytes;
+    const int row = corner_.row + box / kBoxesPerStrip * 64;
+    const int column = corner_.column + box % kBoxesPerStrip * Box::kColumns;
     next_buffer_ = next_buffer_ + 1 == kBuffers ? 0 : next_buffer_ + 1;
     wait_for_tma_stores<kBuffers - 1>();
-    __syncwarp();
-    boxes_[box].write(buffer);
+    sync_team();
+    if constexpr (kByColumns) {
+      boxes_[box].write_transposed(buffer, warp_ % 4);
+    } else {
+      boxes_[box].write(buffer);
+    }
     fence_shared_writes();
-    __syncwarp();
-    const Corner at{corner_.column + box % kBoxesPerStrip * Box::kColumns,
-                    corner_.row + box / kBoxesPerStrip * 64, corner_.matrix};
-    if (elect_one()) tma_store(map_, at, buffer);
+    sync_team();
+    const Corner at{kByColumns ? row : column, kByColumns ? column : row, corner_.matrix};
+    if (warp_ % kTeamWarps == 0 && elect_one()) tma_store(map_, at, buffer);
+  }
+
+  __device__ __forceinline__ void sync_team() const {
+    if constexpr (kByColumns) {
+      named_sync(1 + warp_ / 4, kWarpgroupThreads);
+    } else {
+      __syncwarp();
+    }
   }
 
   const TensorMap& map_;
   const u32 buffers_;
+  const int warp_;
   Box boxes_[kBoxes];
   Place corner_;
   int next_box_ = kBoxes, next_buffer_ = 0;

@@ -12,7 +12,7 @@ namespace rankpin::gemm {
 
 template <class T, class Out, Major kMajorA, Major kMajorB, int kTileM, int kTileN, int kConsumers,
           int kClusterM, int kClusterN, int kStages, int kStoreBuffers, int kHeldBoxes,
-          bool kStreamK, bool kBlends, int kX>
+          bool kByColumns, bool kStreamK, bool kBlends, int kX>
 struct Sm90Gemm : Kernel {
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kClusterBlocks = kClusterM * kClusterN;
@@ -31,27 +31,25 @@ struct Sm90Gemm : Kernel {
     Handover handover;
     Evict evict_a, evict_b;
     int prefetch_steps;
-    int zigzag;
   };
-
-  static constexpr int kWarpStoreBytes = kStoreBuffers * Box<Out, kTileN>::kBytes;
 
   struct Storage {
     struct {
       A a;
       B b;
     } stages[kStages];
-    u8 store_buffers[kConsumerWarps * kWarpStoreBytes + 8];
+    u8 store_buffers[kConsumerWarps * kStoreBuffers * Box<Out, kTileN>::kBytes + 8];
     Pipeline<kStages, kClusterBlocks> pipeline;
   };
   static constexpr int kSharedBytes = sizeof(Storage);
 
-  using Loop = Mainloop<T, Storage, kStages, kStrips, kTileN, kConsumers, kX>;
+  using Loop = Mainloop<T, Storage, kStages, kStrips, kTileN, kX>;
   using Sums = Loop::Sums;
 
   // Small tiles fit in an even share of the registers.
+  static constexpr int kSumsPerColumn = kStrips + (Loop::kPromotes || sizeof(Out) > 2);
   static constexpr bool kMovesRegisters =
-      kConsumers > 1 && (kStrips + (Loop::kPromotes || sizeof(Out) > 2)) * kTileN * kConsumers > 256;
+      kConsumers > 1 && kConsumers * kSumsPerColumn * kTileN > 256;
   static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters = kConsumers == 2 ? 232 : 160;
 
@@ -110,23 +108,14 @@ struct Sm90Gemm : Kernel {
       const typename A::Loader a(params.a, batch, corner.row, params.output.rows, cluster_column());
       const typename B::Loader b(params.b, batch, corner.column, params.output.columns,
                                  cluster_row());
-      int step = work.first_step;
-
       if (round == 0) {
-        if (params.prefetch_steps) {
-          const Tile tile = schedule.locate(work.unit);
-          const int ahead = min(params.prefetch_steps, work.steps);
-#pragma unroll 1
-          for (int i = tile.column; i < ahead; i += schedule.columns) a.prefetch(step + i);
-#pragma unroll 1
-          for (int i = tile.row; i < ahead; i += schedule.rows) b.prefetch(step + i);
-        }
+        prefetch(params, work, a, b);
         wait_for_earlier_kernels();
       }
 
       // Going back along K in every other round starts with what L2 saw last.
-      const int direction = round & params.zigzag && work.steps == schedule.steps ? -1 : 1;
-      if (direction < 0) step += work.steps - 1;
+      const int direction = round % 2 && work.steps == schedule.steps ? -1 : 1;
+      int step = work.first_step + (direction < 0 ? work.steps - 1 : 0);
 #pragma unroll 1
       for (int left = work.steps; left > 0; --left, step += direction, at.advance()) {
         Barrier& full = shared.pipeline.acquire(at, a.arriving_bytes + b.arriving_bytes);
@@ -137,13 +126,26 @@ struct Sm90Gemm : Kernel {
     shared.pipeline.drain(at);
   }
 
+  // While the kernel before this one ends. Each line is asked for by one cluster only, since
+  // requests take L2's time too.
+  __device__ __forceinline__ static void prefetch(const Params& params, Work work,
+                                                  const A::Loader& a, const B::Loader& b) {
+    const Schedule& schedule = params.schedule;
+    const Tile tile = schedule.locate(work.unit);
+    const int steps = min(params.prefetch_steps, work.steps);
+#pragma unroll 1
+    for (int i = tile.column; i < steps; i += schedule.columns) a.prefetch(work.first_step + i);
+#pragma unroll 1
+    for (int i = tile.row; i < steps; i += schedule.rows) b.prefetch(work.first_step + i);
+  }
+
   __device__ __forceinline__ static auto make_store(const Params& params, Storage& shared,
                                                     int warp) {
     if constexpr (kStoreBuffers == 0) {
       return DirectStore<Out, kStrips, kTileN>{params.output};
     } else {
-      return StagedStore<Out, kStrips, kTileN, kStoreBuffers, kHeldBoxes>(
-          params.staged_output, shared_address(shared.store_buffers) + warp * kWarpStoreBytes);
+      return StagedStore<Out, kByColumns, kStrips, kTileN, kStoreBuffers, kHeldBoxes>(
+          params.staged_output, shared_address(shared.store_buffers), warp);
     }
   }
 

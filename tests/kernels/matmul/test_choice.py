@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from rankpin.kernels.errors import NoKernel
 from rankpin.kernels.matmul import split_k
 from rankpin.kernels.matmul.choose import choose, ranked, tuning_key
+from rankpin.kernels.matmul.hopper_launch import scratch_bytes
 from rankpin.kernels.matmul.trial import LAYOUTS, GemmCase
 from rankpin.kernels.tuning.store import save_winner
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES
@@ -30,16 +31,16 @@ def test_every_legal_schedule_covers_the_work_once_within_the_gpu(case):
     assert legal
     for config in legal:
         room = H100.room_for(config.cluster_blocks)
-        plan, clusters = config.schedule(problem, room)
+        plan, clusters = config.schedule(config.seen(problem), H100)
         assert 1 <= clusters <= room
         assert plan.whole_units + plan.streamed_units == (
             plan.rows * plan.columns * problem.batch * plan.splits
         )
         assert (plan.splits - 1) * plan.steps < problem.steps <= plan.splits * plan.steps
         assert plan.streamed_share * clusters >= plan.streamed_units * plan.steps
-        assert config.buffers(split_k.first_half(problem, plan.splits), H100).stages >= 3
+        assert config.buffers(config.seen(problem), H100).stages >= 3
         partials = split_k.partial_bytes(problem, plan.splits) if plan.splits > 1 else 0
-        assert partials + config.scratch_bytes(H100) <= 32 << 20
+        assert partials + scratch_bytes(config, H100) <= 32 << 20
 
 
 def best(*sizes):
@@ -50,7 +51,7 @@ def test_the_model_knows_the_three_regimes():
     large, flat, deep = best(8192, 8192, 8192), best(8, 12288, 8192), best(128, 128, 1 << 18)
     assert large.tile_m * large.tile_n >= 128 * 256
     assert large.cluster_blocks == 2
-    assert flat.tile_m == 64
+    assert (flat.tile_n if flat.swapped else flat.tile_m) <= 64
     assert deep.splits >= 8
 
 
@@ -58,7 +59,7 @@ def test_one_tile_past_a_full_wave_does_not_cost_a_second_wave():
     problem = problem_for(GemmCase(12 * 128 + 8, 11 * 256, 16384))
     config = ranked(problem, H100)[0]
     room = H100.room_for(config.cluster_blocks)
-    plan, _ = config.schedule(problem, room)
+    plan, _ = config.schedule(config.seen(problem), H100)
     assert plan.whole_units % room == 0 or plan.whole_units % room > 0.8 * room
 
 

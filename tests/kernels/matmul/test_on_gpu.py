@@ -54,8 +54,9 @@ def test_random_shapes_and_layouts(dtype, portable, seed):
 def test_any_configuration_that_the_tuner_may_pick(dtype, portable, seed):
     draw = random.Random(f"{dtype.name} {portable} {seed}")
     side = draw.choice([400, 2600])
+    m, n = (draw.randint(side // 2, side) for _ in "mn")
     check_product(
-        [draw.randint(side // 2, side), draw.randint(side // 2, side), draw.randint(900, 2100)],
+        [m, n - n % draw.choice([1, 8, 8]), draw.randint(900, 2100)],
         dtype,
         RESULT_TYPES[dtype][0],
         layouts=[*draw.choices(LOADABLE, k=2), "padded"],
@@ -68,8 +69,10 @@ def test_any_configuration_that_the_tuner_may_pick(dtype, portable, seed):
 @hopper
 @pytest.mark.parametrize("k", [40, 200, 1100])
 @pytest.mark.parametrize("tile_n", [208, 224, 256])
-def test_stores_held_over_into_the_next_tile(tile_n, k):
-    check_product((4000, 4504, k), BF16, BF16, pick=lambda _: HopperConfig(128, tile_n, 2, 1))
+@pytest.mark.parametrize(("result", "swapped"), [(BF16, False), (BF16, True), (FP32, False)])
+def test_stores_held_over_into_the_next_tile(result, swapped, tile_n, k):
+    config = HopperConfig(128, tile_n, 2, 1, swapped)
+    check_product((4001, 4504, k), BF16, result, ["padded"] * 3, pick=lambda _: config)
 
 
 @pytest.mark.parametrize("shape", [(0, 5, 5), (5, 0, 5), (5, 7, 0), (0, 0, 0)])
