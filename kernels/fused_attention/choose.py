@@ -10,7 +10,7 @@ from rankpin.kernels.fused_attention import cost
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.schedule import ceil_div
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.tilings import tilings
+from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.tuning.store import TuningKey, stored_winner
 
@@ -24,10 +24,15 @@ def ranked(shape: Shape, device: Device, force_portable: bool = False) -> list[C
         raise NoKernel(f"no attention for the {device.name}: it needs an NVIDIA GPU from sm_80 on")
     seconds = {
         configuration: cost.seconds(shape, configuration, efficiency, device)
-        for tiling, efficiency in tilings(shape.dim, device, force_portable).items()
+        for tiling, efficiency in _tilings(shape, device, force_portable).items()
         for configuration in _cuts(shape, tiling, device)
     }
     return sorted(seconds, key=seconds.__getitem__)
+
+
+def _tilings(shape: Shape, device: Device, force_portable: bool) -> dict[Configuration, float]:
+    on_hopper = device.is_hopper and not force_portable and shape.keys  # TMA needs some keys
+    return (HOPPER if on_hopper else PORTABLE)[shape.dim]
 
 
 def _cuts(shape: Shape, tiling: Configuration, device: Device) -> Iterator[Configuration]:
@@ -44,7 +49,7 @@ def _cuts(shape: Shape, tiling: Configuration, device: Device) -> Iterator[Confi
 
 
 def tuning_key(shape: Shape, dtype: DType, device: Device, force_portable: bool) -> TuningKey:
-    tiling = next(iter(tilings(shape.dim, device, force_portable)))
+    tiling = next(iter(_tilings(shape, device, force_portable)))
     return TuningKey.of(f"{shape} {dtype.name}", device, tiling.header)
 
 

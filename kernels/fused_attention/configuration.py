@@ -12,28 +12,31 @@ class Configuration:
     keys: int  # in a block
     stages: int  # blocks of keys or of values in shared memory
     portable: bool = False
-    cluster: int = 1  # Hopper: blocks that share their keys
-    queries_in_registers: bool = False  # Hopper
     pack: int = 1  # heads in a tile
     splits: int = 1  # of the keys
-    warps: int = 4
 
     @property
     def header(self) -> str:
-        return f"attention/{'sm80' if self.portable else 'sm90'}_attention.cuh"
+        return f"attention/sm{self._generation}_attention.cuh"
+
+    @property
+    def merge_ways(self) -> int:
+        """Threads that share the splits of one piece of the output."""
+        return 8 if self.splits > 8 else 1
+
+    @property
+    def _generation(self) -> int:
+        return 80 if self.portable else 90
 
     def sources(self, dtype: DType, dim: int, negated: bool = False) -> list[Source]:
         """The kernels to launch, in order. `negated` is for a negative scale."""
-        common = dtype.name, dim, self.pack, self.splits > 1, negated
-        tiling = self.rows, self.keys, self.stages
-        if self.portable:
-            kernel = template("attention::Sm80Attention", *common, *tiling, self.warps)
-            main = Source("attention_sm80", self.header, kernel)
-        else:
-            options = self.cluster, self.queries_in_registers
-            kernel = template("attention::Sm90Attention", *common, *tiling, *options)
-            main = Source("attention_sm90", self.header, kernel)
+        kernel = template(
+            f"attention::Sm{self._generation}Attention",
+            *(dtype.name, dim, self.pack, self.splits > 1, negated),
+            *(self.rows, self.keys, self.stages),
+        )
+        main = Source(f"attention_sm{self._generation}", self.header, kernel)
         if self.splits == 1:
             return [main]
-        merge = template("attention::Merge", dtype.name, dim)
+        merge = template("attention::Merge", dtype.name, dim, self.merge_ways)
         return [main, Source("attention_merge", "attention/merge.cuh", merge)]

@@ -15,7 +15,7 @@ _MERGE_SECONDS = 2.5e-6
 def seconds(shape: Shape, configuration: Configuration, efficiency: float, device: Device) -> float:
     rows, keys = configuration.rows, configuration.keys
     schedule = Schedule.of(shape, configuration, device.sms)
-    tiles = (schedule.jobs + schedule.pairs) * configuration.cluster
+    tiles = schedule.jobs + schedule.pairs
     block_bytes = 4 * keys * shape.dim
     block = max(
         rows * block_bytes / (_FLOPS_PER_SECOND * efficiency), block_bytes / _BYTES_PER_SECOND
@@ -23,9 +23,7 @@ def seconds(shape: Shape, configuration: Configuration, efficiency: float, devic
     longest = schedule.blocks_per_split * block + _TILE_SECONDS
     busy = ceil_div(tiles, device.sms) * longest
     if shape.causal and schedule.splits == 1:
-        overhang = (
-            min(rows * configuration.cluster / configuration.pack, shape.queries) + keys
-        ) / 2
+        overhang = (min(rows / configuration.pack, shape.queries) + keys) / 2
         mean = (shape.scores / shape.queries + overhang) / keys * block + _TILE_SECONDS
         busy = min(busy, max(longest, (tiles / device.sms + 0.25) * mean))
     streaming = 2 * shape.elements / device.memory_bytes_per_second

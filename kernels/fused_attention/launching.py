@@ -6,7 +6,7 @@ import math
 
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.schedule import Schedule
+from rankpin.kernels.fused_attention.schedule import Schedule, ceil_div
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch, load
@@ -14,8 +14,10 @@ from rankpin.kernels.runtime.memory import scratch
 from rankpin.kernels.runtime.tensor_map import TensorMap, tensor_map
 from rankpin.kernels.runtime.views import View
 
+_SIZES = ("batch", "heads", "kv_heads", "group", "queries", "keys")
 _PANEL_COLUMNS = 64
 _CONSUMER_ROWS = 64
+_MERGED_COLUMNS = 4  # by one thread
 _UNLIMITED_REACH = 2**31 - 1
 _SMALLEST_SCALE = 1e-30  # stands in for zero, by which a masked score could not be multiplied
 
@@ -24,7 +26,7 @@ class _Problem(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64 * 4) for name in ("q", "k", "v", "out")),
         *((name, ctypes.c_uint64) for name in ("lse", "partials")),
-        *((name, ctypes.c_int) for name in ("heads", "kv_heads", "group", "queries", "keys")),
+        *((name, ctypes.c_int) for name in _SIZES),
         ("reach", ctypes.c_int),
         ("scale", ctypes.c_float),
         *((name, ctypes.c_int) for name in Schedule._fields),
@@ -65,27 +67,29 @@ def _launches(
     shape = call.shape
     sources = configuration.sources(call.q.dtype, shape.dim, negated=call.scale < 0)
     main, *merges = (load(source, device) for source in sources)
-    workers = main.resident_blocks // main.cluster_blocks
-    schedule = Schedule.of(shape, configuration, workers)
+    schedule = Schedule.of(shape, configuration, main.resident_blocks)
     problem = _Problem(
         *((view.pointer, *view.strides[:3]) for view in (call.q, call.k, call.v, call.out)),
         call.lse.pointer if call.lse else 0,
         partials,
-        *(shape.heads, shape.kv_heads, shape.group, shape.queries, shape.keys),
+        *(getattr(shape, name) for name in _SIZES),
         1 + shape.keys - shape.queries if shape.causal else _UNLIMITED_REACH,
         max(abs(call.scale) * math.log2(math.e), _SMALLEST_SCALE),
         *schedule,
     )
     params = problem if configuration.portable else _sm90_params(call, configuration, problem)
-    grid = min(workers, schedule.jobs) * main.cluster_blocks
+    merging_threads = shape.rows * shape.dim // _MERGED_COLUMNS * configuration.merge_ways
     return [
-        Launch(main, grid, stream, params),
-        *(Launch(merge, shape.rows, stream, problem) for merge in merges),
+        Launch(main, min(main.resident_blocks, schedule.jobs), stream, params),
+        *(
+            Launch(each, ceil_div(merging_threads, each.threads), stream, problem)
+            for each in merges
+        ),
     ]
 
 
 def _sm90_params(call: Arguments, configuration: Configuration, problem: _Problem) -> _Sm90Params:
-    pack, keys = configuration.pack, configuration.keys // configuration.cluster
+    pack, keys = configuration.pack, configuration.keys
     return _Sm90Params(
         _map(call.q, axes=(1, 2, 0), box=(pack, _CONSUMER_ROWS // pack)),
         _map(call.k, axes=(2, 1, 0), box=(keys,)),

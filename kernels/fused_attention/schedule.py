@@ -5,8 +5,6 @@ from typing import NamedTuple
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.shape import Shape
 
-_ROW_ALIGNMENT = 64  # a consumer's rows lie wholly before the first query, or not at all
-
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -16,7 +14,8 @@ class Schedule(NamedTuple):
     splits: int
     blocks_per_split: int
     packs: int
-    first_row: int
+    spare_keys: int
+    spare_rows: int
     row_tiles: int
     pairs: int
     section: int
@@ -24,7 +23,6 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(cls, shape: Shape, configuration: Configuration, workers: int) -> "Schedule":
-        """A worker is a block, or a cluster of them."""
         blocks = max(1, ceil_div(shape.keys, configuration.keys))
         blocks_per_split = ceil_div(blocks, configuration.splits)
         splits = ceil_div(blocks, blocks_per_split)
@@ -32,10 +30,8 @@ class Schedule(NamedTuple):
         columns = shape.batch * shape.kv_heads * splits * packs
 
         rows = shape.queries * configuration.pack
-        tile_rows = configuration.rows * configuration.cluster
-        row_tiles = ceil_div(rows, tile_rows)
-        # Spare rows go first, where a causal tile is cheapest.
-        first_row = -(-rows % tile_rows // _ROW_ALIGNMENT * _ROW_ALIGNMENT)
+        row_tiles = ceil_div(rows, configuration.rows)
+        spares = -shape.keys % configuration.keys, -rows % configuration.rows
 
         paired, section = 0, 1
         if shape.causal and shape.keys < 2 * shape.queries:
@@ -44,4 +40,4 @@ class Schedule(NamedTuple):
             section = max(1, columns - paired)
         pairs = paired // 2 * row_tiles
         jobs = columns * row_tiles - pairs
-        return cls(splits, blocks_per_split, packs, first_row, row_tiles, pairs, section, jobs)
+        return cls(splits, blocks_per_split, packs, *spares, row_tiles, pairs, section, jobs)

@@ -44,11 +44,6 @@ __device__ __forceinline__ void store_row(u8* row, bool wanted, const float (&su
     }
     trade(pairs[0], pairs[1], 1);
     trade(pairs[2], pairs[3], 1);
-    if constexpr (X & 256) {
-      uint2* to = reinterpret_cast<uint2*>(row) + 8 * chunk + lane_index() % 2 * 2 + lane_index() / 2 % 2;
-      if (wanted) to[0] = {pairs[0], pairs[1]}, to[4] = {pairs[2], pairs[3]};
-      continue;
-    }
     trade(pairs[0], pairs[2], 2);
     trade(pairs[1], pairs[3], 2);
     uint4* to = reinterpret_cast<uint4*>(row) + 4 * chunk + lane_index() % 4;
@@ -57,9 +52,10 @@ __device__ __forceinline__ void store_row(u8* row, bool wanted, const float (&su
 }
 
 // The warp's 16 rows of `tile` from `first_row` on. Those that lie outside the problem are dropped.
-template <class T, int kPack, bool kSplit, int kCount>
+template <int kPack, bool kSplit, class T, int kKeys, int kCount>
 __device__ __forceinline__ void store_rows(const Problem& problem, const Tile& tile, int first_row,
-                                           const float (&sums)[kCount], const Softmax& softmax) {
+                                           const float (&sums)[kCount],
+                                           const Softmax<T, kKeys>& softmax) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const u32 row = first_row + row_of(half);
@@ -70,7 +66,7 @@ __device__ __forceinline__ void store_rows(const Problem& problem, const Tile& t
     const i64 index = (i64(tile.batch) * problem.heads + head) * problem.queries + query;
     const float peak = softmax.peak[half], total = sum_of_lanes(softmax.total[half]);
     if constexpr (kSplit) {
-      auto* partials = reinterpret_cast<Partial<2 * kCount>*>(problem.partials);
+      auto* partials = static_cast<Partial<2 * kCount>*>(problem.partials);
       auto& partial = partials[index * problem.splits + tile.split];
 #pragma unroll
       for (int i = 2 * half; i < kCount; i += 4) {
@@ -79,7 +75,6 @@ __device__ __forceinline__ void store_rows(const Problem& problem, const Tile& t
       }
       if (leads) partial.peak = peak, partial.total = total;
     } else {
-      if ((X & 512) && total > 0) { if (sums[half] == 1234.5f) problem.lse[0] = 0; continue; }
       store_row<T>(problem.out.row(tile.batch, head, query), wanted, sums, half, normaliser(total));
       if (problem.lse) {
         const float lse = log_sum_exp(peak, total, problem.scale);

@@ -18,18 +18,30 @@ struct Array {
 // Mirrored in fused_attention/launching.py.
 struct Problem {
   Array q, k, v, out;
-  float* lse;       // (batch, heads, queries), or null
-  float* partials;  // with splits, a `Partial` for each query, head and split
-  int heads, kv_heads, group, queries, keys;
+  float* lse;      // (batch, heads, queries), or null
+  void* partials;  // with splits, a `Partial` for each query, head and split
+  int batch, heads, kv_heads, group, queries, keys;
   int reach;    // query i sees the first i + reach keys
   float scale;  // the magnitude of the user's, times log2(e)
   int splits, blocks_per_split;
   int packs;  // per group
-  int first_row, row_tiles;
+  int spare_keys, spare_rows, row_tiles;
   int pairs, section, jobs;  // see `Schedule`
 
   __device__ __forceinline__ int keys_seen_by(int query) const {
     return min(keys - query, reach) + query;
+  }
+
+  // Blocks are counted back from the last key, and tiles from the last query, so that they meet
+  // the causal diagonal squarely. The first block is the short one. It overlaps the second rather
+  // than the array's edge, beyond which TMA is slow, and the mask hides what it has too many.
+  template <int kKeys>
+  __device__ __forceinline__ int end_key(int block) const {
+    return (block + 1) * kKeys - spare_keys;
+  }
+  template <int kKeys>
+  __device__ __forceinline__ int first_key(int block) const {
+    return max(end_key<kKeys>(block) - kKeys, 0);
   }
 };
 
@@ -37,22 +49,21 @@ struct Problem {
 // be packed into one tile: row r is then query r / kPack of head `head` + r % kPack.
 struct Tile {
   int batch, kv_head, head, split;
-  int row;
+  int row;  // the first, which may lie before the first query
   int first_block, end_block;
 };
 
-// Deals tiles to persistent workers, the same way every time and with no state in memory.
+// Deals tiles to persistent blocks, the same way every time and with no state in memory.
 //
 // A column is all the row tiles of one pack of heads and one split. Under a causal mask their
 // cost grows with the row, so the first `pairs` jobs each join a long tile of one column to a short
 // one of the next, and all cost the same. The other columns follow in sections, longest tiles
-// first. Dealing these jobs back and forth gives the workers equal shares, while the few columns
+// first. Dealing these jobs back and forth gives the blocks equal shares, while the few columns
 // in progress keep their keys in L2.
 template <int kRows, int kKeys, int kPack>
 class Schedule {
  public:
-  __device__ __forceinline__ Schedule(const Problem& problem, int worker, int workers)
-      : problem(problem), job(worker), stride(2 * (workers - worker) - 1), workers(workers) {}
+  __device__ __forceinline__ explicit Schedule(const Problem& problem) : problem(problem) {}
 
   __device__ __forceinline__ bool done() const { return job >= problem.jobs; }
 
@@ -60,7 +71,7 @@ class Schedule {
     second = job < problem.pairs && !second;
     if (second) return;
     job += stride;
-    stride = 2 * workers - stride;
+    stride = 2 * gridDim.x - stride;
   }
 
   __device__ __forceinline__ Tile tile() const {
@@ -86,18 +97,17 @@ class Schedule {
     tile.kv_head = next_digit(problem.kv_heads);
     tile.batch = column;
     tile.head = tile.kv_head * problem.group + pack * kPack;
-    tile.row = problem.first_row + row_tile * kRows;
+    tile.row = row_tile * kRows - problem.spare_rows;
     tile.first_block = tile.split * problem.blocks_per_split;
     // A tile that sees no key still takes one block, all masked, and so needs no code of its own.
-    const int seen = problem.keys_seen_by((tile.row + kRows - 1) / kPack);
+    const int seen = problem.keys_seen_by((tile.row + kRows - 1) / kPack) + problem.spare_keys;
     const int blocks = min(ceil_div(seen, kKeys) - tile.first_block, problem.blocks_per_split);
     tile.end_block = tile.first_block + max(blocks, 1);
     return tile;
   }
 
   const Problem& problem;
-  int job, stride;
-  const int workers;
+  int job = blockIdx.x, stride = 2 * (gridDim.x - blockIdx.x) - 1;
   bool second = false;
 };
 

@@ -10,9 +10,10 @@
 namespace rankpin::attention {
 
 template <class T, int kDim, int kPack, bool kSplit, bool kNegated, int kRows, int kKeys,
-          int kStages, int kWarps>
+          int kStages>
 struct Sm80Attention : Kernel {
   using Params = Problem;
+  static constexpr int kWarps = 4;
   static constexpr int kThreads = kWarps * kWarpThreads;
   static constexpr int kFragments = ceil_div(kRows, kWarps * kFragmentRows);  // per warp
   static constexpr int kPieces = kDim * sizeof(T) / 16;                       // per row
@@ -41,7 +42,7 @@ struct Sm80Attention : Kernel {
     const Tile tile;
     const int row = warp_index() * kFragments * kFragmentRows;  // this warp's first, in the tile
     int stage = 0;
-    Softmax softmax[kFragments];
+    Softmax<T, kKeys> softmax[kFragments];
     float sums[kFragments][kDim / 2] = {};
 
     __device__ __forceinline__ void run() {
@@ -61,7 +62,7 @@ struct Sm80Attention : Kernel {
       if (!has_rows) return;
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        store_rows<T, kPack, kSplit>(problem, tile, row_of_fragment(f), sums[f], softmax[f]);
+        store_rows<kPack, kSplit>(problem, tile, row_of_fragment(f), sums[f], softmax[f]);
       }
     }
 
@@ -87,7 +88,7 @@ struct Sm80Attention : Kernel {
       if (block < tile.end_block) {
         const Array& array = ahead % 2 ? problem.v : problem.k;
         const u32 piece = threadIdx.x % kPieces, local = threadIdx.x / kPieces;
-        const int key = block * kKeys + local, left = problem.keys - key;
+        const int key = problem.first_key<kKeys>(block) + local, left = problem.keys - key;
         const u8* from = array.row(tile.batch, tile.kv_head, key) + 16 * piece;
 #pragma unroll
         for (int offset = 0; offset < kKeys; offset += kRowsPerPass) {
@@ -141,8 +142,7 @@ struct Sm80Attention : Kernel {
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
         mask<kPack, kNegated>(scores[f], problem, row_of_fragment(f), block);
-        softmax[f].absorb(scores[f], problem.scale).apply(sums[f]);
-        round_weights<T>(weights[f], scores[f]);
+        softmax[f].add(weights[f], scores[f], problem.scale, sums[f]);
       }
       const u32 lane = lane_index();
 #pragma unroll
@@ -150,7 +150,8 @@ struct Sm80Attention : Kernel {
 #pragma unroll
         for (int slice = 0; slice < kDim / 16; ++slice) {
           u32 v[4];
-          load_matrices<true>(v, values.at(lane % 16, 2 * slice + lane / 16) + depth * 16 * kRowBytes);
+          const u32 v_rows = values.at(lane % 16, 2 * slice + lane / 16);
+          load_matrices<true>(v, v_rows + depth * 16 * kRowBytes);
 #pragma unroll
           for (int f = 0; f < kFragments; ++f) add_two(sums[f], slice, weights[f][depth], v);
         }
@@ -159,7 +160,7 @@ struct Sm80Attention : Kernel {
   };
 
   __device__ __forceinline__ static void run(const Problem& problem) {
-    Schedule<kRows, kKeys, kPack> schedule(problem, blockIdx.x, gridDim.x);
+    Schedule<kRows, kKeys, kPack> schedule(problem);
     let_next_kernel_start();
     wait_for_earlier_kernels();
     for (; !schedule.done(); schedule.advance()) {

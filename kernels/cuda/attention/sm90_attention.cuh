@@ -1,10 +1,10 @@
 // Attention on Hopper. One thread feeds a ring of key and value blocks by TMA, and each consumer
 // warpgroup takes 64 rows of a tile through it.
 //
-// A consumer's step starts two products at once: the scores of one block, and the weighted values
-// of the block before. The softmax of the first runs under the second, and then under the products
-// of the other consumers, who take turns. Steps run on across tiles without a gap: one tile's last
-// values share a step with the next tile's first scores.
+// Consumers take turns at the tensor cores. A turn starts two products: the scores of one block,
+// and the weighted values of the block before. The softmax then runs under both products of the
+// other consumers. Turns run on across tiles without a gap: one tile's last values share a turn
+// with the next tile's first scores.
 #pragma once
 
 #include "attention/output.cuh"
@@ -14,7 +14,7 @@
 namespace rankpin::attention {
 
 template <class T, int kDim, int kPack, bool kSplit, bool kNegated, int kRows, int kKeys,
-          int kStages, int kCluster, bool kQueriesInRegisters>
+          int kStages>
 struct Sm90Attention : Kernel {
   static constexpr int kConsumerRows = 64;
   static constexpr int kConsumers = kRows / kConsumerRows;
@@ -22,6 +22,11 @@ struct Sm90Attention : Kernel {
   static constexpr int kPanelColumns = kRowBytes / sizeof(T);
   static constexpr int kPanels = kDim / kPanelColumns;
   static_assert(kRows % kConsumerRows == 0 && kConsumerRows % kPack == 0 && kKeys % 16 == 0);
+
+  static constexpr int kProducerRegisters = kConsumers <= 2 ? 40 : 32;
+  static constexpr int kConsumerRegisters = kConsumers <= 2 ? 232 : kConsumers == 3 ? 160 : 112;
+  // Where they fit beside the sums, scores, weights and 40 others, which spares shared memory.
+  static constexpr bool kQueriesInRegisters = (kDim + kKeys) * 3 / 4 + 40 <= kConsumerRegisters;
 
   struct Params {
     TensorMap q;     // (dim, heads, queries, batch)
@@ -32,32 +37,34 @@ struct Sm90Attention : Kernel {
   struct Shared {
     u8 queries[kConsumers][kPanels][kConsumerRows * kRowBytes];
     u8 stages[kStages][kPanels][kKeys * kRowBytes];  // in order of use: K0, K1, V0, K2, V1, ...
-    Pipeline<kStages, kCluster> ring;
+    Pipeline<kStages> ring;
     Pipeline<1> inboxes[kConsumers];  // each guards a consumer's `queries` and `tiles`
     Tile tiles[kConsumers];           // one without blocks means that the work is done
   };
 
   static constexpr int kThreads = (kConsumers + 1) * kWarpgroupThreads;
-  static constexpr int kClusterBlocks = kCluster;
   static constexpr int kSharedBytes = sizeof(Shared);
 
   struct Producer {
     const Params& params;
     Shared& shared;
+    const Problem& problem = params.problem;
+    // Decode reads each key once, and goes faster if L2 is told so.
+    const u64 policy =
+        l2_policy(problem.row_tiles * problem.packs == 1 ? Evict::kFirst : Evict::kNormal);
     Cursor<kStages> at;
     Cursor<1> inbox_at;
 
     __device__ __forceinline__ void run() {
-      Schedule<kRows * kCluster, kKeys, kPack> schedule(params.problem, blockIdx.x / kCluster,
-                                                        gridDim.x / kCluster);
+      Schedule<kRows, kKeys, kPack> schedule(problem);
       Corner values{0, -1};  // of the block whose keys went last
       wait_for_earlier_kernels();
       for (; !schedule.done(); schedule.advance()) {
         const Tile tile = schedule.tile();
-        if constexpr (!(X & 1024)) prefetch_queries(tile);
+        prefetch_queries(tile);
 #pragma unroll 1
         for (int block = tile.first_block; block < tile.end_block; ++block) {
-          const Corner keys{0, block * kKeys, tile.kv_head, tile.batch};
+          const Corner keys{0, problem.first_key<kKeys>(block), tile.kv_head, tile.batch};
           load(params.k, keys);
           if (values.y >= 0) load(params.v, values);
           if (block == tile.first_block) send(tile);
@@ -66,32 +73,19 @@ struct Sm90Attention : Kernel {
       }
       load(params.v, values);
       send(Tile{});
-      shared.ring.drain(at);
     }
 
-    // The blocks of a cluster each fetch a share of the rows, for all.
     __device__ __forceinline__ void load(const TensorMap& map, Corner from) {
       Barrier& full = shared.ring.acquire(at, sizeof(shared.stages[0]));
-      const int share = kCluster > 1 ? block_in_cluster() * (kKeys / kCluster) : 0;
-      from.y += share;
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel, from.x += kPanelColumns) {
-        const u32 to = shared_address(&shared.stages[at.stage][panel][share * kRowBytes]);
-        if constexpr (kCluster > 1) {
-          tma_multicast(to, map, from, full, (1 << kCluster) - 1);
-        } else {
-          tma_load(to, map, from, full, l2_policy((X & 2048) ? Evict::kFirst : Evict::kNormal));
-        }
+        tma_load(shared_address(shared.stages[at.stage][panel]), map, from, full, policy);
       }
       at.advance();
     }
 
-    __device__ __forceinline__ static int row_of_consumer(const Tile& tile, int consumer) {
-      return tile.row + (kCluster > 1 ? block_in_cluster() * kRows : 0) + consumer * kConsumerRows;
-    }
-
     __device__ __forceinline__ static Corner queries_of(const Tile& tile, int consumer, int panel) {
-      const int query = row_of_consumer(tile, consumer) / kPack;
+      const int query = (tile.row + consumer * kConsumerRows) / kPack;
       return {panel * kPanelColumns, tile.head, query, tile.batch};
     }
 
@@ -108,7 +102,6 @@ struct Sm90Attention : Kernel {
         Pipeline<1>& inbox = shared.inboxes[consumer];
         inbox.empty[0].wait(inbox_at.parity ^ 1);
         shared.tiles[consumer] = tile;
-        shared.tiles[consumer].row = row_of_consumer(tile, consumer);
         inbox.full[0].arrive_expecting(tile.end_block ? sizeof(shared.queries[0]) : 0);
         if (!tile.end_block) continue;
 #pragma unroll
@@ -122,77 +115,73 @@ struct Sm90Attention : Kernel {
   };
 
   struct Consumer {
+    using Rows = Softmax<T, kKeys>;
+
     const Problem& problem;
     Shared& shared;
     const int index, warp;
     Cursor<kStages> at;
     Cursor<1> inbox_at;
     u32 queries[kDim / 16][4];
-    float scores[kKeys / 2];
-    u32 weights[kKeys / 16][4];
+    Rows::Scores scores;
+    Rows::Weights weights;
     float sums[kDim / 2];
 
     __device__ __forceinline__ void run() {
       if (index == kConsumers - 1) pass_turn();
       Tile tile = receive();
-      Softmax softmax;
-      take_turn();
-      const int first_stage = start_scores();
-      pass_turn();
-      finish_scores<0>(first_stage, tile, tile.first_block);
-      softmax.absorb<true>(scores, problem.scale);
-      round_weights<T>(weights, scores);
-
+      first_turn(tile);
+      Rows rows;
+      rows.begin(weights, scores, problem.scale);
       while (true) {
 #pragma unroll 1
         for (int block = tile.first_block + 1; block < tile.end_block; ++block) {
-          const Decay decay = step<false>(tile, block, softmax, block > tile.first_block + 1);
-          decay.apply(sums);
+          turn(tile, block, block > tile.first_block + 1);
+          rows.add(weights, scores, problem.scale, sums);
         }
         const bool accumulates = tile.end_block > tile.first_block + 1;
         const Tile next = receive();
         if (!next.end_block) {
-          take_turn();
-          const int last_stage = start_values(accumulates);
-          pass_turn();
-          finish_values(last_stage);
-          store_rows<T, kPack, kSplit>(problem, tile, tile.row, sums, softmax);
+          last_turn(accumulates);
+          store_rows<kPack, kSplit>(problem, tile, tile.row, sums, rows);
           return;
         }
-        Softmax fresh;
-        step<true>(next, next.first_block, fresh, accumulates);
-        store_rows<T, kPack, kSplit>(problem, tile, tile.row, sums, softmax);
-        __syncwarp();
+        turn(next, next.first_block, accumulates);
+        Rows next_rows;
+        next_rows.begin(weights, scores, problem.scale);
+        store_rows<kPack, kSplit>(problem, tile, tile.row, sums, rows);
+        __syncwarp();  // keeps the loop's counters in uniform registers
         tile = next;
-        softmax = fresh;
+        rows = next_rows;
       }
     }
 
-    // Add the pending weights' values to `sums`, and leave the weights of `block` pending.
-    template <bool kFirst>
-    __device__ __forceinline__ Decay step(const Tile& tile, int block, Softmax& softmax,
-                                          bool accumulates) {
-      if constexpr (!(X & 4096)) shared.ring.wait(at);
+    // Add the values that `weights` belong to into `sums`, and get the `scores` of `block`.
+    __device__ __forceinline__ void turn(const Tile& tile, int block, bool accumulates) {
+      const int key_stage = next_stage();
       take_turn();
-      const int key_stage = start_scores<!(X & 4096)>();
-      if constexpr (X & 8192) pass_turn();
-      const int value_stage = start_values(accumulates);
-      if constexpr (!(X & 8192)) pass_turn();
+      start_scores(key_stage);
+      const int value_stage = next_stage();
+      start_values(value_stage, accumulates);
+      pass_turn();
       finish_scores<1>(key_stage, tile, block);
-      const Decay decay = softmax.absorb<kFirst>(scores, problem.scale, [&] {
-        if constexpr ((X & 32768) && !kFirst) anchor(softmax);
-      });
-      if constexpr (!(X & (16384 | 32768)) && (!kFirst || (X & 65536))) anchor(softmax);
       finish_values(value_stage);
-      round_weights<T>(weights, scores);
-      return decay;
     }
 
-    // ptxas would hoist the wait for the values above the exponentials, and so undo their overlap.
-    // It cannot move it above a store that depends on them all, though this one never happens.
-    __device__ __forceinline__ void anchor(const Softmax& softmax) {
-      asm volatile("{ .reg .pred p; setp.lt.f32 p, %1, 0f00000000; @p st.shared.f32 [%0], %1; }"
-                   ::"r"(shared_address(&shared)), "f"(softmax.total[0] + softmax.total[1]) : "memory");
+    __device__ __forceinline__ void first_turn(const Tile& tile) {
+      const int stage = next_stage();
+      take_turn();
+      start_scores(stage);
+      pass_turn();
+      finish_scores<0>(stage, tile, tile.first_block);
+    }
+
+    __device__ __forceinline__ void last_turn(bool accumulates) {
+      const int stage = next_stage();
+      take_turn();
+      start_values(stage, accumulates);
+      pass_turn();
+      finish_values(stage);
     }
 
     // The next tile, with `row` at this warp's first.
@@ -200,7 +189,7 @@ struct Sm90Attention : Kernel {
       shared.inboxes[index].wait(inbox_at);
       inbox_at.advance();
       Tile tile = shared.tiles[index];
-      tile.row = uniform(tile.row) + warp * kFragmentRows;
+      tile.row = uniform(tile.row) + index * kConsumerRows + warp * kFragmentRows;
       tile.first_block = uniform(tile.first_block);
       tile.end_block = uniform(tile.end_block);
       if constexpr (kQueriesInRegisters) {
@@ -218,17 +207,14 @@ struct Sm90Attention : Kernel {
       return __shfl_sync(kAllLanes, value, 0);
     }
 
-    template <bool kWaited = false>
     __device__ __forceinline__ int next_stage() {
-      if constexpr (!kWaited) shared.ring.wait(at);
+      shared.ring.wait(at);
       const int stage = at.stage;
       at.advance();
       return stage;
     }
 
-    template <bool kWaited = false>
-    __device__ __forceinline__ int start_scores() {
-      const int stage = next_stage<kWaited>();
+    __device__ __forceinline__ void start_scores(int stage) {
       const auto q = SharedOperand<Major::kK>::at(shared_address(shared.queries[index]));
       const auto k = SharedOperand<Major::kK>::at(shared_address(shared.stages))
                          .plus_bytes(stage * sizeof(shared.stages[0]));
@@ -245,11 +231,9 @@ struct Sm90Attention : Kernel {
         }
       }
       wgmma_commit();
-      return stage;
     }
 
-    __device__ __forceinline__ int start_values(bool accumulates) {
-      const int stage = next_stage();
+    __device__ __forceinline__ void start_values(int stage, bool accumulates) {
       const auto v = SharedOperand<Major::kMN>::at(shared_address(shared.stages), kKeys * kRowBytes)
                          .plus_bytes(stage * sizeof(shared.stages[0]));
       wgmma_fence();
@@ -258,7 +242,6 @@ struct Sm90Attention : Kernel {
         Wgmma<T, kDim>::issue(sums, weights[slice], v.k_slice(slice), accumulates || slice > 0);
       }
       wgmma_commit();
-      return stage;
     }
 
     template <int kPending>
@@ -279,17 +262,17 @@ struct Sm90Attention : Kernel {
     }
 
     __device__ __forceinline__ void take_turn() {
-      if constexpr (kConsumers > 1 && !(X & 128)) named_sync(1 + index, 2 * kWarpgroupThreads);
+      if constexpr (kConsumers > 1) named_sync(1 + index, 2 * kWarpgroupThreads);
     }
     __device__ __forceinline__ void pass_turn() {
       const int next = index + 1 == kConsumers ? 0 : index + 1;
-      if constexpr (kConsumers > 1 && !(X & 128)) named_arrive(1 + next, 2 * kWarpgroupThreads);
+      if constexpr (kConsumers > 1) named_arrive(1 + next, 2 * kWarpgroupThreads);
     }
   };
 
   __device__ __forceinline__ static void run(const Params& params) {
     Shared& shared = shared_storage<Shared>();
-    const int warp = warp_index();
+    const int warp = warp_index(), warpgroup = warp / kWarpsPerConsumer;
     if (threadIdx.x == 0) {
       params.q.prefetch();
       params.k.prefetch();
@@ -297,16 +280,16 @@ struct Sm90Attention : Kernel {
       shared.ring.init(kConsumers * kWarpsPerConsumer);
       for (Pipeline<1>& inbox : shared.inboxes) inbox.init(kWarpsPerConsumer);
     }
-    publish_barriers<kCluster>();
+    publish_barriers();
     let_next_kernel_start();
 
     // Consumers touch global memory only after the producer, which waits for earlier kernels.
-    if (warp < kWarpsPerConsumer) {
-      if constexpr (kConsumers > 1) shrink_registers<kConsumers == 2 ? 40 : 32>();
+    if (warpgroup == 0) {
+      if constexpr (kConsumers > 1) shrink_registers<kProducerRegisters>();
       if (warp == 0 && elect_one()) Producer{params, shared}.run();
     } else {
-      if constexpr (kConsumers > 1) grow_registers<kConsumers == 2 ? 232 : 160>();
-      Consumer{params.problem, shared, warp / kWarpsPerConsumer - 1, warp % kWarpsPerConsumer}.run();
+      if constexpr (kConsumers > 1) grow_registers<kConsumerRegisters>();
+      Consumer{params.problem, shared, warpgroup - 1, warp % kWarpsPerConsumer}.run();
     }
   }
 };

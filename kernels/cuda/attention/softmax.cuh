@@ -4,10 +4,6 @@
 
 #include "attention/problem.cuh"
 
-#ifndef X
-#define X 0
-#endif
-
 namespace rankpin::attention {
 
 constexpr int kFragmentRows = 16;
@@ -17,19 +13,20 @@ __device__ constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
 __device__ __forceinline__ int quad_column() { return lane_index() % 4 * 2; }
 __device__ __forceinline__ int row_of(int half) { return lane_index() / 4 + 8 * half; }
 
+// A number for each of a lane's two rows.
+struct PerRow {
+  float values[2];
+
+  __device__ __forceinline__ float& operator[](int half) { return values[half]; }
+  __device__ __forceinline__ float operator[](int half) const { return values[half]; }
+};
+
 constexpr float kLowest = -3.4028234e38f;
 __device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000); }
 
 __device__ __forceinline__ float power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
-}
-
-__device__ __forceinline__ float poly_two(float x) {
-  x = fmaxf(x, -126.f);
-  const float t = x + 12582912.f, f = x - (t - 12582912.f);
-  const float p = fmaf(fmaf(fmaf(0.05517167f, f, 0.24261113f), f, 0.69326097f), f, 0.99992806f);
-  return __int_as_float(__float_as_int(p) + (__float_as_int(t) << 23));
 }
 
 // Combine `value` over lanes that differ only in the bits from `kFirst` up to `kEnd`.
@@ -50,122 +47,101 @@ __device__ __forceinline__ float sum_of_lanes(float value) {
   return across_lanes<kFirst, kEnd>(value, [](float a, float b) { return a + b; });
 }
 
-// Give a block of scores the sign of the scale, and hide those that the rows from `row` on may
-// not see.
+// Give a block of scores the sign of the scale, and hide those that the rows from `first_row` on
+// may not see.
 template <int kPack, bool kNegated, int kCount>
-__device__ __forceinline__ void mask(float (&scores)[kCount], const Problem& problem, int row,
-                                     int block) {
+__device__ __forceinline__ void mask(float (&scores)[kCount], const Problem& problem,
+                                     int first_row, int block) {
   constexpr int kKeys = 2 * kCount;
   if constexpr (kNegated) {
 #pragma unroll
     for (float& score : scores) score = -score;
   }
-  if ((block + 1) * kKeys <= problem.keys_seen_by(row / kPack)) return;
-  int seen[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    seen[half] = problem.keys_seen_by((row + row_of(half)) / kPack) - block * kKeys - quad_column();
-  }
+  const auto columns_seen_by = [&](int row) {
+    const int end = min(problem.keys_seen_by(row / kPack), problem.end_key<kKeys>(block));
+    return end - problem.first_key<kKeys>(block);
+  };
+  if (columns_seen_by(first_row) >= kKeys) return;
+  const int seen[] = {columns_seen_by(first_row + row_of(0)) - quad_column(),
+                      columns_seen_by(first_row + row_of(1)) - quad_column()};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     if (column_of(i) >= seen[half_of(i)]) scores[i] = minus_infinity();
   }
 }
 
-// Weights as the left operand of the second product, in slices of 16 keys.
-template <class T, int kSlices>
-__device__ __forceinline__ void round_weights(u32 (&to)[kSlices][4],
-                                              const float (&weights)[8 * kSlices]) {
-#pragma unroll
-  for (int i = 0; i < 4 * kSlices; ++i) {
-    if constexpr (X & 16) to[i / 4][i % 4] = __byte_perm(__float_as_uint(weights[2 * i]), __float_as_uint(weights[2 * i + 1]), 0x7632);
-    else to[i / 4][i % 4] = pack<T>(weights[2 * i], weights[2 * i + 1]);
+// A weight is 2^((score - peak) * scale), and any peak gives the same quotient in the end. So a
+// block is first weighed against the old peaks, and again only if its weights came out too large.
+// Most blocks then need no row maximum, no shuffle and no rescaling.
+template <class T, int kKeys>
+class Softmax {
+ public:
+  using Scores = float[kKeys / 2];
+  using Weights = u32[kKeys / 16][4];  // the second product's left operand, in slices of 16 keys
+
+  PerRow peak{kLowest, kLowest};  // finite, so that a fully masked row yields no NaN
+  PerRow total{};                 // of this lane's weights
+
+  // A shortcut for the first block, which has no peaks to try and no sums to rescale.
+  __device__ __forceinline__ void begin(Weights& weights, Scores& scores, float scale) {
+    total = weigh(weights, scores, scale, move_peaks(scores, scale));
   }
-}
 
-// What the sums so far must be multiplied by, now that the rows' peaks may have moved.
-struct Decay {
-  bool needed = false;  // the same across the warp
-  float factor[2];
-
+  // `sums` must hold all the earlier blocks' weighted values.
   template <int kCount>
-  __device__ __forceinline__ void apply(float (&sums)[kCount]) const {
-    if (!needed) return;
+  __device__ __forceinline__ void add(Weights& weights, Scores& scores, float scale,
+                                      float (&sums)[kCount]) {
+    PerRow added = weigh(weights, scores, scale, {peak[0] * scale, peak[1] * scale});
+    if (__builtin_expect(__any_sync(kAllLanes, !(added[0] + added[1] <= limit)), false)) {
+      const PerRow before = peak, offset = move_peaks(scores, scale);
+      const PerRow decay{power_of_two((before[0] - peak[0]) * scale),
+                         power_of_two((before[1] - peak[1]) * scale)};
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) sums[i] *= factor[half_of(i)];
-  }
-};
-
-// A weight is 2^((score - peak) * scale). Any peak gives the same quotient in the end, so the peaks
-// stay where they are until some weight of the warp would pass 2^kHeadroom. Most blocks then need
-// no row maximum, no shuffle and no rescaling.
-struct Softmax {
-  static constexpr float kHeadroom = 4;
-  // Beyond this, the rounding of peak * scale would show in the weights.
-  static constexpr float kLargestExponent = 1024;
-  static constexpr int kAlways = -0x7fffffff - 1;
-
-  float peak[2] = {kLowest, kLowest};  // finite, so that a fully masked row yields no NaN
-  float total[2] = {};                 // of this lane's weights
-  int trigger[2] = {kAlways, kAlways};  // the bits of the lowest score that moves the peaks
-
-  // Turn a block of scores into weights, in place.
-  template <bool kFirst = false, int kCount, class Hook = int>
-  __device__ __forceinline__ Decay absorb(float (&scores)[kCount], float scale, Hook hook = 0) {
-    Decay decay;
-    float offset[2] = {peak[0] * scale, peak[1] * scale};
-    if (kFirst || (X & 1) || (!(X & 4) && __any_sync(kAllLanes, triggered(scores)))) {
-      decay = move_peaks(scores, scale, offset);
+      for (int i = 0; i < kCount; ++i) sums[i] *= decay[half_of(i)];
+      total = {total[0] * decay[0], total[1] * decay[1]};
+      added = weigh(weights, scores, scale, offset);
     }
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if constexpr (!kSame<Hook, int>) if (i == kCount / 2) hook();
-      const float x = fmaf(scores[i], scale, -offset[half_of(i)]);
-      if constexpr (X & 2) scores[i] = x;
-      else if (((X & 32) && i % 8 == 3) || ((X & 64) && i % 8 == 5)) scores[i] = poly_two(x);
-      else scores[i] = power_of_two(x);
-      if constexpr (kFirst || !(X & 8)) total[half_of(i)] += scores[i];
-    }
-    return decay;
+    total = {total[0] + added[0], total[1] + added[1]};
   }
 
  private:
-  // Against a positive bound, floats compare as their bits do, and Hopper has an instruction for
-  // the largest of three integers.
-  template <int kCount>
-  __device__ __forceinline__ bool triggered(const float (&scores)[kCount]) const {
-    int top[4];
+  static constexpr float kHeadroom = 512, kNoHeadroom = -1;
+  // Beyond this, the rounding of peak * scale would show in the weights.
+  static constexpr float kLargestOffset = 1024;
+
+  float limit = kNoHeadroom;  // on the sum of a lane's weights in one block
+
+  // Returns the sums of 2^(score * scale - offset).
+  __device__ __forceinline__ static PerRow weigh(Weights& weights, const Scores& scores,
+                                                 float scale, PerRow offset) {
+    PerRow sum;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      top[i % 4] = i < 4 ? __float_as_int(scores[i]) : max(top[i % 4], __float_as_int(scores[i]));
+    for (int i = 0; i < kKeys / 2; i += 2) {
+      const int half = half_of(i);
+      const float left = power_of_two(fmaf(scores[i], scale, -offset[half]));
+      const float right = power_of_two(fmaf(scores[i + 1], scale, -offset[half]));
+      weights[i / 8][i / 2 % 4] = pack<T>(left, right);
+      sum[half] = i < 4 ? left + right : sum[half] + (left + right);
     }
-    return max(top[0], top[1]) >= trigger[0] | max(top[2], top[3]) >= trigger[1];
+    return sum;
   }
 
-  template <int kCount>
-  __device__ __forceinline__ Decay move_peaks(float (&scores)[kCount], float scale,
-                                              float (&offset)[2]) {
-    Decay decay{true};
+  // Returns the offset with which to weigh `scores`.
+  __device__ __forceinline__ PerRow move_peaks(Scores& scores, float scale) {
     float top[4] = {peak[0], peak[0], peak[1], peak[1]};
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) top[i % 4] = fmaxf(top[i % 4], scores[i]);
+    for (int i = 0; i < kKeys / 2; ++i) top[i % 4] = fmaxf(top[i % 4], scores[i]);
+    peak = {max_of_lanes(fmaxf(top[0], top[1])), max_of_lanes(fmaxf(top[2], top[3]))};
+
+    PerRow offset{peak[0] * scale, peak[1] * scale};
+    limit = kHeadroom;
+    if (__any_sync(kAllLanes, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargestOffset)) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float highest = max_of_lanes(fmaxf(top[2 * half], top[2 * half + 1]));
-      decay.factor[half] = power_of_two((peak[half] - highest) * scale);
-      total[half] *= decay.factor[half];
-      peak[half] = highest;
-      offset[half] = highest * scale;
-      const float bound = highest + __fdividef(kHeadroom, scale);
-      trigger[half] = bound > 0 ? __float_as_int(bound) : kAlways;
+      for (int i = 0; i < kKeys / 2; ++i) scores[i] -= peak[half_of(i)];
+      offset = {0, 0};
+      limit = kNoHeadroom;
     }
-    if (__any_sync(kAllLanes, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargestExponent)) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) scores[i] -= peak[half_of(i)];
-      offset[0] = offset[1] = 0;
-      trigger[0] = trigger[1] = kAlways;
-    }
-    return decay;
+    return offset;
   }
 };
 

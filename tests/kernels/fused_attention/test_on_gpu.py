@@ -7,10 +7,9 @@ from rankpin.kernels.dtypes import BF16, FP16
 from rankpin.kernels.fused_attention.api import attention
 from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.tilings import tilings
+from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.fused_attention.arrays import LAYOUTS, check_attention, inputs
-from tests.kernels.machine_code import H100
 
 pytestmark = pytest.mark.needs("gpu")
 hopper = pytest.mark.needs("hopper")
@@ -19,10 +18,9 @@ both_paths = pytest.mark.parametrize(
 )
 
 TILINGS = [
-    pytest.param(dim, tiling, marks=() if portable else hopper)
+    pytest.param(dim, tiling, marks=() if tiling.portable else hopper)
     for dim in DIMS
-    for portable in (False, True)
-    for tiling in tilings(dim, H100, portable)
+    for tiling in HOPPER[dim] | PORTABLE[dim]
 ]
 
 
@@ -39,7 +37,7 @@ def test_random_shapes_and_layouts(seed, portable):
         check_attention(*arrays, causal, layout=layout, portable=portable)
 
 
-@pytest.mark.parametrize(("pack", "splits"), [(1, 1), (4, 3)])
+@pytest.mark.parametrize(("pack", "splits"), [(1, 1), (4, 3), (1, 11)])
 @pytest.mark.parametrize(("dim", "tiling"), TILINGS)
 def test_every_tiling_with_several_tiles_to_a_block(dim, tiling, pack, splits):
     configuration = dataclasses.replace(tiling, pack=pack, splits=splits)

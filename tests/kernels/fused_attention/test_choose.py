@@ -1,0 +1,67 @@
+import dataclasses
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rankpin.common.errors import RankpinError
+from rankpin.kernels.dtypes import BF16, FP16
+from rankpin.kernels.errors import NoKernel
+from rankpin.kernels.fused_attention.arguments import DIMS
+from rankpin.kernels.fused_attention.choose import choose, ranked, tuning_key
+from rankpin.kernels.fused_attention.launching import scratch_bytes
+from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.fused_attention.suite import SUITE
+from rankpin.kernels.fused_attention.trial import AttentionCase
+from rankpin.kernels.tuning.store import save_winner
+from tests.kernels.machine_code import H100, PORTABLE_DEVICES
+
+lengths = st.integers(1, 300) | st.integers(1, 200_000)
+shapes = st.builds(
+    lambda batch, kv_heads, group, *rest: Shape(batch, kv_heads * group, kv_heads, *rest),
+    *(st.integers(1, 40), st.integers(1, 16), st.sampled_from([1, 2, 7, 128])),
+    *(lengths, st.just(0) | lengths, st.sampled_from(DIMS), st.booleans()),
+)
+
+
+@given(shapes, st.sampled_from([H100, *PORTABLE_DEVICES]))
+def test_every_shape_has_configurations_whose_scratch_is_bounded(shape, device):
+    legal = ranked(shape, device)
+    assert {each.portable for each in legal} == {not (device.is_hopper and shape.keys)}
+    assert max(scratch_bytes(shape, each) for each in legal) < 100e6
+
+
+def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
+    many, one = (ranked(case.shape, H100)[0] for case in SUITE["decode"])
+    assert (many.pack, many.splits) == (4, 1)
+    assert one.pack == 4
+    assert 0.95 < 8 * one.splits / H100.sms <= 1
+
+
+@pytest.mark.needs("module:cuda.bindings")
+def test_a_stored_winner_is_used_for_its_own_problem_only():
+    shape = Shape(3, 5, 5, 777, 777, 128)
+    first, *_, last = ranked(shape, H100)
+    save_winner(tuning_key(shape, BF16, H100, False), last, 1e-3)
+    assert choose(shape, BF16, H100, False) == last
+    assert choose(shape, FP16, H100, False) == first
+
+
+def test_an_old_gpu_is_refused():
+    with pytest.raises(NoKernel, match="V100: it needs an NVIDIA GPU from sm_80 on"):
+        ranked(Shape(1, 1, 1, 1, 1, 64), dataclasses.replace(H100, name="V100", capability=70))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dim": 80}, "head dims 64, 128, 256"),
+        ({"dtype": "fp8"}, "bf16"),
+        ({"layout": "token_major"}, "token-major"),
+        ({"keys": 0}, "keys 0"),
+        ({"kv_heads": 3}, "cannot share"),
+    ],
+)
+def test_an_impossible_case_is_refused_without_a_gpu(changes, message):
+    with pytest.raises(RankpinError, match=message):
+        dataclasses.replace(AttentionCase(1, 8, 128, 64), **changes)
