@@ -64,7 +64,7 @@ def _show(comparison: Comparison, labels: Labels) -> None:
         print(f"Speed changed by {change(comparison.overall)} in the geometric mean.")
     if (resolution := comparison.resolution) and resolution > comparison.threshold:
         print(f"Noise could hide a slowdown of {percent(resolution)} in a typical point.")
-    for name, (old, new) in comparison.software.items():
+    for name, (old, new) in comparison.changed.items():
         print(printable(f"{name} changed from {listed(old) or 'none'} to {listed(new) or 'none'}."))
     show_table(changes_table(comparison, labels))
 

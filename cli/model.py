@@ -16,8 +16,9 @@ from rankpin.cli.report import (
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.report.model.experiment import LEAST_VALUES, metric_name
 from rankpin.jobs.report.model.extrap import HOW_TO_INSTALL, find_extrap
-from rankpin.jobs.report.model.model import Model
+from rankpin.jobs.report.model.model import CLOSE, Model
 from rankpin.jobs.report.model.offload import Crossing, Offload
+from rankpin.jobs.report.series import Series
 from rankpin.jobs.report.tables import Table
 from rankpin.jobs.report.wording import listed, number, percent, printable, quantity
 
@@ -72,33 +73,34 @@ def _export(model: Model, chosen: Path | None, folder: Path) -> list[Path]:
 
 
 def _laws_table(model: Model) -> Table:
-    rows = [
-        [
-            model.callpaths[series],
-            printable(f"{metric_name(series)} = {model.laws[series]}"),
-            *map(percent, model.errors(series)),
-        ]
-        for series in model.series
-        if series in model.laws
-    ]
-    headers = ("series", "law", "median error", "worst")
-    return Table(headers, rows, headers[2:])
+    def cells(series: Series) -> list[str]:
+        median, worst, holds_from = model.quality(series)
+        law = printable(f"{metric_name(series)} = {model.laws[series]}")
+        holds = f"{series.axes[0]} ≥ {holds_from:,}" if holds_from else ""
+        return [model.callpaths[series], law, percent(median), percent(worst), holds]
+
+    headers = ("series", "law", "median error", "worst", f"within {CLOSE:.0%}")
+    rows = [cells(series) for series in model.series if series in model.laws]
+    return Table(headers, rows, headers[2:4]).without_empty_columns()
 
 
 def _show_offload(offload: Offload, model: Model) -> None:
     axis = offload.gpu.axes[0]
-    cpu, gpu = (model.labels.point(series.fixed) for series in (offload.cpu, offload.gpu))
     print()
     if offload.measured:
         verdict = _pays(offload.measured, axis)
     else:
         verdict = f"{_pays(offload.by_laws, axis)} by the laws (the series share no size)"
     show_headline(f"Offloading {verdict}, {_TRANSFERS[offload.transfers]}")
-    print(f"From {cpu} to {gpu}.")
+    for device, series in (("CPU", offload.cpu), ("GPU", offload.gpu)):
+        ran = f" ({printable(series.implementation)})" if series.implementation else ""
+        print(f"{device}: {model.labels.point(series.fixed)}{ran}")
     if offload.by_rooflines:
         print(f"By the two rooflines it {_pays(offload.by_rooflines, axis)}.")
-    if offload.saving:
+    if offload.saving and offload.by_laws:
         print(f"By the two laws it {_pays(offload.by_laws, axis)}, and saves {offload.saving} s.")
+    elif offload.saving:
+        print(f"The two laws differ by {offload.saving} s, but fit too loosely to show a crossing.")
     rows = [
         [
             f"{step.size:,}",
@@ -118,6 +120,6 @@ def _pays(crossing: Crossing | None, axis: str) -> str:
     assert crossing
     return {
         "from": f"pays from {axis} ≈ {crossing.size:,.0f}",
-        "always": f"pays at every size from {axis} = {crossing.size:,.0f}",
+        "always": f"pays already at {axis} = {crossing.size:,.0f}",
         "never": f"does not pay at {axis} = {crossing.size:,.0f}",
     }[crossing.verdict]

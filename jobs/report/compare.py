@@ -37,7 +37,7 @@ class Comparison:
     only_before: int  # points that the second sweep does not list
     only_after: int  # points that the first did not measure
     threshold: float
-    software: dict[str, tuple[list[str], list[str]]]  # what differs
+    changed: dict[str, tuple[list[str], list[str]]]  # versions and GPU models
 
     @property
     def tally(self) -> Counter[Verdict]:
@@ -68,7 +68,7 @@ class Comparison:
             "overall_speedup": self.overall,
             "only_before": self.only_before,
             "only_after": self.only_after,
-            "software": {name: {"before": a, "after": b} for name, (a, b) in self.software.items()},
+            "changed": {name: {"before": a, "after": b} for name, (a, b) in self.changed.items()},
             "points": [_change_to_json(change) for change in self.changes],
         }
 
@@ -85,13 +85,14 @@ def compare(before: Report, after: Report, threshold: float = DEFAULT_THRESHOLD)
     speedups = dict(zip(comparable, judge([_contrast(*pair) for pair in comparable]), strict=True))
     changes = [_change(*pair, speedups.get(pair), threshold) for pair in pairs]
     changes.sort(key=lambda c: (_WORST_FIRST.index(c.verdict), c.speedup.ratio if c.speedup else 0))
-    versions = {
-        name: (before.software.get(name, []), after.software.get(name, []))
-        for name in before.software | after.software
-    }
-    differing = {name: (old, new) for name, (old, new) in versions.items() if set(old) != set(new)}
     left_over = len(measured) - len(pairs), len(after.rows) - len(pairs)
-    return Comparison(changes, *left_over, threshold, differing)
+    return Comparison(changes, *left_over, threshold, _differing(before, after))
+
+
+def _differing(before: Report, after: Report) -> dict[str, tuple[list[str], list[str]]]:
+    old, new = ({"GPU": report.gpu_names, **report.software} for report in (before, after))
+    both = {name: (old.get(name, []), new.get(name, [])) for name in old | new}
+    return {name: pair for name, pair in both.items() if set(pair[0]) != set(pair[1])}
 
 
 def _contrast(before: Row, after: Row) -> Contrast:

@@ -84,6 +84,10 @@ class Report:
         return {name: [version for _, version in items] for name, items in names.items()}
 
     @cached_property
+    def gpu_names(self) -> list[str]:
+        return sorted({rank.gpu.name for each in self.records for rank in each.ranks if rank.gpu})
+
+    @cached_property
     def implementations(self) -> list[str]:
         return list(filter(None, dict.fromkeys(each.implementation for each in self.records)))
 

@@ -24,6 +24,11 @@ class Series:
     def first(self) -> Row:
         return next(iter(self.rows.values()))
 
+    @property
+    def implementation(self) -> str:
+        names = (row.records[0].implementation for row in self.rows.values())
+        return "; ".join(filter(None, dict.fromkeys(names)))
+
 
 @dataclass(frozen=True)
 class Located:

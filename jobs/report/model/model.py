@@ -1,10 +1,11 @@
 """All that `rankpin model` says of one or more sweeps."""
 
+import itertools
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
@@ -15,6 +16,16 @@ from rankpin.jobs.report.model.law import Law
 from rankpin.jobs.report.model.offload import Offload, find_offloads, link_rate
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Series, curves, locate
+
+CLOSE = 0.25
+
+
+class Quality(NamedTuple):
+    """How far a law misses the measurements, as a share of them."""
+
+    median_error: float
+    worst_error: float
+    holds_from: float | None  # from here up, a law of one parameter is within CLOSE
 
 
 class Model:
@@ -43,14 +54,15 @@ class Model:
     def fit(self, program: str) -> None:
         self.laws = extrap.fit(program, self.fittable)
 
-    def errors(self, series: Series) -> tuple[float, float]:
-        """How far the law misses a measurement, as a share of it: typically and at worst."""
+    def quality(self, series: Series) -> Quality:
         law = self.laws[series]
-        errors = [
-            abs(law(*place) / experiment.value(row, row.figure) - 1)
+        errors = {
+            place: abs(law(*place) / experiment.value(row, row.figure) - 1)
             for place, row in series.rows.items()
-        ]
-        return statistics.median(errors), max(errors)
+        }
+        close = list(itertools.takewhile(lambda place: errors[place] <= CLOSE, reversed(errors)))
+        holds_from = close[-1][0] if close and len(series.axes) == 1 else None
+        return Quality(statistics.median(errors.values()), max(errors.values()), holds_from)
 
     def offloads(self) -> list[Offload]:
         fitted = {tuple(series.rows.values()): series for series in self.laws}
@@ -67,15 +79,13 @@ class Model:
 
     def _series_to_json(self, series: Series) -> dict[str, Any]:
         law = self.laws.get(series)
-        typical, worst = self.errors(series) if law else (None, None)
         return {
             "callpath": self.callpaths[series],
             "metric": experiment.metric_name(series),
             "parameters": series.axes,
             "points": [row.point.id for row in series.rows.values()],
             "law": law and law.to_json(),
-            "median_error": typical,
-            "worst_error": worst,
+            **(self.quality(series)._asdict() if law else dict.fromkeys(Quality._fields)),
         }
 
     def _offload_to_json(self, offload: Offload) -> dict[str, Any]:
@@ -87,6 +97,7 @@ class Model:
         return {
             "cpu": self.labels.point(offload.cpu.fixed),
             "gpu": self.labels.point(offload.gpu.fixed),
+            "implementations": [offload.cpu.implementation, offload.gpu.implementation],
             "parameter": offload.gpu.axes[0],
             "transfers": offload.transfers,
             "pays": {name: each and asdict(each) for name, each in crossings.items()},

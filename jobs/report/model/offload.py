@@ -70,7 +70,7 @@ class Offload:
     steps: tuple[Step, ...]  # at the sizes that both series have
     measured: Crossing | None
     by_rooflines: Crossing | None
-    by_laws: Crossing | None
+    by_laws: Crossing | None  # None too if the measurements contradict it
     saving: Law | None  # the CPU's law less the GPU's
 
 
@@ -122,6 +122,9 @@ def _offload(cpu: Series, gpu: Series, laws: Mapping[Series, Law], link: float |
     if cpu in laws and gpu in laws and transfers != "estimated":
         saving = laws[cpu].scaled(1 / _ranks(cpu.first)) - laws[gpu].scaled(1 / _ranks(gpu.first))
         by_laws = _crossing_of_law(saving, [size for (size,) in (*cpu.rows, *gpu.rows)])
+        # Least squares can miss small times many times over, and so put the crossing anywhere.
+        if any((saving(s.size) > 0) != (s.seconds.saved > 0) for s in steps[:1] + steps[-1:]):
+            by_laws = None
     return Offload(cpu, gpu, transfers, steps, measured, predicted, by_laws, saving)
 
 

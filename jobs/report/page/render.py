@@ -87,7 +87,7 @@ def _facts(report: Report) -> dict[str, str]:
         "Started": times[:1],
         "Last launch": times[-1:],
         "Nodes": sorted({rank.host for rank in ranks}),
-        "GPUs": sorted({gpu.name for gpu in gpus}),
+        "GPUs": report.gpu_names,
         "GPU clock": [f"{min(clocks):,.0f} to {max(clocks):,.0f} MHz"] if clocks else [],
         "Throttling": sorted({reason for gpu in gpus for reason in gpu.throttling}),
         "Implementations": report.implementations,

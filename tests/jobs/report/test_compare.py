@@ -117,8 +117,12 @@ def test_a_figure_that_sinks_to_zero_is_a_slowdown(compared, before, after, stat
     assert compared(*sweeps).returncode == status
 
 
-def test_names_the_software_that_changed(compared):
+def test_names_what_changed(compared):
     before = study({"auto": 1}, versions={"driver": "570", "mpi": "5"}, spack={"lock_hash": "abc"})
-    after = study({"auto": 1}, versions={"driver": "580", "mpi": "5"})
+    after = study({"auto": 1}, versions={"driver": "580", "mpi": "5"}, gpus=True)
     changes = [line for line in compared(before, after).stdout.splitlines() if "from" in line]
-    assert changes == ["driver changed from 570 to 580.", "Spack lock changed from abc to none."]
+    assert changes == [
+        "GPU changed from none to H100.",
+        "driver changed from 570 to 580.",
+        "Spack lock changed from abc to none.",
+    ]

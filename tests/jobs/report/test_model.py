@@ -103,7 +103,7 @@ class TestWithoutExtraP:
         folders = save(tmp_path / "a", cpu), save(tmp_path / "b", gemm_series("fed", SIDES, fed))
         text = rankpin("model", *folders).stdout
         assert "Offloading pays from n ≈ 300, transfers included." in text
-        assert "From gemm cpu fp32 n×n×n to fed-gemm fp32 n×n×n." in text
+        assert "CPU: gemm cpu fp32 n×n×n\nGPU: fed-gemm fp32 n×n×n\n" in text
 
     def test_bad_requests_get_one_message(self, rankpin, tmp_path):
         done = rankpin("model", save(tmp_path / "flat", study({"auto": 1, "none": 1})))
@@ -152,6 +152,19 @@ class TestWithExtraP:
         text = rankpin("model", tmp_path).stdout
         assert "Offloading does not pay at n = 160, transfers included." in text
         assert "By the two laws it pays from n ≈ 300" in text
+
+    def test_laws_that_miss_the_small_sizes_are_not_asked_for_a_crossing(self, modelled):
+        """Times from an H100 and its host, where the CPU's law is 58 times too slow at n = 32."""
+        sides = [32, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096]
+        cpu = [2.95, 11.1, 24.5, 28.0, 74.8, 125, 312, 634, 4450, 26600, 213000]
+        gpu = [37.1, 38.5, 36.6, 38.3, 39.5, 42.6, 66.7, 95.6, 300, 1160, 4640]
+        document = modelled(
+            gemm_series("cpu", sides, lambda n: cpu[sides.index(n)] / 1e6)
+            + gemm_series("fed", sides, lambda n: gpu[sides.index(n)] / 1e6)
+        )
+        pays = document["offloads"][0]["pays"]
+        assert (round(pays["measured"]["size"]), pays["laws"]) == (148, None)
+        assert document["series"][0]["holds_from"] == 384
 
     def test_fits_strong_scaling_on_a_grid_of_two_parameters(self, modelled):
         records = [
