@@ -1,6 +1,7 @@
 """Both forms of `rankpin script`, on a real two-node Slurm."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -49,9 +50,8 @@ def planned_here(ranks):
 @both_forms
 def test_ranks_land_as_planned_whatever_the_job_inherits(cluster, tmp_path, form):
     text = script(cluster, "-N2", "-n4", *form, *PROGRAM)
-    inherited = {"SRUN_CPUS_PER_TASK": "9", "SLURM_CPU_BIND": "map_cpu:0", "SBATCH_EXPORT": "NONE"}
-    if not form:
-        del inherited["SBATCH_EXPORT"]  # which would drop the others
+    inherited = {"SRUN_CPUS_PER_TASK": "9", "SLURM_CPU_BIND": "map_cpu:0"}
+    inherited |= {"SLURM_CPUS_PER_TASK": "9", "SLURM_TRES_PER_TASK": "cpu=8"}
     ranks = reports(cluster.batch(text, tmp_path, env=inherited), *PLACE)
     assert [rank["cpus"] for rank in ranks] == planned_here(2) * 2
     assert all(rank["env"]["OMP_NUM_THREADS"] == str(len(rank["cpus"])) for rank in ranks)
@@ -65,7 +65,8 @@ def test_unequal_nodes_are_each_planned_in_full(cluster, tmp_path):
 def test_a_native_script_sets_masks_memory_and_gpus_without_rankpin(cluster, tmp_path):
     node, cpus = crossed_node(tmp_path)
     text = script(cluster, "-N2", "-n4", "--native", "--topology", node, *PROGRAM)
-    ranks = reports(cluster.batch(text, tmp_path, env={"PATH": "/usr/bin:/bin"}), *PLACE)
+    bare = {"PATH": f"{Path(shutil.which('srun')).parent}:/usr/bin:/bin", "SBATCH_EXPORT": "PATH"}
+    ranks = reports(cluster.batch(text, tmp_path, env=bare), *PLACE)
     seen = [(r["cpus"], r["env"]["CUDA_VISIBLE_DEVICES"], r["policy"][:7]) for r in ranks]
     assert seen == [([cpus[0]], "0,1", "prefer:"), ([cpus[1]], "2,3", "prefer:")] * 2
     assert not any(name.startswith("BASH_FUNC") for name in ranks[0]["env"])

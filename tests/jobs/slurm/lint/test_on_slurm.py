@@ -19,6 +19,10 @@ def before_and_after(cluster, folder, script, rule):
     return [cluster.batch(text, folder).strip() for text in (script, corrected(script, finding))]
 
 
+def inherits_cpus_per_task(cluster):
+    return not "22.05" <= cluster.run("srun", "--version").stdout.split()[1] < "23.11"
+
+
 @pytest.fixture
 def last_cpu():
     return load_node().cores[-1].cpus[0]
@@ -49,5 +53,12 @@ def test_a_short_list(cluster, tmp_path, last_cpu):
 def test_the_version_trap(cluster, tmp_path):
     script = job("-n1 -c2", "srun --cpu-bind=threads env -u OMP_NUM_THREADS nproc")
     before, after = before_and_after(cluster, tmp_path, script, "cpus-per-task")
-    version = cluster.run("srun", "--version").stdout.split()[1]
-    assert (before, after) == ("1" if "22.05" <= version < "23.11" else "2", "2")
+    assert (before, after) == ("2" if inherits_cpus_per_task(cluster) else "1", "2")
+
+
+def test_masks_under_an_inherited_cpus_per_task(cluster, tmp_path, last_cpu):
+    launch = f"srun --cpu-bind=map_cpu:{last_cpu} {SHOW}"
+    script = job("-n1 -c1 --exclusive", "export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK", launch)
+    before, after = before_and_after(cluster, tmp_path, script, "small-step")
+    assert ("outside of job step allocation" in before) == inherits_cpus_per_task(cluster)
+    assert after == str(last_cpu)
