@@ -52,10 +52,10 @@ __device__ __forceinline__ void store_row(u8* row, bool wanted, const float (&su
 }
 
 // The warp's 16 rows of `tile` from `first_row` on. Those that lie outside the problem are dropped.
-template <int kPack, bool kSplit, class T, int kKeys, int kCount>
+template <int kPack, bool kSplit, class T, int kKeys, bool kNegated, int kCount>
 __device__ __forceinline__ void store_rows(const Problem& problem, const Tile& tile, int first_row,
                                            const float (&sums)[kCount],
-                                           const Softmax<T, kKeys>& softmax) {
+                                           const Softmax<T, kKeys, kNegated>& softmax) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const u32 row = first_row + row_of(half);

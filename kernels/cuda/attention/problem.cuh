@@ -65,18 +65,14 @@ class Schedule {
  public:
   __device__ __forceinline__ explicit Schedule(const Problem& problem) : problem(problem) {}
 
-  __device__ __forceinline__ bool done() const { return job >= problem.jobs; }
+  __device__ __forceinline__ bool done() const { return job() >= problem.jobs; }
 
-  __device__ __forceinline__ void advance() {
-    second = job < problem.pairs && !second;
-    if (second) return;
-    job += stride;
-    stride = 2 * gridDim.x - stride;
-  }
+  __device__ __forceinline__ void advance() { step += job() < problem.pairs ? 1 : 2; }
 
   __device__ __forceinline__ Tile tile() const {
-    const u32 tiles = problem.row_tiles, section = problem.section;
+    const u32 tiles = problem.row_tiles, section = problem.section, job = this->job();
     if (job < problem.pairs) {
+      const bool second = step % 2;
       return tile_at(job / tiles * 2 + second, second ? job % tiles : tiles - 1 - job % tiles);
     }
     const u32 single = job - problem.pairs, level = single / section;
@@ -85,6 +81,11 @@ class Schedule {
   }
 
  private:
+  __device__ __forceinline__ u32 job() const {
+    const u32 round = step / 2;
+    return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  }
+
   __device__ __forceinline__ Tile tile_at(u32 column, int row_tile) const {
     const auto next_digit = [&](u32 base) {
       const int digit = column % base;
@@ -107,8 +108,7 @@ class Schedule {
   }
 
   const Problem& problem;
-  int job = blockIdx.x, stride = 2 * (gridDim.x - blockIdx.x) - 1;
-  bool second = false;
+  u32 step = 0;  // two to a round: one for each tile of a pair
 };
 
 }  // namespace rankpin::attention

@@ -42,7 +42,7 @@ struct Sm80Attention : Kernel {
     const Tile tile;
     const int row = warp_index() * kFragments * kFragmentRows;  // this warp's first, in the tile
     int stage = 0;
-    Softmax<T, kKeys> softmax[kFragments];
+    Softmax<T, kKeys, kNegated> softmax[kFragments];
     float sums[kFragments][kDim / 2] = {};
 
     __device__ __forceinline__ void run() {

@@ -115,7 +115,7 @@ struct Sm90Attention : Kernel {
   };
 
   struct Consumer {
-    using Rows = Softmax<T, kKeys>;
+    using Rows = Softmax<T, kKeys, kNegated>;
 
     const Problem& problem;
     Shared& shared;

@@ -47,16 +47,17 @@ __device__ __forceinline__ float sum_of_lanes(float value) {
   return across_lanes<kFirst, kEnd>(value, [](float a, float b) { return a + b; });
 }
 
-// Give a block of scores the sign of the scale, and hide those that the rows from `first_row` on
-// may not see.
+// With a negative scale, scores count as their opposites.
+template <bool kNegated>
+__device__ __forceinline__ float with_sign(float score) {
+  return kNegated ? -score : score;
+}
+
+// Hide those of a block's scores that the rows from `first_row` on may not see.
 template <int kPack, bool kNegated, int kCount>
 __device__ __forceinline__ void mask(float (&scores)[kCount], const Problem& problem,
                                      int first_row, int block) {
   constexpr int kKeys = 2 * kCount;
-  if constexpr (kNegated) {
-#pragma unroll
-    for (float& score : scores) score = -score;
-  }
   const auto columns_seen_by = [&](int row) {
     const int end = min(problem.keys_seen_by(row / kPack), problem.end_key<kKeys>(block));
     return end - problem.first_key<kKeys>(block);
@@ -66,14 +67,14 @@ __device__ __forceinline__ void mask(float (&scores)[kCount], const Problem& pro
                       columns_seen_by(first_row + row_of(1)) - quad_column()};
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (column_of(i) >= seen[half_of(i)]) scores[i] = minus_infinity();
+    if (column_of(i) >= seen[half_of(i)]) scores[i] = with_sign<kNegated>(minus_infinity());
   }
 }
 
 // A weight is 2^((score - peak) * scale), and any peak gives the same quotient in the end. So a
 // block is first weighed against the old peaks, and again only if its weights came out too large.
 // Most blocks then need no row maximum, no shuffle and no rescaling.
-template <class T, int kKeys>
+template <class T, int kKeys, bool kNegated>
 class Softmax {
  public:
   using Scores = float[kKeys / 2];
@@ -118,8 +119,10 @@ class Softmax {
 #pragma unroll
     for (int i = 0; i < kKeys / 2; i += 2) {
       const int half = half_of(i);
-      const float left = power_of_two(fmaf(scores[i], scale, -offset[half]));
-      const float right = power_of_two(fmaf(scores[i + 1], scale, -offset[half]));
+      const auto weight = [&](float score) {
+        return power_of_two(fmaf(score, with_sign<kNegated>(scale), -offset[half]));
+      };
+      const float left = weight(scores[i]), right = weight(scores[i + 1]);
       weights[i / 8][i / 2 % 4] = pack<T>(left, right);
       sum[half] = i < 4 ? left + right : sum[half] + (left + right);
     }
@@ -130,14 +133,16 @@ class Softmax {
   __device__ __forceinline__ PerRow move_peaks(Scores& scores, float scale) {
     float top[4] = {peak[0], peak[0], peak[1], peak[1]};
 #pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) top[i % 4] = fmaxf(top[i % 4], scores[i]);
+    for (int i = 0; i < kKeys / 2; ++i) {
+      top[i % 4] = fmaxf(top[i % 4], with_sign<kNegated>(scores[i]));
+    }
     peak = {max_of_lanes(fmaxf(top[0], top[1])), max_of_lanes(fmaxf(top[2], top[3]))};
 
     PerRow offset{peak[0] * scale, peak[1] * scale};
     limit = kHeadroom;
     if (__any_sync(kAllLanes, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargestOffset)) {
 #pragma unroll
-      for (int i = 0; i < kKeys / 2; ++i) scores[i] -= peak[half_of(i)];
+      for (int i = 0; i < kKeys / 2; ++i) scores[i] -= with_sign<kNegated>(peak[half_of(i)]);
       offset = {0, 0};
       limit = kNoHeadroom;
     }
