@@ -11,8 +11,8 @@ import typer
 from rankpin.cli import report
 from rankpin.cli import sweep_views as views
 from rankpin.cli.output import JsonFlag, warn
+from rankpin.cli.run import LauncherArgFlag, LauncherFlag
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch.launchers import KINDS
 from rankpin.jobs.slurm import queue
 from rankpin.jobs.sweep.file.read import read
 from rankpin.jobs.sweep.folder import Folder, read_sweep
@@ -44,13 +44,8 @@ def command(
     ] = False,
     status: Annotated[bool, typer.Option("--status", help="Show how far the sweep is.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop it and its jobs.")] = False,
-    launcher: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=f"{', '.join(KINDS)} (default: the one at hand)."),
-    ] = None,
-    launcher_arg: Annotated[
-        list[str] | None, typer.Option(metavar="ARG", help="Pass ARG to the launcher; repeatable.")
-    ] = None,
+    launcher: LauncherFlag = None,
+    launcher_arg: LauncherArgFlag = None,
     as_json: JsonFlag = False,
     task: Annotated[str | None, typer.Option(hidden=True)] = None,  # of a submitted job
 ) -> None:
@@ -59,7 +54,7 @@ def command(
         raise RankpinError("choose one of --dry-run, --status and --cancel")
     folder = _folder(file, out)
     if task:
-        with _stoppable(), views.Progress() as progress:
+        with _stoppable(_RESUME), views.Progress() as progress:
             campaign.run_task(folder, task, progress)
     elif status:
         views.show_status(read_sweep(folder.path), as_json)
@@ -81,7 +76,7 @@ def _folder(file: Path | None, out: Path | None) -> Folder:
         return Folder(out)
     if file is None:
         raise RankpinError("name a sweep file, as in `rankpin sweep first.yaml --out results`")
-    return Folder(file if file.is_dir() else Path("results", file.stem))
+    return Folder(Path("results", file.stem) if file.is_file() else file)
 
 
 def _campaign(
@@ -111,7 +106,8 @@ def _rehearse(work: campaign.Campaign, submit: bool, as_json: bool) -> None:
 
 def _run(work: campaign.Campaign, submit: bool, wait: bool, as_json: bool) -> int:
     ledger = work.ledger
-    with _stoppable(), views.Progress() as progress:
+    consequence = "the jobs go on, and --cancel ends them" if submit else _RESUME
+    with _stoppable(consequence), views.Progress() as progress:
         if submit:
             require_mpi4py(ledger.points, loadable=False)
             work.submit(progress)
@@ -132,7 +128,7 @@ def _run(work: campaign.Campaign, submit: bool, wait: bool, as_json: bool) -> in
 
 
 @contextlib.contextmanager
-def _stoppable() -> Iterator[None]:
+def _stoppable(consequence: str) -> Iterator[None]:
     """On a signal, unwind, so that ranks end and the folder is let go."""
     numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     heard = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
@@ -146,7 +142,7 @@ def _stoppable() -> Iterator[None]:
     try:
         yield
     except SystemExit:
-        warn(f"stopped; submitted jobs go on, {_RESUME}")
+        warn(f"stopped; {consequence}")
         raise
     finally:
         for number, handler in previous.items():

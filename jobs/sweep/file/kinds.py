@@ -8,11 +8,11 @@ from typing import Any
 from rankpin.common.yamlfile import Value
 from rankpin.jobs.sweep.file import values
 from rankpin.jobs.sweep.points import Scalar, Workload
+from rankpin.kernels.fused_attention.arguments import DIMS
 
 Options = dict[str, Any]
 
 CPU_DTYPES = ("fp32", "fp64")
-_GPU_HEAD_DIMS = (64, 128, 256)
 _DTYPE_ALIASES = {
     "bfloat16": "bf16",
     "float16": "fp16",
@@ -115,6 +115,6 @@ def obstacle(kind: str, options: Options) -> str | None:
         return f"{kind} on the {device} takes {', '.join(dtypes)}, not {options['dtype']}"
     if kind == "attention" and options["heads"] % options["kv_heads"]:
         return "attention needs heads to be a multiple of kv_heads"
-    if kind == "attention" and not on_cpu and options["dim"] not in _GPU_HEAD_DIMS:
-        return f"attention on the GPU takes a dim of {', '.join(map(str, _GPU_HEAD_DIMS))}"
+    if kind == "attention" and not on_cpu and options["dim"] not in DIMS:
+        return f"attention on the GPU takes a dim of {', '.join(map(str, DIMS))}"
     return None

@@ -83,8 +83,8 @@ class SweepFile:
 
 def read(path: Path) -> SweepFile:
     document = yamlfile.load(path)
-    _refuse_misplaced(document)
-    entries = document.mapping(("name", *_AXES, *_METHOD, "workloads", "slurm"), ["workloads"])
+    keys = ("name", *_AXES, *_METHOD, "workloads", "slurm", *_JOB, *_ARRAY)
+    entries = document.mapping(keys, required=["workloads"])
     axes = _with_axes(Axes(), entries)
     listed = entries["workloads"]
     if not listed.content:
@@ -98,19 +98,13 @@ def read(path: Path) -> SweepFile:
         )
     name = values.text(entries["name"]).strip() if "name" in entries else ""
     method = Method(**_parsed(entries, _METHOD))
-    return SweepFile(name or path.stem, method, workloads, **_slurm(entries.get("slurm")))
+    return SweepFile(name or path.stem, method, workloads, **_slurm(entries))
 
 
 def _parsed(
     entries: Mapping[str, Value], readers: Mapping[str, Callable[[Value], Any]]
 ) -> dict[str, Any]:
     return {key: parse(entries[key]) for key, parse in readers.items() if key in entries}
-
-
-def _refuse_misplaced(document: Value) -> None:
-    for key, value in document.mapping().items():
-        if key in _JOB or key in _ARRAY:
-            raise value.error(f"belongs under `slurm`, as in `slurm: {{{key}: ...}}`")
 
 
 @contextlib.contextmanager
@@ -197,8 +191,13 @@ def _named(name: str, value: Value) -> Placement:
         return Placement(name, tuple(Request.from_options(options).to_arguments()))
 
 
-def _slurm(value: Value | None) -> dict[str, Any]:
-    entries = value.mapping((*_JOB, *_ARRAY)) if value and value.content else {}
+def _slurm(top: Mapping[str, Value]) -> dict[str, Any]:
+    """Its keys may also stand at the top of the file."""
+    section = top.get("slurm")
+    nested = section.mapping((*_JOB, *_ARRAY)) if section and section.content else {}
+    for key in nested.keys() & top.keys():
+        raise nested[key].error(f"repeats line {top[key].line}; keep one of the two")
+    entries = {**top, **nested}
     job = batch.Job()
     for key, setting in _parsed(entries, _JOB).items():
         with _at(entries[key]):

@@ -22,6 +22,7 @@ _TIME_UNITS = {"": 1, "ms": 1e-3} | {
         (1, "s sec secs second seconds"),
         (60, "m min mins minute minutes"),
         (3600, "h hr hour hours"),
+        (86400, "d day days"),
     )
     for name in names.split()
 }

@@ -14,7 +14,7 @@ from rankpin.jobs.sweep.file.kinds import uses_gpu
 from rankpin.jobs.sweep.points import Workload
 from rankpin.jobs.sweep.ranks import surroundings
 from rankpin.jobs.sweep.ranks.account import Account
-from rankpin.jobs.sweep.ranks.ending import Fatal, guarded
+from rankpin.jobs.sweep.ranks.ending import OTHER_LAUNCHER, Fatal, guarded
 from rankpin.jobs.sweep.ranks.exchange import Exchange, Order
 from rankpin.kernels.measure import telemetry
 from rankpin.kernels.runtime.device import current_device
@@ -77,10 +77,8 @@ def _main(exchange: Exchange) -> None:
 
     order, world = exchange.read_order(), MPI.COMM_WORLD
     if world.size != order.setting.ranks:
-        raise Fatal(
-            f"{order.setting.ranks} ranks made an MPI world of {world.size}, so the launcher does"
-            " not suit mpi4py's MPI; choose another with --launcher, or set SLURM_MPI_TYPE"
-        )
+        made = f"made a world of {world.size}, not {order.setting.ranks}"
+        raise Fatal(f"mpi4py's MPI {made}; {OTHER_LAUNCHER}")
     rank = _Rank(order, MPI)
     if world.rank == 0:
         exchange.mark_started()

@@ -16,6 +16,7 @@ from rankpin.mapper.binding import procfs
 
 ERROR_MARK = "rankpin: error: "
 FATAL_MARK = "rankpin: cannot go on: "
+OTHER_LAUNCHER = "choose a launcher that suits it with --launcher, or set SLURM_MPI_TYPE"
 
 
 class Fatal(RankpinError):

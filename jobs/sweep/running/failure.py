@@ -8,7 +8,7 @@ import time
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.launch.supervise import exit_status
 from rankpin.jobs.slurm.queue import slurm
-from rankpin.jobs.sweep.ranks.ending import ERROR_MARK, FATAL_MARK
+from rankpin.jobs.sweep.ranks.ending import ERROR_MARK, FATAL_MARK, OTHER_LAUNCHER
 from rankpin.jobs.sweep.records import Outcome
 from rankpin.mapper.binding import procfs
 
@@ -39,6 +39,14 @@ def diagnose(returncode: int, output: str, new_oom_kills: int) -> tuple[Outcome,
     last_words = f"{output[-_LAST_CHARACTERS:]}\n{reason}"
     killed = new_oom_kills > 0 and _KILLED.search(last_words)
     return "out-of-memory" if killed or _OUT_OF_MEMORY.search(last_words) else "failed", reason
+
+
+def refuse_unsuited_launcher(output: str) -> None:
+    """For a sweep's first launch: if MPI cannot start, every later point would fail alike."""
+    if found := re.search(r"^.*(MPI_Init|internal_Init).*$", output, re.MULTILINE):
+        raise RankpinError(
+            f"mpi4py's MPI did not start ({found[0][:200].strip()}); {OTHER_LAUNCHER}"
+        )
 
 
 def _marked(mark: str, output: str) -> str | None:

@@ -105,11 +105,7 @@ class Launch:
         since = time.monotonic()
         while (accounts := self._exchange.read_accounts(index, files)) is None:
             if not running:
-                text = output.tail.decode(errors="replace")
-                outcome, reason = failure.diagnose(
-                    process.returncode, text, failure.oom_kills() - kills
-                )
-                return Record(point, order.repeat, outcome, error=reason)
+                return self._failed(point, process.returncode, output, failure.oom_kills() - kills)
             if starting and self._exchange.has_started():
                 starting, limit, since = False, order.method.timeout, time.monotonic()
             if time.monotonic() - since > limit:
@@ -119,6 +115,13 @@ class Launch:
         if point is order.points[-1]:
             output.listen(_EXIT_SECONDS)
         return self._measured(point, accounts)
+
+    def _failed(self, point: Point, returncode: int, output: _Output, oom_kills: int) -> Record:
+        text = output.tail.decode(errors="replace")
+        if not (point.workload.is_command or point.setting.env or self._folder.names_in("records")):
+            failure.refuse_unsuited_launcher(text)
+        outcome, reason = failure.diagnose(returncode, text, oom_kills)
+        return Record(point, self._order.repeat, outcome, error=reason)
 
     def _measured(self, point: Point, accounts: list[Account]) -> Record:
         if not any(account.samples for account in accounts):

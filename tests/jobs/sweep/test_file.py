@@ -110,7 +110,7 @@ def test_values_mean_what_was_intended(points, entry, key, expected):
     [("1:30:00", "1:30:00", 5400), ("90", "90", 90), ("2h", "120", 7200), ("08", "08", 8)],
 )
 def test_times_are_not_base_sixty(parse, typed, limit, timeout):
-    file = parse(f"{CLEAN}timeout: {typed}\nslurm:\n  time: {typed}\n  account: 08\n")
+    file = parse(f"{CLEAN}timeout: {typed}\ntime: {typed}\nslurm:\n  account: 08\n")
     assert (file.job.time, file.method.timeout, file.job.account) == (limit, timeout, "08")
 
 
@@ -121,7 +121,7 @@ def test_times_are_not_base_sixty(parse, typed, limit, timeout):
         ("shape", "shap", "line 7: .*did you mean 'shape'"),
         ("kind", "knid", "line 7: .*did you mean 'kind'"),
         ("repeats: 3", "nodes: 2", "line 5: nodes: repeats line 2"),
-        ("repeats: 3", "time: 1:30:00", "line 5: time: belongs under `slurm`"),
+        ("repeats: 3", "time: 1\nslurm: {time: 2}", "line 6: time: repeats line 5"),
         ("repeats: 3", "repeats: [1, 2]", "line 5: repeats: is not an axis"),
         ("repeats: 3", "repeats: 1e9", "line 5: .*past the limit"),
         ("repeats: 3", "slurm: {partiton: a}", "line 5: .*did you mean 'partition'"),

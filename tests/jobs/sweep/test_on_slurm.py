@@ -65,11 +65,13 @@ def test_bound_mpi_ranks_inside_an_allocation(cluster, tmp_path):
         assert all(rank.observed.cpus == rank.planned.cpus for rank in record.ranks)
 
 
-@pytest.mark.parametrize("how", ["scancel", "time limit", "--cancel"])
+@pytest.mark.parametrize("how", ["scancel", "kill -9", "time limit", "--cancel"])
 def test_the_same_command_resumes_an_ended_job(cluster, counted, how):
     job = held_in_a_job(cluster, counted, 1, 2, 3)
     if how == "scancel":
         cluster.run("scancel", job)
+    elif how == "kill -9":
+        cluster.run("scancel", "--signal=KILL", "--batch", job)
     elif how == "--cancel":
         assert f"stopped job {job}" in sweep(cluster, counted, "--cancel").stderr
     else:
@@ -84,6 +86,22 @@ def test_the_same_command_resumes_an_ended_job(cluster, counted, how):
     sweep(cluster, counted, "--submit")
     assert (counted.statuses(), counted.runs()) == (["ok"] * 3, {1: 1, 2: 2, 3: 1})
     assert before.items() <= counted.records().items()
+
+
+def test_the_same_command_resumes_after_a_full_disk(cluster, counted):
+    def counts():
+        return json.loads(sweep(cluster, counted, "--status", "--json").stdout)["counts"]
+
+    counted.out.mkdir()
+    cluster.run("mount", "-t", "tmpfs", "-o", "size=1m", "none", counted.out).check_returncode()
+    held_in_a_job(cluster, counted, 1, 2, 3)
+    cluster.run("cp", "/dev/zero", counted.out / "filler")
+    counted.release()
+    cluster.wait()
+    assert counts() == {"ok": 1, "pending": 2}
+    cluster.run("rm", counted.out / "filler")
+    sweep(cluster, counted, "--submit")
+    assert (counts(), counted.runs()) == ({"ok": 3}, {1: 1, 2: 2, 3: 1})
 
 
 def test_a_requeued_job_resumes_by_itself(cluster, counted):

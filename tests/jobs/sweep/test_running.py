@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from rankpin.envs.active import active_identity
+from rankpin.jobs.launch.mpi import mpi_of_mpi4py
 from rankpin.jobs.sweep.folder import read_sweep
 from rankpin.jobs.sweep.running import devices
 from tests.prerequisites import ROOT
@@ -143,6 +144,15 @@ def test_what_cannot_run_is_refused_and_leaves_nothing(sweep, tmp_path, monkeypa
     monkeypatch.setattr(devices, "has_gpu_packages", lambda: False)
     assert message in sweep(text, status=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.system
+@pytest.mark.needs("mpiexec.hydra", "mpiexec.openmpi")
+def test_another_mpis_launcher_stops_the_sweep_and_fails_no_point(sweep, records):
+    foreign = "hydra" if mpi_of_mpi4py().name == "Open MPI" else "openmpi"
+    done = sweep("ranks_per_node: 2\nworkloads: allreduce", "--launcher", foreign, status=2)
+    assert "choose a launcher that suits it" in done.stderr
+    assert records() == []
 
 
 def test_a_dry_run_shows_points_scripts_and_a_bound(sweep, tmp_path, monkeypatch):
