@@ -1,6 +1,7 @@
 """`rankpin run`: bound ranks from one command, checked as they run if that is asked for."""
 
 import os
+import signal
 import sys
 import tempfile
 from dataclasses import dataclass, replace
@@ -80,8 +81,11 @@ def plan_here(call: Call, ranks: int | None) -> Plan:
 
 
 def _wait_for(command: Command, stdout: int | None = None) -> int:
-    with launched(command, stdout=stdout) as process, forwarding_signals(process):
-        return exit_status(process.wait())
+    with launched(command, stdout=stdout) as process, forwarding_signals(process) as received:
+        returncode = process.wait()
+    # Hydra may exit with 0 after it has terminated its ranks.
+    terminated = returncode == 0 and signal.SIGTERM in received
+    return exit_status(-signal.SIGTERM if terminated else returncode)
 
 
 def _scratch(parent: str | None) -> "tempfile.TemporaryDirectory[str]":

@@ -55,18 +55,20 @@ def exit_status(returncode: int) -> int:
 
 
 @contextlib.contextmanager
-def forwarding_signals(process: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """Pass on to `process` the signals that people and schedulers send to a job."""
+def forwarding_signals(process: "subprocess.Popen[bytes]") -> Iterator[list[int]]:
+    """Pass on to `process` the signals that people and schedulers send to a job, and list them."""
+    received: list[int] = []
     numbers = [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
 
     def forward(number: int, _: object) -> None:
+        received.append(number)
         if not (number == signal.SIGINT and _in_foreground()):  # else Ctrl-C reached it already
             process.send_signal(number)
 
     heard = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, forward) for number in heard}
     try:
-        yield
+        yield received
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

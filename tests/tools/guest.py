@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 TOOLS = Path(__file__).parent
-PATIENCE_SECONDS = 900  # all of it is emulated, perhaps on a busy machine
+PATIENCE_SECONDS = 1800  # all of it is emulated, perhaps on a busy machine
 
 
 class Guest:

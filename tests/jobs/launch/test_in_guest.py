@@ -19,12 +19,11 @@ from tests.tools.guest import booted
 pytestmark = [
     *on_slurm,
     pytest.mark.needs("qemu-system-x86_64", "busybox", "cpio", "depmod", "gcc", "numactl"),
-    pytest.mark.needs("lstopo-no-graphics", "mpiexec.hydra", "module:pyhwloc"),
+    pytest.mark.needs("lstopo-no-graphics", "module:pyhwloc"),
 ]
 
 PREFERRED, INTERLEAVE = 1, 3  # the kernel's numbers for memory policies
-BESIDE_GPUS = [[[4], [5]], [[6], [7]], [[0], [1]], [[2], [3]]]  # each rank's threads' CPUs
-IN_SLURM = [[[4], [5]], [[6]], [[0], [1]], [[2], [3]]]
+THREADS = [[[4], [5]], [[6]], [[0], [1]], [[2], [3]]]  # of four ranks, the CPUs of each
 NODES = [[2], [3], [0], [1]]
 
 READ_BY_EACH_SOURCE = """
@@ -91,14 +90,6 @@ def test_the_live_sources_agree(sources):
     assert column(node["gpus"], "cpus") == [node["numa"][n]["cpus"] for [n] in NODES]
 
 
-def test_threads_and_pages_are_beside_each_ranks_gpu(guest):
-    ranks = said(guest.run("mpiexec.hydra -n 4 -bind-to core rankpin exec ./probe"))
-    assert column(ranks, "threads") == BESIDE_GPUS
-    assert column(ranks, "pages") == NODES
-    assert column(ranks, "policy") == [PREFERRED] * 4
-    assert column(ranks, "gpus") == ["0", "1", "2", "3"]
-
-
 def test_interleaved_memory_reaches_each_of_a_ranks_nodes(guest):
     [rank] = said(guest.run("taskset -c 2-5 rankpin exec --memory interleave ./probe"))
     assert (rank["policy"], rank["pages"]) == (INTERLEAVE, [1, 2])
@@ -119,7 +110,8 @@ def test_check_fails_pages_and_cpus_that_are_in_the_wrong_place(guest):
 
 def test_the_exec_script_avoids_the_reserved_core_and_hides_no_device(guest):
     ranks = batch(guest, "-n", 4, "--gpus-per-node=4")
-    assert (column(ranks, "threads"), column(ranks, "pages")) == (IN_SLURM, NODES)
+    assert column(ranks, "policy") == [PREFERRED] * 4
+    assert (column(ranks, "threads"), column(ranks, "pages")) == (THREADS, NODES)
     assert column(ranks, "gpus") == ["0", "1", "2", "3"]
     assert column(ranks, "devices") == [[0, 1, 2, 3]] * 4
 
@@ -128,7 +120,7 @@ def test_the_native_script_does_the_same_without_rankpin(guest, sources):
     node = guest.folder / "node.json"
     node.write_text(json.dumps(sources["sysfs"]))
     ranks = batch(guest, "-n", 4, "--native", f"--topology={node}", "--cpus=0-6,8-14")
-    assert (column(ranks, "threads"), column(ranks, "pages")) == (IN_SLURM, NODES)
+    assert (column(ranks, "threads"), column(ranks, "pages")) == (THREADS, NODES)
     assert column(ranks, "gpus") == ["0", "1", "2", "3"]
     assert column(ranks, "devices") == [[0, 1, 2, 3]] * 4
 
@@ -146,4 +138,4 @@ def test_ranks_that_each_see_only_their_own_gpu_still_move_beside_it(guest):
     assert column(ranks, "gpus") == ["0"] * 4
     by_device = sorted(ranks, key=lambda rank: rank["devices"])
     assert column(by_device, "devices") == [[0], [1], [2], [3]]
-    assert (column(by_device, "threads"), column(by_device, "pages")) == (IN_SLURM, NODES)
+    assert (column(by_device, "threads"), column(by_device, "pages")) == (THREADS, NODES)

@@ -1,6 +1,7 @@
 """The command that `rankpin run` words for each launcher, here a stand-in that knows its banner."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -75,6 +76,20 @@ def test_what_cannot_work_is_refused_before_any_rank_starts(rankpin, install, ar
     done = rankpin("run", *arguments.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_a_terminated_run_never_reports_success(rankpin, install, tmp_path):
+    # Prints its banner, or else has rankpin terminated and takes that as Hydra may.
+    lenient = "trap 'exit 0' TERM; while :; do kill $PPID; /bin/sleep 0.05; done"
+    install("mpiexec")
+    (tmp_path / "mpiexec").write_text(
+        f'#!/bin/sh\n[ "$1" = -n ] || exec /bin/echo HYDRA\n{lenient}'
+    )
+    previous = signal.signal(signal.SIGTERM, lambda *_: None)  # until rankpin's own is in place
+    try:
+        assert rankpin("run", "-n", 1, "/bin/true").returncode == 128 + signal.SIGTERM
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @pytest.mark.usefixtures("install")

@@ -129,7 +129,8 @@ def test_a_failed_rank_gives_its_status_and_leaves_no_process(kind, tmp_path):
 def test_a_terminated_run_fails_and_leaves_no_process(kind, tmp_path):
     argv = ranks_that_leave_children(kind, tmp_path, "exec sleep 60")
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as running:
-        wait_until(lambda: len(list(tmp_path.iterdir())) == 4)
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 4 or running.poll() is not None)
         running.send_signal(signal.SIGTERM)
     assert running.returncode
+    assert len(list(tmp_path.iterdir())) == 4
     assert still_running(tmp_path) == []
