@@ -6,6 +6,7 @@ Without files it takes the site presets, and the exports in ../shared/topologies
 Exits 1 if a node takes over 100 ms, or ten times the node costs over twenty times as much.
 """
 
+import statistics
 import sys
 import time
 import tracemalloc
@@ -32,13 +33,14 @@ GROWTHS = {
 
 
 def seconds(work):
-    """The least CPU time of several runs, which other processes disturb least."""
-    times = []
-    for _ in range(5):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def time_ratio(large, small):
+    """In pairs, so that both sides meet the same load."""
+    return statistics.median(seconds(large) / seconds(small) for _ in range(15))
 
 
 def peak_bytes(work):
@@ -94,7 +96,8 @@ def time_nodes(files):
         except RankpinError:
             print(f"{file.name:32}{'refused':>34}")
             continue
-        taken = max(seconds(lambda n=n, f=file: plan(load_node(f), ranks=n)) for n in counts)
+        jobs = [partial(read_and_plan, file.read_bytes(), ranks) for ranks in counts]
+        taken = max(statistics.median(seconds(job) for _ in range(5)) for job in jobs)
         slowest = max(slowest, taken)
         print(f"{file.name:32}{taken * 1e3:31.1f} ms")
     return slowest <= BUDGET
@@ -105,7 +108,7 @@ def time_growth():
     worst = 0.0
     for name, shapes in GROWTHS.items():
         small, large = (partial(read_and_plan, export(*shape), ranks) for *shape, ranks in shapes)
-        ratios = [cost(large) / cost(small) for cost in (seconds, peak_bytes)]
+        ratios = time_ratio(large, small), peak_bytes(large) / peak_bytes(small)
         worst = max(worst, *ratios)
         print(f"{name:32}{ratios[0]:7.1f}×{ratios[1]:7.1f}×")
     return worst <= MAX_GROWTH

@@ -38,7 +38,7 @@ def command(
         typer.Option(
             "--directive",
             metavar="OPTION",
-            help="Another srun option, such as --directive=--gpus-per-node=4.",
+            help="Another salloc option, such as --directive=--gpus-per-node=4.",
             rich_help_panel=_SLURM,
         ),
     ] = None,

@@ -80,7 +80,7 @@ def _gpus(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator
         yield f"no GPU for {listed('rank', without)}"
     if (most := max(users.values(), default=0)) > 1:
         shared = (gpu.index for gpu, count in users.items() if count > 1)
-        yield f"up to {most} ranks share each of {listed('GPU', shared)}"
+        yield f"up to {most} ranks on one GPU, for {listed('GPU', shared)}"
     if request.policy == "remote":
         return
     by_nearness = grouped(pairs, lambda pair: nearness(layout, pair[1], shares[pair[0]].cpus))

@@ -104,7 +104,7 @@ class _Explainer:
         if self.request.cores_per_rank:
             return f"{text}, as asked"
         if len(cores) == self.smallest:
-            return f"{text}: the most that every rank can have beside its GPU and in its package"
+            return f"{text}: the most that every rank can have, by the placement rules"
         return f"{text}: more than the smallest rank's {self.smallest}, at no cost to that one"
 
     def memory(self, rank: Rank) -> str:

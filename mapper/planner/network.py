@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rankpin.mapper.grouping import flat, grouped
-from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.node import FABRICS, PCIE_DISTANCES, Gpu, Nic, Node
 from rankpin.mapper.planner.layout import Share
 
@@ -85,8 +84,8 @@ def _for_cray_mpich(chosen: Sequence[Sequence[Nic]]) -> dict[str, str]:
     units = [_unit(nics[0], "cxi") if nics else "" for nics in chosen]
     if not all(units):
         return {}
-    users = grouped(range(len(chosen)), units.__getitem__)
-    mapping = ";".join(f"{unit}:{format_ids(users[unit])}" for unit in sorted(users, key=int))
+    users = grouped(map(str, range(len(chosen))), lambda rank: units[int(rank)])
+    mapping = ";".join(f"{unit}:{','.join(users[unit])}" for unit in sorted(users, key=int))
     return {"MPICH_OFI_NIC_POLICY": "USER", "MPICH_OFI_NIC_MAPPING": mapping}
 
 

@@ -145,7 +145,7 @@ class _Reader:
         elif cache == "L2Cache":
             l2 = self.count("l2")
         elif kind == "Bridge":
-            bridges += (element.get("pci_busid") or element.get("bridge_pci", ""),)
+            bridges += (element.get("pci_busid") or _host_bridge(element),)
         return _Place(cpuset, package, l3, l2, bridges, in_group=kind == "Group")
 
     def count(self, level: str) -> int:
@@ -204,9 +204,8 @@ class _Reader:
         infos = [_info(kind) for kind in kinds]
         measured = next((key for key in _SPEEDS if len({i.get(key) for i in infos}) > 1), "")
         speeds: dict[int, float] = {}
-        for mask, info in {
-            k.attrib["cpuset"]: i for k, i in zip(kinds, infos, strict=True)
-        }.items():
+        masks = [kind.attrib["cpuset"] for kind in kinds]
+        for mask, info in dict(zip(masks, infos, strict=True)).items():
             cpus = self.members(mask)
             if "CoreType" in info:
                 speeds |= dict.fromkeys(cpus, 0.5 if info["CoreType"] == "IntelAtom" else 1.0)
@@ -217,6 +216,11 @@ class _Reader:
 
 def _info(element: Element) -> dict[str, str]:
     return {info.get("name", ""): info.get("value", "") for info in element.findall("info")}
+
+
+def _host_bridge(element: Element) -> str:
+    """Named as sysfs names it: `0000:[40-41]` is `pci0000:40`."""
+    return "pci" + element.get("bridge_pci", "").replace("[", "").partition("-")[0]
 
 
 def _number(element: Element) -> int:

@@ -95,7 +95,8 @@ def _described(text: str, source: str) -> Node:
 
     if len(text) > yamlfile.MAX_BYTES:
         raise RankpinError(f"{source} is past a description's limit of {yamlfile.MAX_BYTES} bytes")
-    node = read_description(yamlfile.parse(text, source))
+    spaced = text.replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
+    node = read_description(yamlfile.parse(spaced, source))
     return replace(node, name=node.name or Path(source).stem)
 
 

@@ -10,12 +10,14 @@ from rankpin.mapper.node import MAX_CPUS, MAX_NUMA_NODES
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, Survey
 
 _MAX_LEVELS = 64
+_MAX_LOOPS = 8
+_MAX_LENGTH = 256_000  # room to list every CPU
 _ITEM = re.compile(
     r"\s*(?:\[(?P<attached>\w+)(?:\((?P<its>[^()]*)\))?\]"
     r"|(?:(?P<kind>[a-z]\w*):)?(?P<count>\d{1,9})(?!\d)(?:\((?P<attributes>[^()]*)\))?)",
     re.ASCII,
 )
-_START = re.compile(r"\s*(\([^()]*\)\s*)?(\[nu|\[no|[a-z]\w*:\d|\d+(\s+\d+)+\s*$)", re.IGNORECASE)
+_START = re.compile(r"\s*+(\([^()]*+\)\s*+)?(\[n[uo]|[a-z]\w*+:\d|\d++ [\d ]++$)", re.IGNORECASE)
 _CACHE = re.compile(r"(l[1-5])([diu]?)(?:cache)?")
 _NAMES = {
     "package": "package",
@@ -46,6 +48,8 @@ def is_synthetic(text: str) -> bool:
 
 
 def read_synthetic(text: str) -> Survey:
+    if len(text) > _MAX_LENGTH:
+        raise RankpinError(f"it is longer than the limit of {_MAX_LENGTH:,} characters")
     levels = _levels(text.strip().lower())
     total = levels[-1].width
     cpus = _indexes(levels[-1], levels)
@@ -112,7 +116,9 @@ def _indexes(level: _Level, levels: list[_Level]) -> list[int]:
     if re.fullmatch(r"\d{1,9}(,\d{1,9})*", text):
         indexes = [int(word) for word in text.split(",")]
     elif text:
-        loops = [_loop(word, total, levels) for word in text.split(":")[:_MAX_LEVELS]]
+        if text.count(":") >= _MAX_LOOPS:
+            raise RankpinError(f"indexes= has more loops than the limit of {_MAX_LOOPS}")
+        loops = [_loop(word, text, total, levels) for word in text.split(":")]
         if (covered := math.prod(count for _, count in loops)) < total:
             loops.append((1, total // covered))
         indexes, weight = [0] * total, 1
@@ -124,20 +130,16 @@ def _indexes(level: _Level, levels: list[_Level]) -> list[int]:
     return indexes
 
 
-def _loop(word: str, total: int, levels: list[_Level]) -> tuple[int, int]:
+def _loop(word: str, loops: str, total: int, levels: list[_Level]) -> tuple[int, int]:
     if match := re.fullmatch(r"([1-9]\d{0,8})\*([1-9]\d{0,8})", word):
         return int(match[1]), int(match[2])
     widths = {level.kind: level.width for level in levels if level.width <= total}
-    named = [_kind(name) for level in levels for name in _named_loops(level)]
+    named = [_kind(name) for name in loops.split(":") if "*" not in name]
     if _kind(word) not in widths:
         raise RankpinError(f"indexes= names {word!r}, which is not a level above it")
     width = widths[_kind(word)]
     outer = max((widths[k] for k in named if widths.get(k, width) < width), default=1)
     return total // width, width // outer
-
-
-def _named_loops(level: _Level) -> list[str]:
-    return re.findall(r"[a-z]\w*", level.attributes.get("indexes", ""))
 
 
 def _memories(levels: list[_Level], cpus: list[int]) -> list[FoundMemory]:

@@ -93,10 +93,12 @@ def _add_memories(survey: Survey, folder: Path) -> None:
         row = dict(zip(indexes, map(int, read(node / "distance").split()), strict=False))
         survey.distances[index] = row
         size = re.search(r"MemTotal:\s*(\d+) kB", read(node / "meminfo"))
-        # Memory without CPUs is local to those that the firmware names, or else to the nearest.
+        # As in hwloc, memory without CPUs is local to those that the firmware names, or else to
+        # the nearest, unless all are equally near.
         near = [int(link.name[4:]) for link in node.glob("access[01]/initiators/node[0-9]*")]
-        least = min((row[other] for other in row if cpus[other]), default=0)
-        near = near or [other for other in row if row[other] == least]
+        others = grouped((other for other in row if other != index), row.__getitem__)
+        if not near and len(others) > 1:
+            near = others[min(others)]
         local = cpus[index] or frozenset().union(*(cpus.get(other, ()) for other in near))
         survey.memories.append(FoundMemory(index, local, int(size[1]) << 10 if size else 0))
 

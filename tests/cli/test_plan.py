@@ -19,16 +19,7 @@ def ranks_of(done):
 
 def test_the_table_goes_to_stdout_and_the_notes_to_stderr(rankpin):
     done = rankpin(*LUMI, "-c", 6)
-    assert done.stdout.splitlines()[2].split() == [
-        "0",
-        "49-54",
-        "6",
-        "6",
-        "preferred",
-        "3",
-        "0",
-        "cxi0",
-    ]
+    assert " ".join(done.stdout.splitlines()[2].split()) == "0 49-54 6 6 preferred 3 0 cxi0"
     assert "8 idle cores" in done.stderr
 
 
@@ -51,7 +42,7 @@ def test_explain(rankpin):
     )
     assert "sits beside GPU 0 (shared by 2 ranks), attached to NUMA domain 3" in text
     assert "but sits in NUMA domain 2 in package 0: other ranks fill that place" in text
-    assert "up to 2 ranks share each of GPUs 0-3" in text.partition("Given up")[2]
+    assert "up to 2 ranks on one GPU, for GPUs 0-3" in text.partition("Given up")[2]
     why = ranks_of(rankpin(*LUMI, "--explain", "--json"))[0]["why"]
     assert why[0] == "sits beside GPU 0, attached to an L3 of NUMA domain 3"
 

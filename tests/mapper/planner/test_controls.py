@@ -108,7 +108,7 @@ def test_a_request_survives_its_flags():
         ({"gpu_local": True, "cores_per_rank": 7}, "2 idle cores (CPUs 15,31): -c needs no more"),
         ({"cpus": "0-1", "ranks": 3}, "share cores: 3 ranks on 2 cores"),
         ({"cpus": "0-15"}, "remote GPU: rank 0 on another package than GPU 0"),
-        ({"ranks": 4}, "up to 2 ranks share each of GPUs 0-1"),
+        ({"ranks": 4}, "up to 2 ranks on one GPU, for GPUs 0-1"),
         ({"threads_per_rank": 99}, "more threads than CPUs for ranks 0-1"),
     ],
 )

@@ -40,7 +40,7 @@ def test_ucx_gets_the_ranks_nic_but_nccl_the_same_list_everywhere():
 def test_cray_mpich_gets_one_map_of_all_local_ranks():
     placed = plan(site("frontier"), order="cpu")
     assert set(values(placed, "MPICH_OFI_NIC_POLICY")) == {"USER"}
-    assert set(values(placed, "MPICH_OFI_NIC_MAPPING")) == {"0:6-7;1:2-3;2:0-1;3:4-5"}
+    assert set(values(placed, "MPICH_OFI_NIC_MAPPING")) == {"0:6,7;1:2,3;2:0,1;3:4,5"}
     assert "MPICH_OFI_NIC_MAPPING" not in placed.ranks[0].environment(
         {"MPICH_OFI_NIC_POLICY": "GPU"}
     )

@@ -75,6 +75,15 @@ def test_sysfs(nvidia_machine):
     assert (second.cpus, second.env["UCX_NET_DEVICES"]) == ((1, 3), "mlx5_0:1")
 
 
+@pytest.mark.parametrize(("row", "near"), [("40 14 10", {1, 3}), ("20 20 10", set())])
+def test_memory_without_cpus_is_local_to_the_nearest_if_there_is_one(machine, row, near):
+    files = {"online": "0-2", "node2/distance": row, "node2/meminfo": "MemTotal: 4096 kB"}
+    write(machine / "sys/devices/system/node", files)
+    node = live.discover("sysfs", machine)
+    assert node.numa[2].cpus == near
+    assert plan(node, ranks=1).ranks[0].memory.nodes == (0, 1)
+
+
 def test_without_hwloc_sysfs_is_read_and_says_so(machine, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyhwloc", None)
     assert live.discover(root=machine).notes[0].endswith("so this comes from sysfs")

@@ -65,9 +65,8 @@ def test_kinds_of_memory(name, kinds):
 
 @pytest.mark.needs("shared")
 def test_details_of_real_nodes():
-    assert plan(real("knl-snc4-flat-v1"), memory="hbm", ranks=4, cores_per_rank=16).ranks[
-        1
-    ].memory.nodes == (5,)
+    placed = plan(real("knl-snc4-flat-v1"), memory="hbm", cores_per_rank=16)
+    assert [rank.memory.nodes for rank in placed.ranks] == [(4,), (5,), (6,), (7,)]
     assert real("sierra-v100-v1").distance(0, 8) == 40
     assert not any(core.little for core in real("gh200-noio").cores)  # mere speed bins
     assert len(real("8numa-disallowed").off_limits) == 48
@@ -124,6 +123,10 @@ def test_files_as_people_save_them(saved):
     assert read_node(saved(xml()), "test") == read_node(xml().encode(), "test")
 
 
+def test_a_description_copied_from_a_web_page():
+    assert len(read_node("smt:\xa02\r\ncores:\xa04".encode(), "test").cpus) == 8
+
+
 BAD_INPUT = {
     "it is empty": b" \n",
     "not hwloc XML or a node description": b"\x89PNG\r\n\x1a\n\x00",
@@ -132,7 +135,7 @@ BAD_INPUT = {
     "not an hwloc topology": b"<html><body/></html>",
     "no cores": xml("").encode(),
     "version 4": xml(version="4.0").encode(),
-    "defines entities": b'<!DOCTYPE t [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><topology>&b;</topology>',
+    "defines entities": b'<!DOCTYPE t [<!ENTITY a "&a;&a;">]><topology>&a;</topology>',
     "deeper than the limit": xml("<object>" * 100).encode(),
     "more elements than the limit": xml("<a/>" * 150_001).encode(),
     "larger than the limit": gzip.compress(bytes(MAX_BYTES + 1), 1),
@@ -153,6 +156,8 @@ BAD_INPUT = {
     "999999 is past the limit": b"cores: 999999",
     "the limits are 1 to 32768 CPUs": b"pack:1000 core:1000 pu:1000",
     "must end with the hardware threads": b"pack:2 core:4",
+    "longer than the limit": b"1 " * 200_000,
+    "more loops than the limit": b"pu:2(indexes=" + b"pu:" * 9 + b"pu)",
     "unknown type 'cpu'": b"cpu:2 pu:2",
 }
 
