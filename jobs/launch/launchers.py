@@ -84,6 +84,8 @@ def _srun(launcher: Launcher, layout: Layout) -> Command:
     if "SLURM_JOB_ID" in os.environ:
         # Without -c this gives the step all that the job has, however few tasks the job asked for.
         flags += " --whole --overcommit"
+    if "SLURM_STEP_ID" in os.environ:
+        flags += " --overlap"  # or it would wait for the CPUs of `srun --pty bash` for ever
     if plugin := slurm_mpi_plugin(launcher.path, launcher.mpi):
         flags += f" --mpi={plugin}"
     return _words(flags, {name: None for name in os.environ if name.startswith(_SRUN_SETTINGS)})

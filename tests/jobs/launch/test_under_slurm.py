@@ -63,6 +63,11 @@ def test_run_uses_srun_with_the_mpi_that_the_program_needs(cluster, mpich_probe,
     assert first.isdisjoint(second)
 
 
+def test_run_inside_an_interactive_step_does_not_wait_for_it(cluster, probe):
+    ranks = said(cluster.run("srun", "-n", 1, "-c", 2, "rankpin", "run", "-n", 2, probe))
+    assert [rank["rank"] for rank in ranks] == [0, 1]
+
+
 def test_run_check_hears_from_both_nodes(cluster, crossed, probe, tmp_path):
     run = ("rankpin", "run", "-N", 2, "-n", 3, crossed.flag, "--check", "--json", probe, 0.5)
     ranks = verdict(cluster.run(*TWO_NODES, *run, cwd=tmp_path), 0)["ranks"]
