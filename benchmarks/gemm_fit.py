@@ -22,7 +22,7 @@ from rankpin.kernels.measure.timing import Ratio, Regime, interleave
 from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
 
-CASES = [*(case for case in SUITE["regular"] if case.flops < 1e12), *random_cases(1, 84)]
+CASES = [*(case for case in SUITE["regular"] if case.flops < 1e12), *random_cases(2, 78)]
 _REGIME = Regime(span_seconds=4e-4, rounds=6, warm_up_rounds=2)
 
 
@@ -63,7 +63,7 @@ def fit(cases: list[list[dict[str, Any]]]) -> cost.Rates:
     loads = cost.Load(*np.array([row["load"] for row in rows], float).T)
     measured = np.log([row["nanoseconds"] for row in rows])
     best = np.log([min(row["nanoseconds"] for row in case) for case in cases])
-    weights = np.maximum(0.2, np.exp((best[owner] - measured) / 0.12))
+    weights = np.maximum(0.4, np.exp((best[owner] - measured) / 0.15))
     start = np.log(dataclasses.astuple(cost.Rates()))
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
@@ -71,7 +71,7 @@ def fit(cases: list[list[dict[str, Any]]]) -> cost.Rates:
         means = np.bincount(owner, errors * weights**2) / np.bincount(owner, weights**2)
         return np.r_[(errors - means[owner]) * weights, 0.3 * means, 0.02 * (logarithms - start)]
 
-    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.03).x
+    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.05).x
     return cost.Rates(*(float(f"{rate:.3g}") for rate in np.exp(found)))
 
 

@@ -1,7 +1,10 @@
 """The `rankpin` command: finds the subcommand's module and turns errors into messages."""
 
+import errno
 import importlib
 import importlib.metadata
+import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -59,7 +62,18 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no minus sign
     try:
-        build_app(arguments)(arguments, prog_name="rankpin")
+        try:
+            build_app(arguments)(arguments, prog_name="rankpin")
+        finally:
+            sys.stdout.flush()
     except RankpinError as error:
         fail(str(error))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again as it exits
+        if error.errno != errno.EPIPE:
+            fail(f"cannot write {error.filename or 'the output'}: {error.strerror}")

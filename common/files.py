@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 
+_FIRST_READ_BYTES = 1 << 16
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -20,7 +21,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
     """The contents of `path`, which must be at most `limit` bytes."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # In growing pieces, since one read would reserve the whole limit.
+            data = file.read(_FIRST_READ_BYTES)
+            while len(data) <= limit and (more := file.read(len(data))):
+                data += more
     except OSError as error:
         raise RankpinError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > limit:

@@ -6,6 +6,7 @@ YAML's own typing would turn `1:30:00` into 5400, `off` into False and `0x0` int
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000  # after aliases are expanded
 
+# Up to a line's value. Text copied from a web page has no-break spaces there.
+_LINE_START = re.compile(r"^[ \xa0-]*+(?:[\w-]++:[ \xa0]+)?", re.MULTILINE)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -90,6 +93,7 @@ def load(path: Path) -> Value:
 
 
 def parse(text: str, source: str) -> Value:
+    text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
     try:
         _refuse_deep_nesting(text, source)
         nodes = yaml.compose_all(text, Loader=_Loader)

@@ -22,14 +22,12 @@ struct Corner {
 };
 
 // How soon L2 should give up the lines that a copy touches.
-enum class Evict { kNormal, kFirst, kLast };
+enum class Evict { kNormal, kFirst };
 
 __device__ __forceinline__ u64 l2_policy(Evict evict) {
   u64 policy;
   if (evict == Evict::kFirst) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  } else if (evict == Evict::kLast) {
-    asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
   } else {
     asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
   }
@@ -69,12 +67,11 @@ __device__ __forceinline__ void fence_shared_writes() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ __forceinline__ void tma_store(const TensorMap& map, Corner at, u32 from,
-                                          u64 policy = l2_policy(Evict::kNormal)) {
+__device__ __forceinline__ void tma_store(const TensorMap& map, Corner at, u32 from) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint"
-      " [%0, {%1, %2, %3, %4}], [%5], %6; cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(from), "l"(policy)
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(from)
       : "memory");
 }
 

@@ -72,19 +72,19 @@ class HopperConfig:
         return _CONSUMERS[self.tile_m][1] - strips * self.tile_n // 2
 
     def buffers(self, problem: Problem, device: Device) -> Buffers:
-        """As many stages as fit beside 16 rows of store buffer a warp; the rest is for stores."""
+        """As many stages as fit beside the least of store buffers; the rest is for stores."""
         room = device.shared_bytes - _BARRIER_BYTES
         stage_bytes = (self.tile_m + self.loaded_columns(problem)) * ROW_BYTES
         if not problem.aligned_result:
             return Buffers(min(_MAX_STAGES, room // stage_bytes), 0, 0)
         rows = 64 * self.consumers
-        stages = min(_MAX_STAGES, (room - rows * ROW_BYTES) // stage_bytes)
-        boxes = self.tile_m // rows * self.tile_n // self.box_columns(problem)
         box_row_bytes = self.box_columns(problem) * problem.result.size
+        stages = min(_MAX_STAGES, (room - rows * min(ROW_BYTES, 2 * box_row_bytes)) // stage_bytes)
+        boxes = self.tile_m // rows * self.tile_n // self.box_columns(problem)
         buffers = min(boxes, (room - stages * stage_bytes) // (rows * box_row_bytes))
-        box_registers = box_row_bytes // 8
-        held = min(boxes - buffers, self.spare_registers(problem) // box_registers)
-        return Buffers(stages, buffers, held)
+        spare = self.spare_registers(problem)
+        holding = 0 if self.stream_k and spare < _STREAM_K_REGISTERS else spare
+        return Buffers(stages, buffers, min(boxes - buffers, holding // (box_row_bytes // 8)))
 
     def grid(self, problem: Problem) -> tuple[int, int]:
         """Rows and columns of clusters' tiles."""
@@ -107,15 +107,13 @@ class HopperConfig:
         shares = whole, streamed, share
         return Schedule(rows, columns, band, self.splits, steps, problem.steps, *shares), clusters
 
-    x = 0
-
     def source(self, problem: Problem, device: Device) -> Source:
         kernel = template(
             "gemm::Sm90Gemm",
             *(problem.dtype.name, problem.result.name, problem.a.major, problem.b.major),
             *(self.tile_m, self.tile_n, self.consumers, self.cluster_m, self.cluster_n),
             *self.buffers(problem, device),
-            *(self.swapped, self.stream_k, problem.blends, self.x),
+            *(self.swapped, self.stream_k, problem.blends),
         )
         return Source("rankpin_sm90_gemm", HEADER, kernel)
 

@@ -14,7 +14,9 @@ from rankpin.kernels.runtime.tensor_map import TensorMap, tensor_map
 from rankpin.kernels.runtime.views import View
 
 _TOKEN = secrets.randbits(64) | 1
-_PREFETCH_STEPS, _STREAMING_PREFETCH_STEPS = 4, 8
+# Prefetching more than four steps delays the first product, unless memory sets the pace anyway.
+_PREFETCH_STEPS, _MEMORY_BOUND_PREFETCH_STEPS = 4, 10
+_MEMORY_BOUND_REUSE = 128  # products that an element enters into
 
 
 class _OperandMaps(ctypes.Structure):
@@ -67,20 +69,25 @@ def launch(
         Output.of(product.transposed() if config.swapped else product),
         schedule,
         _Handover(scratch, scratch + _sums_bytes(config, device), _TOKEN),
-        *(getattr(config, "h", None) or _cache_hints(schedule, clusters)),
+        *_cache_hints(problem, schedule, clusters, device),
     )
     kernel = load(config.source(problem, device), device)
     return Launch(kernel, clusters * config.cluster_blocks, stream, params)
 
 
-def _cache_hints(schedule: Schedule, clusters: int) -> tuple[bool, bool, int]:
-    """An operand that is read only once should not push anything else out of L2."""
-    in_step = schedule.whole_units <= clusters and not schedule.streamed_units
-    flat = min(schedule.rows, schedule.columns) == 1
-    a_once, b_once = (
-        count == 1 or (flat and in_step) for count in (schedule.columns, schedule.rows)
+def _cache_hints(
+    problem: Problem, schedule: Schedule, clusters: int, device: Device
+) -> tuple[bool, bool, int]:
+    """Whether L2 should evict A and B first, as it should what no later wave will read; and how
+    many steps to prefetch."""
+    one_wave = schedule.whole_units + schedule.streamed_units <= clusters
+    streams = one_wave and (problem.operand_bytes > device.l2_bytes / 2 or schedule.splits > 1)
+    memory_bound = problem.m * problem.n <= _MEMORY_BOUND_REUSE * (problem.m + problem.n)
+    return (
+        streams or schedule.columns == 1,
+        streams or schedule.rows == 1,
+        _MEMORY_BOUND_PREFETCH_STEPS if memory_bound else _PREFETCH_STEPS,
     )
-    return a_once, b_once, _STREAMING_PREFETCH_STEPS if flat else _PREFETCH_STEPS
 
 
 def _operand_maps(

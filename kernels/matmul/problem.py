@@ -80,6 +80,10 @@ class Problem:
         return ceil_div(self.k * self.dtype.size, ROW_BYTES)
 
     @property
+    def operand_bytes(self) -> int:
+        return self.batch * (self.m + self.n) * self.k * self.dtype.size
+
+    @property
     def accumulator(self) -> DType:
         return FP64 if self.dtype is FP64 else FP32
 

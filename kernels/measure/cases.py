@@ -53,7 +53,7 @@ def _gemm(shape: str, variant: Variant) -> GemmCase:
         raise RankpinError(
             f"{shape!r} is not a GEMM's shape; write MxNxK, BATCHxMxNxK or the side of a cube"
         )
-    batch, m, n, k = map(int, [1, *(sizes * 3 if len(sizes) == 1 else sizes)][-4:])
+    batch, m, n, k = map(int, ["1", *(sizes * 3 if len(sizes) == 1 else sizes)][-4:])
     layout = (variant.layout or GemmCase.layout).lower()
     return GemmCase(m, n, k, variant.dtype.lower(), layout, batch, variant.portable)
 

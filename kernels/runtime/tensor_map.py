@@ -20,13 +20,10 @@ def tensor_map(
     extents: Sequence[int],
     strides: Sequence[int],
     box: Sequence[int],
-    *,
-    l2_promotion: int = 128,
 ) -> ctypes.Array[ctypes.c_uint64]:
     """Up to four dimensions, contiguous one first, in elements; `strides` leaves that one out.
 
-    The box's rows must be 32, 64 or 128 bytes, and are swizzled to match. L2 fetches
-    `l2_promotion` bytes (64, 128 or 256) on a miss.
+    The box's rows must be 32, 64 or 128 bytes, and are swizzled to match.
     """
     extents = [*extents, 1, 1][:_RANK]
     outer = zip(extents[1:], [*strides, 0, 0], strict=False)
@@ -42,9 +39,7 @@ def tensor_map(
             [driver.cuuint32_t(1)] * _RANK,
             driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box[0] * dtype.size}B"),
-            getattr(
-                driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{l2_promotion}B"
-            ),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )

@@ -12,7 +12,7 @@ from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.tuning.store import TuningKey
 
-_HEAT = Regime(span_seconds=1e-3, rounds=3, warm_up_rounds=1)
+_HEAT = Regime(span_seconds=4e-4, rounds=3, warm_up_rounds=1)
 
 
 @dataclass(frozen=True)

@@ -40,3 +40,9 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1},' * 9}]\n" for i 
 def test_bad_files_name_the_cause(text, message):
     with pytest.raises(RankpinError, match=message):
         parse(text, "f").mapping(["nodes"])
+
+
+def test_no_break_spaces_from_a_web_page_indent_but_stay_in_text():
+    top = parse("names:\n\xa0\xa0-\xa0first:\xa0a\xa0b\n", "pasted")
+    (entry,) = top.content["names"].items()
+    assert entry.content["first"].text() == "a\xa0b"

@@ -32,7 +32,8 @@ struct Repack : Kernel {
 
   __device__ __forceinline__ static void run(const Params& params) {
     auto& tile = shared_storage<Row[kRows]>();
-    const u32 tiles_deep = ceil_div(params.depth, kDepth), tiles_high = ceil_div(params.rows, kRows);
+    const u32 tiles_deep = ceil_div(params.depth, kDepth);
+    const u32 tiles_high = ceil_div(params.rows, kRows);
     const int k = blockIdx.x % tiles_deep * kDepth;
     const int row = blockIdx.x / tiles_deep % tiles_high * kRows;
     const int batch = blockIdx.x / tiles_deep / tiles_high;
@@ -70,7 +71,8 @@ struct Repack : Kernel {
       const int my_row = i + threadIdx.x / kPieces;
       const u32* words = tile[my_row].words + 4 * my_piece;
       if (row + my_row < params.rows && piece < params.target_row_pieces) {
-        params.target[(i64(batch) * params.rows + row + my_row) * params.target_row_pieces + piece] =
+        const i64 target_row = i64(batch) * params.rows + row + my_row;
+        params.target[target_row * params.target_row_pieces + piece] =
             make_uint4(words[0], words[1], words[2], words[3]);
       }
     }

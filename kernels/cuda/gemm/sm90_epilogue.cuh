@@ -68,7 +68,9 @@ class StagedStore {
 
  public:
   __device__ __forceinline__ StagedStore(const TensorMap& map, u32 all_buffers, int warp)
-      : map_(map), buffers_(all_buffers + warp / kTeamWarps * kBuffers * kBufferBytes), warp_(warp) {}
+      : map_(map),
+        buffers_(all_buffers + warp / kTeamWarps * kBuffers * kBufferBytes),
+        warp_(warp) {}
 
   // The strips lie 64 rows apart. Whatever was held must have been flushed.
   __device__ __forceinline__ void take(const float (&strips)[kStrips][kTileN / 2], Place corner) {

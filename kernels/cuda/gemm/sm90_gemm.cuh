@@ -12,7 +12,7 @@ namespace rankpin::gemm {
 
 template <class T, class Out, Major kMajorA, Major kMajorB, int kTileM, int kTileN, int kConsumers,
           int kClusterM, int kClusterN, int kStages, int kStoreBuffers, int kHeldBoxes,
-          bool kByColumns, bool kStreamK, bool kBlends, int kX>
+          bool kByColumns, bool kStreamK, bool kBlends>
 struct Sm90Gemm : Kernel {
   static constexpr int kThreads = (1 + kConsumers) * kWarpgroupThreads;
   static constexpr int kClusterBlocks = kClusterM * kClusterN;
@@ -43,7 +43,7 @@ struct Sm90Gemm : Kernel {
   };
   static constexpr int kSharedBytes = sizeof(Storage);
 
-  using Loop = Mainloop<T, Storage, kStages, kStrips, kTileN, kX>;
+  using Loop = Mainloop<T, Storage, kStages, kStrips, kTileN>;
   using Sums = Loop::Sums;
 
   // Small tiles fit in an even share of the registers.

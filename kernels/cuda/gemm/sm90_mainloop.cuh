@@ -7,7 +7,7 @@
 namespace rankpin::gemm {
 
 // `Ring` has `stages`, each with operands `a` and `b`, and their `pipeline`.
-template <class T, class Ring, int kStages, int kStrips, int kTileN, int kX>
+template <class T, class Ring, int kStages, int kStrips, int kTileN>
 class Mainloop {
  public:
   using Sums = float[kStrips][kTileN / 2];
@@ -52,7 +52,7 @@ class Mainloop {
   }
 
   // While one consumer adds, the other's product must last. So all else that a step needs is done
-  // in the shadow of its own product, even waiting for the next stage.
+  // in the shadow of its own product, even releasing a stage and awaiting the next.
   template <class Meanwhile>
   __device__ __forceinline__ void multiply_and_promote(Sums& sums, int steps, Meanwhile meanwhile) {
 #pragma unroll
@@ -68,7 +68,7 @@ class Mainloop {
         issue(fresh, strip, false);
         wgmma_commit();
         if (strip == 0) {
-          if (kX && step > 0) ring_.pipeline.release(used);
+          if (step > 0) ring_.pipeline.release(used);
           meanwhile(step);
         }
         if (strip == kStrips - 1) {
@@ -78,13 +78,12 @@ class Mainloop {
         }
         wgmma_wait<0>();
         pin_registers(fresh);
-        if (!kX && strip == kStrips - 1) ring_.pipeline.release(used);
 #pragma unroll
         for (int i = 0; i < kTileN / 2; ++i) sums[strip][i] += fresh[i];
         pin_registers(sums[strip]);
       }
     }
-    if (kX) ring_.pipeline.release(used);
+    ring_.pipeline.release(used);
   }
 
   __device__ __forceinline__ void issue(float (&sums)[kTileN / 2], int strip, bool accumulates) {
