@@ -74,8 +74,12 @@ def show(verdict: Verdict, json: bool) -> None:
     if any(seen.gpus and seen.gpu_source != "driver" for seen in verdict.ranks):
         print("No GPU driver answered, so GPUs are those that the ranks' variables name.")
     if verdict.ok:
-        planned = all(seen.planned for seen in verdict.ranks)
-        print("Every rank is where it was planned." if planned else "No rank overlaps or is far.")
+        partial = any((seen.ranks or 0) > len(verdict.ranks) for seen in verdict.ranks)
+        rank = "rank shown" if partial else "rank"
+        if all(seen.planned for seen in verdict.ranks):
+            print(f"Every {rank} is where it was planned.")
+        else:
+            print(f"No {rank} overlaps another or is far from its GPU.")
 
 
 def _threads(seen: Observation) -> str:

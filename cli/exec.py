@@ -11,7 +11,8 @@ from rankpin.jobs.launch.execute import execute
 from rankpin.mapper.request import Request
 
 Program = Annotated[
-    list[str], typer.Argument(metavar="-- PROGRAM [ARG]...", help="What each rank runs.")
+    list[str],
+    typer.Argument(metavar="PROGRAM", help="What each rank runs, with its arguments, after --."),
 ]
 StrictFlag = Annotated[
     bool,
