@@ -5,6 +5,6 @@ spack:
   packages:
     c: {require: [llvm]}
     cxx: {require: [llvm]}
-    llvm: {require: ["@7:19"]}  # CUDA 12.9 stops at Clang 19
+    llvm: {require: ["@12:19"]}  # CUDA 12.9 stops at Clang 19
     all: {variants: cuda_arch=90}
   view: {default: {root: .spack-env/view}}

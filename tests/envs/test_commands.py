@@ -159,6 +159,7 @@ def test_another_node_ignores_this_ones_gpu_and_driver(flags, variants, init, si
         ("--gpu none --cuda 12.9", "--cuda needs an NVIDIA GPU"),
         ("--gpu mi250x", "ask for a Fortran compiler"),
         ("--compiler gcc@4.8", "gcc@4.8 is too old"),
+        ("--compiler clang@11", "load llvm 12 or later"),
         ("--compiler icx", "unknown compiler 'icx'"),
         ("--compiler gcc@12:14", "cannot read the compiler"),
         ("--compiler clang", "clang is not on PATH"),

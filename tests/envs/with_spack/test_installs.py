@@ -14,12 +14,14 @@ import yaml
 
 from rankpin.envs import lock, site
 from rankpin.envs.active import activation_lines
-from tests.envs.with_spack.driving import NEEDS_SPACK, run, write
+from tests.envs.with_spack.driving import NEEDS_SPACK, copy_checkout, private_scope, run, write
+from tests.tools.cluster import on_slurm, started
 
 pytestmark = [
     *NEEDS_SPACK,
     pytest.mark.needs("lstopo-no-graphics", "mpiexec", "module:mpi4py", "module:setuptools"),
 ]
+_, needs_slurm = on_slurm
 
 PYTHON_PACKAGES = (
     *("jinja2", "matplotlib", "mpi4py", "numpy", "pyyaml", "rich", "threadpoolctl", "typer"),
@@ -88,14 +90,19 @@ def declare_dependencies_external(scope):
     write(scope / "packages.yaml", text)
 
 
-def in_activated(environment, scope, script):
-    """Run `script` as a job script would, with the test's own rankpin off PATH."""
-    write(scope / "bin/spack", f'#!/bin/sh\nexec {shutil.which("spack")} -C {scope} "$@"\n')
+def before_activation(scope):
+    """Variables with the test's own rankpin off PATH, and on it a spack that logs its calls."""
+    spack = f'exec {shutil.which("spack")} -C {scope} "$@"'
+    write(scope / "bin/spack", f'#!/bin/sh\necho "$1 $2" >> {scope}/calls\n{spack}\n')
     (scope / "bin/spack").chmod(0o755)
     own = Path(sys.executable).parent
     path = [scope / "bin", *(folder for folder in os.get_exec_path() if Path(folder) != own)]
-    variables = os.environ | {"PATH": os.pathsep.join(map(str, path)), "SPACK_ROOT": ""}
+    return {"PATH": os.pathsep.join(map(str, path)), "SPACK_ROOT": ""}
+
+
+def in_activated(environment, scope, script):
     lines = ["set -eu", *activation_lines(environment), script]
+    variables = os.environ | before_activation(scope)
     return run("bash", "-c", "\n".join(lines), env=variables, cwd=scope.parent)
 
 
@@ -116,21 +123,45 @@ def assert_plans_and_sweeps(environment, scope):
     assert "launcher" not in "".join(report["notes"])
 
 
-def test_a_checkout_installs_and_runs_without_shadowing_slurm(checkout, scope):
-    environment = checkout / "envs/cpu"
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """envs/cpu with its scope, installed along with a Slurm of Spack's own."""
+    folder = tmp_path_factory.mktemp("installed")
+    environment, scope = copy_checkout(folder) / "envs/cpu", private_scope(folder)
     declare_dependencies_external(scope)
     repository = scope / "spack_repo/stand_in"
     write(repository / "repo.yaml", {"repo": {"namespace": "stand_in", "api": "v2.2"}})
     write(repository / "packages/slurm/package.py", SLURM_RECIPE)
     write(scope / "repos.yaml", {"repos": {"stand_in": str(repository)}})
     run("spack", "-C", scope, "-e", environment, "add", "slurm")
-
     run("spack", "-C", scope, "-e", environment, "install")
+    return environment, scope
 
-    assert_plans_and_sweeps(environment, scope)
+
+def test_a_checkout_installs_and_runs(installed):
+    assert_plans_and_sweeps(*installed)
+
+
+def test_activation_does_not_shadow_the_sites_slurm(installed):
+    environment, scope = installed
     assert list(scope.parent.glob("store/*/slurm-*/bin/srun"))
     found = in_activated(environment, scope, "command -v srun sbatch || true")
     assert str(scope.parent) not in found
+
+
+@needs_slurm
+def test_a_job_activates_once_for_all_its_ranks(installed):
+    environment, scope = installed
+    command = f"rankpin script -N 2 -n 4 --spack-env {environment} -- printenv SPACK_ENV"
+    script = in_activated(environment, scope, command)
+    assert f"{environment}/.spack-env/view/bin/rankpin" in script
+    (scope / "calls").unlink()
+
+    with started() as cluster:
+        output = cluster.batch(script, scope.parent, env=before_activation(scope))
+
+    assert output.splitlines().count(str(environment)) == 4
+    assert (scope / "calls").read_text() == "env activate\n"
 
 
 def test_what_init_writes_from_a_wheel_installs_and_runs(checkout, scope, tmp_path):
