@@ -22,7 +22,7 @@ from rankpin.kernels.measure.timing import Ratio, Regime, interleave
 from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
 
-CASES = [*(case for case in SUITE["regular"] if case.flops < 1e12), *random_cases(2, 78)]
+CASES = [*(case for case in SUITE["regular"] if case.flops < 1e12), *random_cases(1, 84)]
 _REGIME = Regime(span_seconds=4e-4, rounds=6, warm_up_rounds=2)
 
 

@@ -1,46 +1,54 @@
 """The tuner's default search beside an exhaustive one, on shapes that the model has not seen.
 
 Run from the checkout, on a GPU: python -m benchmarks.gemm_tuner [SEED [COUNT]]
-Each kind of search has its own compile cache, which starts empty and lasts across the shapes.
+Both use the compile cache as they find it. A warm one flatters the exhaustive search.
 """
 
-import os
 import statistics
 import sys
-import tempfile
 import time
 
 from benchmarks.gemm_shapes import random_cases
-from rankpin.cli.output import print_table
+from rankpin.common.files import cache_directory
 from rankpin.kernels.matmul.trial import GemmCase
 from rankpin.kernels.measure.timing import Ratio, interleave
 from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES, Search, search
 
 
-def timed_search(case: GemmCase, limit: int | None, cache: str) -> tuple[Search, float]:
-    os.environ["RANKPIN_CACHE"] = f"{cache}/{limit}"
-    start = time.perf_counter()
-    return search(case, limit), time.perf_counter() - start
+def cached_kernels() -> int:
+    return len(list(cache_directory("cubins").iterdir()))
 
 
-def compare(case: GemmCase, cache: str) -> tuple[float, float, list[object]]:
-    brief, brief_seconds = timed_search(case, DEFAULT_CANDIDATES, cache)
-    full, full_seconds = timed_search(case, None, cache)
+def timed_search(case: GemmCase, limit: int | None) -> tuple[Search, float]:
+    start, before = time.perf_counter(), cached_kernels()
+    found = search(case, limit)
+    seconds, compiled = time.perf_counter() - start, cached_kernels() - before
+    dropped = sum(bool(each.dropped) for each in found.candidates)
+    print(
+        f"  {len(found.candidates):4} tried, {compiled} compiled, {dropped} dropped, "
+        f"{seconds:.1f} s: {found.winner.configuration} (rank {found.winner.rank})"
+    )
+    return found, seconds
+
+
+def compare(case: GemmCase) -> tuple[float, float]:
+    """The brief search's speed and time, as shares of the exhaustive one's."""
+    print(case.label)
     trial = case.prepare()
-    winners = [trial.ours(each.winner.configuration) for each in (brief, full)]
-    speed, cost = Ratio.of(*interleave(winners)).median, brief_seconds / full_seconds
-    times = f"{brief_seconds:.1f}", f"{full_seconds:.1f}"
-    return speed, cost, [case.label, full.legal, full.winner.rank, f"{speed:.1%}", *times]
+    trial.check(trial.ours())  # CuPy compiles the check once, which neither should pay for
+    searches, (brief, full) = zip(
+        *(timed_search(case, limit) for limit in (DEFAULT_CANDIDATES, None)), strict=True
+    )
+    winners = [trial.ours(each.winner.configuration) for each in searches]
+    speed = Ratio.of(*interleave(winners)).median
+    print(f"  {speed:.1%} of the speed in {brief / full:.0%} of the time")
+    return speed, brief / full
 
 
 def main(seed: int = 200, count: int = 6) -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        compared = [compare(case, cache) for case in random_cases(seed, count)]
-    speeds, costs, rows = zip(*compared, strict=True)
-    numbers = ("Legal", "Best's rank", "Top 8's speed", "Top 8, s", "Exhaustive, s")
-    print_table(("Case", *numbers), rows, right=numbers)
+    speeds, times = zip(*map(compare, random_cases(seed, count)), strict=True)
     print(f"speed: geometric mean {statistics.geometric_mean(speeds):.1%}, least {min(speeds):.1%}")
-    print(f"time: geometric mean {statistics.geometric_mean(costs):.0%}, most {max(costs):.0%}")
+    print(f"time: geometric mean {statistics.geometric_mean(times):.0%}, most {max(times):.0%}")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["RANKPIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Set RANKPIN_TEST_CACHE to keep compiled kernels from one run to the next."""
+    kept = os.environ.get("RANKPIN_TEST_CACHE")
+    os.environ["RANKPIN_CACHE"] = kept or str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture
