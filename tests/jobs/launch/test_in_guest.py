@@ -79,11 +79,7 @@ def batch(guest, *flags):
 
 
 def test_the_live_sources_agree(sources):
-    def comparable(node):  # a host bridge has no address, so each source names it its own way
-        gpus = [gpu | {"bridges": gpu["bridges"][1:]} for gpu in node["gpus"]]
-        return node | {"source": "", "gpus": gpus}
-
-    nodes = {name: comparable(node) for name, node in sources.items()}
+    nodes = {name: node | {"source": ""} for name, node in sources.items()}
     assert nodes["pyhwloc"] == nodes["lstopo"] == nodes["sysfs"]
     node = nodes["sysfs"]
     assert column(node["numa"], "cpus") == ["0-1,8-9", "2-3,10-11", "4-5,12-13", "6-7,14-15", ""]
