@@ -9,10 +9,10 @@ import typer
 from rankpin.cli.check import show
 from rankpin.cli.exec import Program, StrictFlag, ThisNodeFlag
 from rankpin.cli.options import with_planner_flags
-from rankpin.cli.output import JsonFlag
+from rankpin.cli.output import JsonFlag, warn
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.launch.cold import Call
-from rankpin.jobs.launch.launchers import KINDS, Command, find_launcher
+from rankpin.jobs.launch.launchers import KINDS, Command, find_launcher, nodes_at_hand
 from rankpin.jobs.launch.mpi import mpi_of_program
 from rankpin.jobs.launch.run import Run, choose_layout
 from rankpin.mapper.request import Request
@@ -56,6 +56,9 @@ def command(
     reach = 1 if launcher_arg else layout.nodes
     found = find_launcher(mpi_of_program(program[0]), launcher, reach)
     run = Run(replace(found, extra=tuple(launcher_arg or ())), layout, call)
+    held = nodes_at_hand(found) or 0
+    if nodes is None and held > layout.nodes:
+        warn(f"using {layout.nodes} of this job's {held} nodes; -N {held} would use them all")
     if dry_run:
         print(_as_shell(run.command()))
         return

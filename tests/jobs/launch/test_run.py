@@ -58,6 +58,15 @@ def test_inside_a_job_srun_takes_all_of_it_whatever_was_inherited(rankpin, insta
     assert set(words.split()) <= set(line.split())
 
 
+@pytest.mark.parametrize(("flags", "warned"), [("-n 2", True), ("-N 1", False), ("-N 3", False)])
+def test_leaving_a_jobs_nodes_idle_by_default_is_said(rankpin, install, monkeypatch, flags, warned):
+    install("srun")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_JOB_NUM_NODES", "3")
+    said = rankpin("run", "--dry-run", *flags.split(), "app").stderr
+    assert ("using 1 of this job's 3 nodes; -N 3" in said) == warned
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
