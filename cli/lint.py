@@ -17,7 +17,12 @@ from rankpin.mapper.wording import counted
 
 
 def command(
-    script: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A job script.", readable=False)],
+    script: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SCRIPT", help="A job script, or - for standard input.", readable=False
+        ),
+    ],
     topology: ComputeNodeFlag = None,
     site: SiteFlag = None,
     ignore: Annotated[
@@ -41,8 +46,11 @@ def _show(script: Path, report: Report) -> None:
     for corrections, findings in itertools.groupby(report.findings, lambda f: f.corrections):
         for finding in findings:
             _say(f"{script}:{finding.line}: {finding.rule}: {finding.message}")
-        for correction in corrections:
-            _show_correction(correction)
+        for file, group in itertools.groupby(corrections, lambda each: each.file):
+            if file:
+                _say(f"  in {file}:")
+            for correction in group:
+                _show_correction(correction)
         print()
     for number, what in report.unevaluated:
         _say(f"{script}:{number}: could not evaluate {what}")

@@ -42,6 +42,11 @@ class Call:
         mpibinds = environ.get("MPIBIND_TOPOFILE") if self.request.policy == "mpibind" else None
         return whole_node(self.topology or mpibinds)
 
+    def request_for(self, executable: str) -> Request:
+        """Unless the user has said, threads are pinned only if `executable` links OpenMP."""
+        pinned = self.request.pin_threads == "auto" and links_openmp(executable)
+        return replace(self.request, pin_threads="yes") if pinned else self.request
+
     def files(self, environ: Mapping[str, str]) -> list[str]:
         """Those that the plan may be read from."""
         named = (self.topology, environ.get("MPIBIND_TOPOFILE"), environ.get("MPIBIND_RESTRICT"))
@@ -79,7 +84,5 @@ def plan_binding(
 ) -> Binding:
     if local.size > 1 and (earlier := assignment(environ)) and earlier.is_for(local):
         raise RankpinError("this rank was already bound by rankpin; drop the second `rankpin exec`")
-    request = call.request
-    if request.pin_threads == "auto" and links_openmp(path):
-        request = replace(request, pin_threads="yes")
+    request = call.request_for(path)
     return decide(call.node(environ), request, local, allocation, environ, strict=call.strict)

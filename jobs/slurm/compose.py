@@ -13,8 +13,7 @@ from rankpin.jobs.launch.mpi import mpi_of_program
 from rankpin.jobs.launch.run import choose_layout
 from rankpin.jobs.slurm import queue, script
 from rankpin.jobs.slurm.batch import Job, extra_options
-from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS
-from rankpin.mapper.binding.program import links_openmp
+from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
 from rankpin.mapper.planner.planning import plan
@@ -87,7 +86,10 @@ def name_after(program: str) -> str:
 
 
 def _refuse_conflicts(order: Order) -> None:
-    for name, value in extra_options(order.job).items():
+    extra = extra_options(order.job)
+    if order.job.exclusive and extra.get("exclusive") in ("user", "mcs"):
+        raise RankpinError(f"--exclusive={extra['exclusive']} shares nodes; add --shared and -c")
+    for name, value in extra.items():
         if name in _REFUSED and not value.endswith("none"):
             raise RankpinError(f"leave out the directive --{name}: {_REFUSED[name]}")
     if order.mpi is not None and not re.fullmatch(r"\w+", order.mpi):
@@ -104,7 +106,7 @@ def _layout(order: Order) -> Layout:
     per_node = order.ranks_per_node
     if order.ranks is None and per_node is None:
         each = order.call.request.gpus_per_rank or 1
-        if gpus := _count(order.job.gpus_per_node):
+        if gpus := _gpus_asked(order):
             per_node = max(1, gpus // each)
         else:
             per_node = len(_plan(order.call, order.node, None).ranks) if order.node else 1
@@ -112,9 +114,7 @@ def _layout(order: Order) -> Layout:
 
 
 def _plan(call: Call, node: Node, ranks: int | None) -> Plan:
-    pinned = call.request.pin_threads == "auto" and links_openmp(call.program[0])
-    request = replace(call.request, pin_threads="yes") if pinned else call.request
-    return plan(node, replace(request, ranks=ranks))
+    return plan(node, replace(call.request_for(call.program[0]), ranks=ranks))
 
 
 def _sized_for_sharing(job: Job, call: Call) -> Job:
@@ -131,16 +131,18 @@ def _gpus_per_node(order: Order, layout: Layout, planned: Plan | None) -> str | 
     asked, each = order.job.gpus_per_node, order.call.request.gpus_per_rank
     on_node = len(order.node.gpus) if order.node else 0
     used = bool(planned and any(rank.gpus for rank in planned.ranks))
+    cards = len({gpu.pci for gpu in order.node.gpus}) if order.node else 0
+    if order.native and used and 0 < _gpus_asked(order) < cards:
+        raise RankpinError(
+            f"the table of --native numbers all {on_node} GPUs, so the job must hold them all;"
+            " ask for no fewer, and choose among them with --gpus"
+        )
     if asked is not None:
-        cards = len({gpu.pci for gpu in order.node.gpus}) if order.node else 0
-        if order.native and used and 0 < _count(asked) < cards:
-            raise RankpinError(
-                f"the table of --native numbers all {on_node} GPUs, so the job must hold them all;"
-                " drop --gpus-per-node, and choose among them with --gpus"
-            )
-        return asked if _count(asked) else None
+        return asked if _gpus_asked(order) else None
     extra = extra_options(order.job)
-    if extra.keys() & {"gpus", "gpus-per-socket"} or "gpu" in extra.get("gres", ""):
+    if extra.keys() & {"gpus", "gpus-per-node", "gpus-per-socket"} or "gpu" in extra.get(
+        "gres", ""
+    ):
         return None
     if used and order.job.exclusive:
         return str(on_node)
@@ -150,8 +152,12 @@ def _gpus_per_node(order: Order, layout: Layout, planned: Plan | None) -> str | 
     return str(count) if count else None
 
 
-def _count(gpus: str | None) -> int:
-    return int(gpus.rpartition(":")[2]) if gpus else 0
+def _gpus_asked(order: Order) -> int:
+    """On each node, by the flag or by a directive; 0 if neither says."""
+    extra = extra_options(order.job)
+    gres = [each for each in extra.get("gres", "").split(",") if each.startswith("gpu")]
+    per_node = extra.get("gpus-per-node") or order.job.gpus_per_node or ",".join(gres)
+    return gpu_count(per_node) or (gpu_count(extra.get("gpus")) or 0) // (order.nodes or 1)
 
 
 def _mpi_plugin(program: str) -> str | None:
@@ -168,7 +174,7 @@ def _notes(order: Order, layout: Layout, mpi: str | None) -> Iterator[str]:
             f"every node has the masks of {layout.ranks_per_node} ranks, so nodes with fewer leave"
             " some idle; without --native they would not"
         )
-    if order.native and order.node and not order.node.gpus and _count(order.job.gpus_per_node):
+    if order.native and order.node and not order.node.gpus and _gpus_asked(order):
         yield "the node has no GPUs, so the table chooses none; give a GPU node with --topology"
     loads = order.job.modules or order.job.spack_environment
     if mpi and not order.mpi and loads and "/" not in order.call.program[0]:

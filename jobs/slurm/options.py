@@ -1,5 +1,6 @@
 """Reading the options of sbatch, srun and the MPI launchers, as each of them would."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -60,6 +61,15 @@ class Grammar:
 
     def _arity(self, name: str) -> int:
         return self.values.get(name, 0) if self.values else int(name not in self.switches)
+
+
+def count(text: str | None) -> int | None:
+    return int(text) or None if text and re.fullmatch(r"[0-9]{1,9}", text) else None
+
+
+def gpu_count(text: str | None) -> int | None:
+    """From 4, a100:4, gpu:a100:4 or gres/gpu=4."""
+    return count(re.split("[:=]", text)[-1]) if text and "," not in text else None
 
 
 def _names(text: str) -> frozenset[str]:

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rankpin.jobs.slurm.exports import colon_list, mask_list
-from rankpin.jobs.slurm.lint.findings import Edit, Gap, Mistake
+from rankpin.jobs.slurm.exports import colon_list
+from rankpin.jobs.slurm.lint.findings import Gap, Mistake
 from rankpin.jobs.slurm.lint.launch import Launch
-from rankpin.jobs.slurm.lint.lists import Ids, per_rank
+from rankpin.jobs.slurm.lint.lists import Ids
 from rankpin.jobs.slurm.lint.placing import Placed, cpu_list
-from rankpin.jobs.slurm.lint.repair import better_cpus, rebinding
+from rankpin.jobs.slurm.lint.repair import better_cpus, cpus_beside_gpus, local_memory, rebinding
 from rankpin.mapper.binding.observe import gpu_distance
 from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.node import Core, Node
@@ -41,10 +41,12 @@ class Layout:
 
 
 def check_cpus(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
+    if any(rank.gpus == () for rank in ranks):  # distances mean little until that is put right
+        ranks = [replace(rank, gpus=None) for rank in ranks]
     layout = Layout(node, ranks)
     faults = layout.faults()
     better = _repaired(layout) if faults else None
-    edits = rebinding(launch, better) if better and not any(r.rebound for r in ranks) else []
+    edits = rebinding(launch, node, layout.moved_to(better).ranks) if better else []
     advice = f"; these CPUs would do: {colon_list(better)}" if better and not edits else ""
     for rule, found in faults.items():
         message = summary(found) + (_wrapping(launch, ranks) if rule == "overlap" else "")
@@ -67,12 +69,15 @@ def summary(faults: Faults) -> str:
 
 
 def _repaired(layout: Layout) -> list[Ids] | None:
-    """Lists that have none of the faults: the same less unusable CPUs, or else the planner's."""
-    usable = [layout.node.cpus & (rank.cpus or frozenset()) for rank in layout.ranks]
-    if all(usable) and not layout.moved_to(usable).faults():
-        return usable
-    planned = better_cpus(layout.node, layout.ranks)
-    return planned if planned and not layout.moved_to(planned).faults() else None
+    """The first lists that have none of the faults."""
+    sound = (cpus for cpus in _candidates(layout) if cpus and all(cpus))
+    return next((cpus for cpus in sound if not layout.moved_to(cpus).faults()), None)
+
+
+def _candidates(layout: Layout) -> Iterator[list[Ids] | None]:
+    yield [layout.node.cpus & (rank.cpus or frozenset()) for rank in layout.ranks]
+    yield better_cpus(layout.node, layout.ranks)
+    yield cpus_beside_gpus(layout.node, layout.ranks)
 
 
 def _wrapping(launch: Launch, ranks: Sequence[Placed]) -> str:
@@ -160,13 +165,5 @@ def _check_memory(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterat
                 f" but takes its memory from node {format_ids(rank.memory)}"
             )
     if faults:
-        yield Mistake("far-memory", launch.position, summary(faults), _local(launch, node, ranks))
-
-
-def _local(launch: Launch, node: Node, ranks: Sequence[Placed]) -> list[Edit]:
-    value = launch.value("mem-bind")
-    if not per_rank(value)[0] or any(rank.process.rebinding for rank in ranks):
-        return []
-    domains = [node.domains_of(rank.cpus or ()) for rank in ranks]
-    entries = f"mask_mem:{mask_list(domains)}" if launch.is_srun else f"list:{colon_list(domains)}"
-    return launch.with_flag("mem-bind", f"--mem-bind={'prefer,' * ('prefer' in value)}{entries}")
+        edits = local_memory(launch, node, ranks)
+        yield Mistake("far-memory", launch.position, summary(faults), edits)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from rankpin.jobs.slurm.shell.sources import Sources, line_at
 from rankpin.mapper.stored import FORMAT, Json
 
 RULES = (
@@ -24,7 +25,7 @@ RULES = (
 
 @dataclass(frozen=True)
 class Edit:
-    span: range  # of characters in the script; empty to insert
+    span: range  # of characters in the sources; empty to insert
     text: str
 
 
@@ -46,6 +47,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Correction:
+    file: str | None  # a wrapper or a sourced file; None for the script itself
     line: int
     old: str  # whole lines, from `line` on
     new: str  # empty to delete them
@@ -77,31 +79,34 @@ class Report:
         }
 
 
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
-
-
-def report(text: str, launches: int, results: Iterable[Mistake | Gap]) -> Report:
+def report(sources: Sources, launches: int, results: Iterable[Mistake | Gap]) -> Report:
     """In order of lines. A mistake that a loop repeats is reported once."""
     findings: dict[tuple[int, str], Finding] = {}
     gaps: dict[tuple[int, str], None] = {}
     for result in sorted(results, key=lambda result: result.position):
-        line = line_at(text, result.position)
+        line = line_at(sources.script, result.position)
         if isinstance(result, Gap):
             gaps[line, result.message] = None
         elif (line, result.rule) not in findings:
-            corrections = _corrections(text, result.edits)
+            corrections = _corrections(sources, result.edits)
             findings[line, result.rule] = Finding(line, result.rule, result.message, corrections)
     return Report(launches, tuple(findings.values()), tuple(gaps))
 
 
-def _corrections(text: str, edits: Iterable[Edit]) -> tuple[Correction, ...]:
-    ordered = sorted(set(edits), key=lambda edit: (edit.span.start, edit.span.stop))
-    by_line = itertools.groupby(ordered, key=lambda edit: line_at(text, edit.span.start))
-    return tuple(_correction(text, line, list(group)) for line, group in by_line)
+def _corrections(sources: Sources, edits: Iterable[Edit]) -> tuple[Correction, ...]:
+    """All of them, or none if one cannot be traced back to what the user wrote."""
+    placed = [sources.respelled(edit.span, edit.text) for edit in edits]
+    if None in placed:
+        return ()
+    # By their ends: all empty ranges are equal, wherever they are.
+    distinct = {(span.start, span.stop, text) for span, text in filter(None, placed)}
+    ordered = [Edit(range(start, stop), text) for start, stop, text in sorted(distinct)]
+    by_line = itertools.groupby(ordered, key=lambda edit: sources.line_of(edit.span.start))
+    corrections = (_correction(sources.text, *place, list(group)) for place, group in by_line)
+    return tuple(each for each in corrections if each.new != each.old)
 
 
-def _correction(text: str, line: int, edits: Sequence[Edit]) -> Correction:
+def _correction(text: str, file: str | None, line: int, edits: Sequence[Edit]) -> Correction:
     start = text.rfind("\n", 0, edits[0].span.start) + 1
     end = f"{text}\n".index("\n", edits[-1].span.stop)
     new = old = text[start:end]
@@ -109,4 +114,4 @@ def _correction(text: str, line: int, edits: Sequence[Edit]) -> Correction:
         before, after = new[: edit.span.start - start], new[edit.span.stop - start :]
         new = (before + edit.text if edit.text else before.removesuffix(" ")) + after
     emptied = new.partition(" #")[0].split() in ([], ["#SBATCH"], ["\\"])
-    return Correction(line, old, "" if emptied else new)
+    return Correction(file, line, old, "" if emptied else new)

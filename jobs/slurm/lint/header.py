@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.slurm import directives
-from rankpin.jobs.slurm.lint.findings import Edit, Gap, Mistake, line_at
+from rankpin.jobs.slurm.lint.findings import Edit, Gap, Mistake
 from rankpin.jobs.slurm.lint.target import Target
-from rankpin.jobs.slurm.options import SBATCH
+from rankpin.jobs.slurm.options import SBATCH, count, gpu_count
+from rankpin.jobs.slurm.shell.sources import line_at
 from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variables
 
 # Options that reach srun through the environment, from sbatch or from the script itself.
@@ -78,15 +79,6 @@ class Header:
         if gpus := gpu_count(given.get("gpus-per-node") or given.get("gres")):
             variables.export("SLURM_GPUS_ON_NODE", str(gpus))
         return variables
-
-
-def count(text: str | None) -> int | None:
-    return int(text) or None if text and re.fullmatch(r"[0-9]{1,9}", text) else None
-
-
-def gpu_count(text: str | None) -> int | None:
-    """From 4, a100:4, gpu:a100:4 or gres/gpu=4."""
-    return count(re.split("[:=]", text)[-1]) if text and "," not in text else None
 
 
 def read_header(text: str) -> Header:

@@ -9,13 +9,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rankpin.jobs.slurm.lint.findings import Edit, Gap
-from rankpin.jobs.slurm.lint.header import VARIABLES, Header, Setting, count, gpu_count
+from rankpin.jobs.slurm.lint.header import VARIABLES, Header, Setting
+from rankpin.jobs.slurm.lint.spelling import span_of
 from rankpin.jobs.slurm.lint.target import Target
-from rankpin.jobs.slurm.options import GPU_BINDINGS, MPIEXEC, PER_TASK_GPUS, SRUN
+from rankpin.jobs.slurm.options import (
+    GPU_BINDINGS,
+    MPIEXEC,
+    PER_TASK_GPUS,
+    SRUN,
+    Option,
+    count,
+    gpu_count,
+)
 from rankpin.jobs.slurm.shell.interpreter import Argument, Invocation
+from rankpin.jobs.slurm.shell.tree import Word
 from rankpin.jobs.slurm.shell.variables import UNKNOWN
 
 LAUNCHER = re.compile(r"srun|(mpiexec|mpirun)(\.\w+)?")
+MPI_LOCAL_RANKS = (
+    *("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"),
+    "MV2_COMM_WORLD_LOCAL_RANK",
+)
+_ANY_MPI_LOCAL_RANK = "${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$PALS_LOCAL_RANKID}}"
 
 
 @dataclass(frozen=True)
@@ -33,10 +48,7 @@ class Launch:
         name, *arguments = call.argv
         grammar = SRUN if os.path.basename(name.text) == "srun" else MPIEXEC
         options, end = grammar.parse([argument.text for argument in arguments])
-        flags = {
-            option.name: Setting(option.name, option.value, _span(arguments, option.words))
-            for option in options
-        }
+        flags = {option.name: spelled(option, call) for option in options}
         given = [option.value for option in options if option.name in ("x", "env", "export")]
         variables = [item for text in given for item in re.split(r",(?=\w+=)", text)]
         return Launch(call, call.shell.site, flags, variables, arguments[end:], header, target)
@@ -90,6 +102,28 @@ class Launch:
             return count(self.header.value("ntasks-per-node"))
         counted = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "gpus-per-task")
         return 1 if nodes and not any(map(self.value, counted)) else None
+
+    @property
+    def first_rank(self) -> int:
+        """Of the node that is judged: the second if it is as full, where global ranks differ."""
+        size, total = self.ranks or 0, count(self.value("ntasks")) or 0
+        in_blocks = re.split("[:,]", self.value("distribution"))[0] in ("", "*", "block")
+        by_node = "rank-by" in self.flags or self.value("map-by").startswith("node")
+        return size if total >= 2 * size and in_blocks and not by_node else 0
+
+    @property
+    def local_rank(self) -> str:
+        """How a wrapper says it. Only the script's own wording shows whose mpiexec this is."""
+        if self.is_srun:
+            return "$SLURM_LOCALID"
+        text = re.sub(r"(?m)^[ \t]*#.*", "", self.call.shell.world.sources.text)
+        used = [name for name in MPI_LOCAL_RANKS if name in text]
+        return f"${used[0]}" if len(used) == 1 else _ANY_MPI_LOCAL_RANK
+
+    def expands(self, word: Word) -> bool:
+        """Whether the batch shell expands `word`, once, rather than a wrapper in each rank."""
+        assignments = (variable.origin for variable in self.call.environment.values())
+        return word in assignments or any(argument.word == word for argument in self.program)
 
     def _on_fewest_nodes(self, total: int) -> int | None:
         if per_node := count(self.header.value("ntasks-per-node")):
@@ -154,13 +188,15 @@ class Launch:
         if self.call.argv[index - 1].text == "--" and text.startswith("-"):
             index -= 1
         word = self.call.argv[index].word if self.program else None
-        if word is None or word == self.call.argv[index - 1].word:
-            return []
-        return [Edit(range(word.start, word.start), f"{text} ")]
+        if word and word != self.call.argv[index - 1].word:
+            return [Edit(range(word.start, word.start), f"{text} ")]
+        # A variable holds the command, so look there for the last option or the launcher's name.
+        last = max(i for i in range(index) if i == 0 or self.call.argv[i].text.startswith("-"))
+        span = span_of(self.call.argv[last:index], self.call.shell.variables)
+        return [Edit(range(span.stop, span.stop), f" {text}")] if span else []
 
 
-def _span(arguments: Sequence[Argument], words: range) -> range | None:
-    first, last = arguments[words[0]], arguments[words[-1]]
-    if first.word and last.word and first.alone and last.alone:
-        return range(first.word.start, last.word.end) or None
-    return None
+def spelled(option: Option, call: Invocation) -> Setting:
+    """An option of `call`, with its place."""
+    arguments = call.argv[1 + option.words.start : 1 + option.words.stop]
+    return Setting(option.name, option.value, span_of(arguments, call.shell.variables))

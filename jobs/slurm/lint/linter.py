@@ -7,14 +7,15 @@ from pathlib import Path
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.common.files import read_text
-from rankpin.jobs.slurm.lint import cpu_rules, gpu_rules, step_rules
-from rankpin.jobs.slurm.lint.findings import RULES, Gap, Mistake, Report, line_at, report
+from rankpin.jobs.slurm.lint import cpu_rules, gpu_choice, gpu_isolation, step_rules
+from rankpin.jobs.slurm.lint.findings import RULES, Gap, Mistake, Report, report
 from rankpin.jobs.slurm.lint.header import Header, read_header
 from rankpin.jobs.slurm.lint.launch import LAUNCHER, Launch
 from rankpin.jobs.slurm.lint.placing import cpu_list, place
 from rankpin.jobs.slurm.lint.process import enter_script, runs_in_shell, without_env
 from rankpin.jobs.slurm.lint.target import Target
 from rankpin.jobs.slurm.shell.interpreter import Invocation, Shell
+from rankpin.jobs.slurm.shell.sources import Sources, line_at
 from rankpin.jobs.slurm.shell.syntax import ShellSyntaxError, parse
 from rankpin.jobs.slurm.shell.variables import UNKNOWN
 from rankpin.jobs.slurm.shell.world import MAX_BYTES, ExhaustedError, World
@@ -27,7 +28,7 @@ def lint_file(path: Path, target: Target, ignored: Collection[str] = ()) -> Repo
     for rule in ignored:
         if rule not in RULES:
             raise RankpinError(unknown("rule", rule, RULES))
-    text = read_text(path, MAX_BYTES)
+    text = read_text(Path("/dev/stdin") if path == Path("-") else path, MAX_BYTES)
     if not text.strip() or "\0" in text or not runs_in_shell(text.lstrip()):
         raise RankpinError(f"{path} is not a script for sh or bash; give the file for sbatch")
     try:
@@ -48,14 +49,15 @@ def lint(text: str, target: Target, folder: Path) -> Report:
     variables = header.variables(target)
     for name in ("PWD", "SLURM_SUBMIT_DIR"):
         variables.export(name, str(folder.absolute()))
-    shell = Shell(World(folder), linter.start, variables, arguments=[UNKNOWN, UNKNOWN])
+    sources = Sources(text)
+    shell = Shell(World(folder, sources), linter.start, variables, arguments=[UNKNOWN, UNKNOWN])
     try:
         shell.follow(script)
     except (ExhaustedError, RecursionError, ShellSyntaxError):
         linter.results.append(Gap(shell.site, "the script from here on, which is too involved"))
     if not linter.launches:
         linter.results.append(Gap(0, "any binding, since no srun, mpiexec or mpirun was found"))
-    return report(text, len(linter.launches), linter.results)
+    return report(sources, len(linter.launches), linter.results)
 
 
 @dataclass
@@ -96,14 +98,14 @@ class _Linter:
         ranks = place(launch)
         yield from launch.gaps()
         yield from step_rules.check_step(launch, ranks)
-        yield from gpu_rules.check_isolation(launch, ranks)
+        yield from gpu_isolation.check_isolation(launch, ranks)
         if not launch.ranks or not ranks:
             assumed = f"; took it to be {len(ranks)}, as in the list" if ranks else ""
             yield Gap(position, f"the number of ranks on a node{assumed}")
-        if not ranks or all(rank.process.is_rankpin for rank in ranks):
-            return
         yield from step_rules.check_threads(launch, ranks)
-        yield from gpu_rules.check_choice(launch, ranks)
+        if all(rank.process.is_rankpin for rank in ranks):
+            return
+        yield from gpu_choice.check_choice(launch, ranks)
         kind, entries = cpu_list(launch)
         if wrapper := next((rank.process.opaque for rank in ranks if rank.process.opaque), ""):
             yield Gap(position, f"what {wrapper} does to each rank")

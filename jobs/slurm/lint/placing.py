@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.slurm.lint import lists
-from rankpin.jobs.slurm.lint.header import count
-from rankpin.jobs.slurm.lint.launch import Launch
+from rankpin.jobs.slurm.lint.launch import MPI_LOCAL_RANKS, Launch
 from rankpin.jobs.slurm.lint.lists import Ids
 from rankpin.jobs.slurm.lint.process import Process, follow
+from rankpin.jobs.slurm.options import count
 from rankpin.jobs.slurm.shell.interpreter import Invocation
 from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variables
 from rankpin.mapper.narrowing import narrow
@@ -19,13 +19,11 @@ from rankpin.mapper.variables import GPU_FILTERS
 MAX_RANKS = 1024  # on one node
 _RANK_STEPS = 10  # the work of judging a rank, in that of following a command
 
-_SRUN_RANKS = ("SLURM_LOCALID", "SLURM_PROCID")
-_MPI_RANKS = (
-    *("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID", "PMI_RANK"),
-    *("PALS_LOCAL_RANKID", "PALS_RANKID", "PMI_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK"),
-)
+_MPI_WORLD_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID")
+_NOT_UNDER_SRUN = ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID")
 _MPI_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE")
-_GPU_VARIABLES = tuple(dict.fromkeys(itertools.chain(*GPU_FILTERS.values())))
+GPU_VARIABLES = tuple(dict.fromkeys(itertools.chain(*GPU_FILTERS.values())))
+MEMORY_OPTIONS = ("membind", "preferred", "preferred-many")  # of numactl
 _CPU_LISTS = ("mask_cpu", "map_cpu", "list", "user")
 
 
@@ -75,16 +73,18 @@ def _entry(entries: Sequence[Ids] | None, index: int) -> Ids | None:
 
 
 def _environment(launch: Launch, index: int, size: int) -> Variables:
-    """On the first node, where global and local ranks agree."""
     environment = Variables(launch.call.environment)
-    for name in _SRUN_RANKS if launch.is_srun else _MPI_RANKS:
+    for name in ("SLURM_LOCALID",) if launch.is_srun else MPI_LOCAL_RANKS:
         environment.export(name, str(index))
+    for name in ("SLURM_PROCID",) if launch.is_srun else _MPI_WORLD_RANKS:
+        environment.export(name, str(launch.first_rank + index))
     for name in _MPI_SIZES:
         environment.export(name, str(size))
     if launch.is_srun:
-        for name in (*_MPI_RANKS[:3], *_MPI_SIZES):
+        environment.export("SLURM_NODEID", str(launch.first_rank // size))
+        for name in (*_NOT_UNDER_SRUN, *_MPI_SIZES):
             environment.unset(name)
-        for name in _GPU_VARIABLES:  # srun overwrites them
+        for name in GPU_VARIABLES:  # srun overwrites them
             environment.pop(name, None)
         if launch.cpus_per_rank:
             environment.export("SLURM_CPUS_PER_TASK", str(launch.cpus_per_rank))
@@ -138,13 +138,13 @@ def _cpus_of(node: Node, domains: Ids) -> Ids:
 def _rebound(rank: Placed, node: Node | None) -> Placed:
     for option in rank.process.rebinding:
         members = lists.mask(option.value) if option.name == "mask" else lists.ids(option.value)
-        if option.name in ("physcpubind", "mask"):
+        if option.name in ("physcpubind", "cpu-list", "mask"):
             relative = option.value.startswith(("+", "!"))
             rank = replace(rank, cpus=None if relative else members, named=True, rebound=True)
         elif option.name == "cpunodebind":
             cpus = _cpus_of(node, members) if node and members else None
             rank = replace(rank, cpus=cpus, named=False, rebound=True)
-        elif option.name in ("membind", "preferred", "preferred-many"):
+        elif option.name in MEMORY_OPTIONS:
             rank = replace(rank, memory=members)
         elif option.name in ("interleave", "l", "localalloc"):
             rank = replace(rank, memory=None)
@@ -163,6 +163,8 @@ def _with_gpus(rank: Placed, launch: Launch) -> Placed:
     wording = " ".join(f"{name}={value}" for name, value in chosen.items())
     if not chosen or not node or not node.gpus or UNKNOWN in wording or bound:
         return replace(rank, gpu_choice=wording or None)
+    if not all(chosen.values()):
+        return replace(rank, gpu_choice=wording, gpus=())
     if hierarchy := environment.value("ZE_FLAT_DEVICE_HIERARCHY"):
         chosen["ZE_FLAT_DEVICE_HIERARCHY"] = hierarchy
     try:
@@ -172,9 +174,12 @@ def _with_gpus(rank: Placed, launch: Launch) -> Placed:
 
 
 def _filters(environment: Variables) -> Iterator[tuple[str, str]]:
-    for name in _GPU_VARIABLES:
-        if value := environment.value(name):
-            yield name, value
+    """An empty one is meant to hide the GPUs, unless it was meant to hold a rank."""
+    for name in GPU_VARIABLES:
+        value = environment.value(name)
+        origin = environment[name].origin if value == "" else None
+        if value or (origin and "RANK" in origin.text):
+            yield name, value or ""
 
 
 def threads_of(rank: Placed) -> int | None:

@@ -3,15 +3,18 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+from rankpin.jobs.slurm.lint.header import Setting
+from rankpin.jobs.slurm.lint.launch import spelled
+from rankpin.jobs.slurm.lint.spelling import span_of
 from rankpin.jobs.slurm.options import ENV, NUMACTL, TASKSET, Option
 from rankpin.jobs.slurm.shell.interpreter import Argument, Invocation, Shell, parsed
 from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variables
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
-_BINDERS = {"numactl": NUMACTL, "taskset": TASKSET}
+BINDERS = {"numactl": NUMACTL, "taskset": TASKSET}
 # These move the program, or start several, in ways that are not followed.
 _OPAQUE = re.compile(r"hwloc-bind|likwid-pin|mpibind|omplace|dplace|torchrun|flux|.*\.(ba)?sh")
 
@@ -20,8 +23,12 @@ _OPAQUE = re.compile(r"hwloc-bind|likwid-pin|mpibind|omplace|dplace|torchrun|flu
 class Process:
     argv: Sequence[Argument]
     environment: Variables
-    rebinding: tuple[Option, ...] = ()  # by numactl or taskset, in numactl's words
+    rebinding: tuple[Setting, ...] = ()  # the options of numactl and taskset
+    binder: range | None = None  # where the first of the two stands, with its options
     opaque: str = ""  # a wrapper that could not be followed
+
+    def latest(self, names: Collection[str]) -> Setting | None:
+        return next((each for each in reversed(self.rebinding) if each.name in names), None)
 
     @property
     def is_rankpin(self) -> bool:
@@ -47,15 +54,18 @@ def enter_script(call: Invocation, start: Callable[[Invocation], None]) -> bool:
             inline |= bool(re.fullmatch(r"-\w*c\w*", arguments.pop(0)))
     if not arguments:
         return False
-    text = arguments.pop(0) if inline else call.shell.world.read(arguments[0])
-    on_path = not interpreted and "/" not in arguments[0] and not arguments[0].endswith(".sh")
+    world, parent = call.shell.world, call.shell
+    first = arguments.pop(0) if inline else arguments[0]
+    text = first if inline else world.read(first)
+    on_path = not interpreted and "/" not in first and not first.endswith(".sh")
     if text is None or on_path or not runs_in_shell(text):
         return False
-    parent = call.shell
+    if inline:
+        offset = world.sources.add_quoted(text, parent.site, inline=True)
+    else:
+        offset = world.offset_of(first, text, parent.site)
     variables, functions = Variables(call.environment), dict(parent.functions)
-    shell = Shell(
-        parent.world, start, variables, arguments or ["sh"], functions, False, parent.site
-    )
+    shell = Shell(world, start, variables, arguments or ["sh"], functions, offset, parent.site)
     shell.follow(parsed(text))
     return True
 
@@ -74,7 +84,7 @@ def without_env(call: Invocation) -> Invocation:
     return replace(call, argv=argv, environment=environment)
 
 
-def follow(call: Invocation, rebinding: tuple[Option, ...] = ()) -> Process:
+def follow(call: Invocation, rebinding: tuple[Setting, ...] = ()) -> Process:
     """Words before a known wrapper are skipped: they are a profiler, a timer or a container."""
     process = Process(call.argv, call.environment, rebinding)
     for index, argument in enumerate(call.argv):
@@ -83,7 +93,7 @@ def follow(call: Invocation, rebinding: tuple[Option, ...] = ()) -> Process:
             break
         if name == "env":
             return follow(without_env(inner), rebinding)
-        if name in _BINDERS:
+        if name in BINDERS:
             return _through_binder(name, inner, rebinding)
         started: list[Invocation] = []
         written = index == 0 or name in _SHELLS or argument.text.endswith(".sh")
@@ -95,18 +105,19 @@ def follow(call: Invocation, rebinding: tuple[Option, ...] = ()) -> Process:
     return process
 
 
-def _through_binder(name: str, call: Invocation, rebinding: tuple[Option, ...]) -> Process:
-    options, end = _BINDERS[name].parse([argument.text for argument in call.argv[1:]])
-    program = call.argv[1 + end :]
-    if name == "taskset" and program:
+def _through_binder(name: str, call: Invocation, rebinding: tuple[Setting, ...]) -> Process:
+    options, end = BINDERS[name].parse([argument.text for argument in call.argv[1:]])
+    if name == "taskset" and call.argv[1 + end :]:
         listed = any(option.name == "cpu-list" for option in options)
-        options = [Option("physcpubind" if listed else "mask", program[0].text, range(0))]
-        program = program[1:]
-    return follow(replace(call, argv=program), (*rebinding, *options))
+        end += 1
+        options = [Option("cpu-list" if listed else "mask", call.argv[end].text, range(end))]
+    settings = (spelled(option, call) for option in options)
+    process = follow(replace(call, argv=call.argv[1 + end :]), (*rebinding, *settings))
+    return replace(process, binder=span_of(call.argv[: 1 + end], call.shell.variables))
 
 
 def _main_among(
-    started: Sequence[Invocation], wrapper: Invocation, rebinding: tuple[Option, ...]
+    started: Sequence[Invocation], wrapper: Invocation, rebinding: tuple[Setting, ...]
 ) -> Process:
     """A wrapper's real program is what it execs, else what it was handed, else its last."""
     handed = {argument.text for argument in wrapper.argv[1:2]}
@@ -121,6 +132,10 @@ def _main_among(
     environment = Variables(first.environment)
     for other in others:
         environment.merge(other.environment)
-        if other.rebinding != first.rebinding:
+        if _values(other) != _values(first):
             return replace(first, opaque=wrapper.argv[0].text)
     return replace(first, environment=environment)
+
+
+def _values(process: Process) -> list[tuple[str, str]]:
+    return [(setting.name, setting.value) for setting in process.rebinding]

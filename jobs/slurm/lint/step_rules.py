@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from rankpin.jobs.slurm.lint.cpu_rules import summary
 from rankpin.jobs.slurm.lint.findings import Edit, Gap, Mistake
-from rankpin.jobs.slurm.lint.header import count
 from rankpin.jobs.slurm.lint.launch import Launch
 from rankpin.jobs.slurm.lint.placing import Placed, cpu_list, names_cpus, threads_of
+from rankpin.jobs.slurm.lint.spelling import span_of
+from rankpin.jobs.slurm.options import count
 from rankpin.jobs.slurm.shell.variables import UNKNOWN
 from rankpin.mapper.wording import counted
 
@@ -59,16 +60,16 @@ def _whole_step(launch: Launch) -> list[Edit]:
     flag, directive = launch.flags.get("cpus-per-task"), launch.header.settings.get("cpus-per-task")
     variables = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK")
     inherited = [name for name in variables if launch.call.environment.value(name)]
-    srun = launch.call.argv[0]
+    srun = span_of(launch.call.argv[:1], launch.call.shell.variables)
     spans = [setting.span for setting in (flag, *launch.exactness) if setting]
-    if not (srun.word and srun.alone and all(spans)):
+    if not all(spans) or (inherited and not srun):
         return []
     edits = [Edit(span, "") for span in spans if span]
     if directive and directive.span and "_CPUS_PER_TASK" not in launch.header.script:
         return [*edits, Edit(directive.span, "")]
-    if inherited:  # the script needs the variables, so only srun goes without
+    if inherited and srun:  # the script needs the variables, so only srun goes without
         unset = "".join(f"-u {name} " for name in (*inherited, "SLURM_TRES_PER_TASK"))
-        edits.append(Edit(range(srun.word.start, srun.word.start), f"env {unset}"))
+        edits.append(Edit(range(srun.start, srun.start), f"env {unset}"))
     return edits
 
 
@@ -112,13 +113,15 @@ def check_threads(launch: Launch, ranks: Sequence[Placed]) -> Iterator[Mistake |
 def _room(launch: Launch, rank: Placed, size: int) -> int | None:
     """The most CPUs that `rank` can have to itself."""
     node, binding = launch.target.node, launch.value("cpu-bind") or launch.value("bind-to")
+    share = max(1, launch.cpus_on_node // size) if node else None
+    if rank.process.is_rankpin:  # it undoes the launcher's binding, but keeps the user's threads
+        return share if launch.has_whole_nodes else launch.cpus_per_rank or share
     if rank.cpus:
         return len(rank.cpus & node.cpus if node and rank.named else rank.cpus)
     undecided = launch.hides_options or UNKNOWN in binding + launch.value("cpus-per-task")
     if undecided or rank.rebound or rank.process.opaque or cpu_list(launch)[0]:
         return None
     whole = launch.has_whole_nodes or not launch.header.settings
-    share = max(1, launch.cpus_on_node // size) if node else None
     if launch.cpus_per_rank and not (whole and "none" in binding):
         return launch.cpus_per_rank
     if not launch.is_srun and "core" not in binding:
@@ -144,7 +147,7 @@ def _more_cpus(launch: Launch, ranks: Sequence[Placed]) -> list[Edit]:
 def _fewer_threads(launch: Launch, rank: Placed, threads: int) -> list[Edit]:
     setting = f"OMP_NUM_THREADS={threads}"
     if origin := rank.process.environment["OMP_NUM_THREADS"].origin:
-        return [Edit(range(origin.start, origin.end), setting)]
+        return [Edit(origin.span, setting)]
     inherited = launch.call.environment.value("OMP_NUM_THREADS") == str(threads_of(rank))
     given = any(text.startswith("OMP_NUM_THREADS=") for text in launch.variables)
     return launch.before_program(f"env {setting}") if inherited or given else []

@@ -19,8 +19,8 @@ def assigned_name(word: Word) -> str:
     return assignment[1] if assignment else ""
 
 
-def assign(expander: Expander, word: Word, own: bool) -> None:
-    """`own` says that `word` is in the job script itself."""
+def assign(expander: Expander, word: Word, offset: int | None) -> None:
+    """`offset` is that of the word's text among the sources."""
     assignment = _ASSIGNMENT.match(word.text)
     assert assignment is not None
     name, subscript, append, value = assignment.groups()
@@ -30,15 +30,17 @@ def assign(expander: Expander, word: Word, own: bool) -> None:
         fields = [text for item in list_words(value[1:-1]) for text in expander.fields(item.text)]
         keyed = any(text.startswith("[") for text in fields)
         items = [UNKNOWN] if keyed else [*(old.values() if append else ()), *fields]
-        expander.variables[name] = Variable(dict(enumerate(items)))
+        expander.variables[name] = Variable(dict(enumerate(items)), origin=word.placed(offset))
     elif (index := expander.number(subscript) if subscript else 0) is None:
         expander.variables[name] = Variable({0: UNKNOWN})
     else:
         text = (old.get(index, "") if append else "") + expander.string(value)
-        expander.variables.assign(name, text, index, word if own else None)
+        expander.variables.assign(name, text, index, word.placed(offset))
 
 
-def declare(expander: Expander, command: Sequence[Word], own: bool, shadowed: Variables) -> None:
+def declare(
+    expander: Expander, command: Sequence[Word], offset: int | None, shadowed: Variables
+) -> None:
     """`shadowed` is given the earlier values of what becomes local."""
     declarer, variables = command[0].text, expander.variables
     flags = "".join(word.text for word in command if word.text.startswith("-"))
@@ -50,7 +52,7 @@ def declare(expander: Expander, command: Sequence[Word], own: bool, shadowed: Va
         if declarer == "local":
             shadowed.setdefault(name, variables.get(name, Variable()))
         if written:
-            assign(expander, word, own)
+            assign(expander, word, offset)
         elif joined:
             variables.assign(name, value)
         elif declarer != "export":

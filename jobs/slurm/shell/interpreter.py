@@ -24,7 +24,7 @@ Status = bool | None  # whether a command succeeds; None if only running it woul
 @dataclass(frozen=True)
 class Argument:
     text: str
-    word: Word | None = None  # what it was expanded from, if that is in the job script itself
+    word: Word | None = None  # what it was expanded from, if the sources spell that out
     alone: bool = False  # the word gave no other argument, so rewriting it changes only this
 
 
@@ -48,8 +48,8 @@ class Shell:
     start: Callable[[Invocation], None]
     variables: Variables
     arguments: list[str]  # from $0 on
-    functions: dict[str, tuple[Command, bool]] = field(default_factory=dict)  # with their `own`
-    own: bool = True  # whether the text being followed is the job script's
+    functions: dict[str, tuple[Command, int | None]] = field(default_factory=dict)  # and offsets
+    offset: int | None = 0  # among the sources, of the text being followed; 0 is the job script
     site: int = 0  # the offset in the job script of the latest command
     stdin: str = UNKNOWN
     stdout: list[str] = field(default_factory=list)
@@ -100,7 +100,7 @@ class Shell:
             case tree.Case():
                 return self._case(command)
             case tree.Function(name, body):
-                self.functions[name] = (body, self.own)
+                self.functions[name] = (body, self.offset)
             case tree.Arithmetic(expression):
                 value = self._expander.number(expression)
                 return None if value is None else bool(value)
@@ -171,29 +171,29 @@ class Shell:
         return Expander(self.variables, self.arguments, self._capture, self.world.spend)
 
     def _capture(self, text: str) -> str:
-        shell = self._fork(stdout=[], own=False)
+        shell = self._fork(stdout=[], offset=None)
         shell.follow(parsed(text))
         return "".join(shell.stdout)
 
     def _simple(self, command: tree.Simple) -> Status:
-        if self.own and command.words:
+        if self.offset == 0 and command.words:
             self.site = command.words[0].start
         assignments = list(itertools.takewhile(assigned_name, command.words))
         words = command.words[len(assignments) :]
         if words and words[0].text in DECLARERS:
-            declare(self._expander, words, self.own, self.shadowed)
+            declare(self._expander, words, self.offset, self.shadowed)
             return True
         if words and words[0].text == "[[":
             return holds([self._expander.string(word.text) for word in words[1:]], patterns=True)
         argv = []
         for word in words:
             fields = self._expander.fields(word.text)
-            argv += [Argument(f, word if self.own else None, len(fields) == 1) for f in fields]
+            argv += [Argument(f, word.placed(self.offset), len(fields) == 1) for f in fields]
         # Before a command, assignments are for that command alone.
         names = map(assigned_name, assignments if argv else ())
         before = {name: self.variables.get(name) for name in names}
         for word in assignments:
-            assign(self._expander, word, self.own)
+            assign(self._expander, word, self.offset)
         for name in before:
             self.variables.export(name)
         status = self._redirected(command.redirects, argv) if argv else True
@@ -231,9 +231,10 @@ class Shell:
                 self._execute(argv[1 + (rest[0] == "--") :], final=True)
                 raise _Leave("exit")
             case ["source" | ".", path, *more] if (text := self.world.read(path)) is not None:
-                return self._call(parsed(text), False, more or self.arguments[1:])
+                offset = self.world.offset_of(path, text, self.site)
+                return self._call(parsed(text), offset, more or self.arguments[1:])
             case ["eval", *_]:
-                return self._call(parsed(" ".join(rest)), False, self.arguments[1:])
+                return self._call(parsed(" ".join(rest)), None, self.arguments[1:])
             case ["[", *words, "]"] | ["test", *words]:
                 return holds(words, patterns=False)
             case ["unset", *names]:
@@ -265,9 +266,10 @@ class Shell:
                 return None
         return True
 
-    def _call(self, body: Command, own: bool, arguments: Sequence[str]) -> Status:
-        caller = (self.arguments, self.own, self.shadowed)
-        self.arguments, self.own, self.shadowed = [self.arguments[0], *arguments], own, Variables()
+    def _call(self, body: Command, offset: int | None, arguments: Sequence[str]) -> Status:
+        caller = (self.arguments, self.offset, self.shadowed)
+        self.arguments, self.offset = [self.arguments[0], *arguments], offset
+        self.shadowed = Variables()
         try:
             return self._run(body)
         except _Leave as leaving:
@@ -276,7 +278,7 @@ class Shell:
             return None
         finally:
             self.variables.update(self.shadowed)
-            self.arguments, self.own, self.shadowed = caller
+            self.arguments, self.offset, self.shadowed = caller
 
 
 def parsed(text: str) -> Command:

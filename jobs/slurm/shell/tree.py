@@ -8,11 +8,19 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Word:
     text: str  # as written, quotes and all
-    start: int  # its offset in the script
+    start: int  # its offset in the text that it was read from
 
     @property
     def end(self) -> int:
         return self.start + len(self.text)
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.end)
+
+    def placed(self, offset: int | None) -> Word | None:
+        """Among the sources, given the offset there of the text that it was read from."""
+        return None if offset is None else Word(self.text, offset + self.start)
 
 
 @dataclass

@@ -16,7 +16,7 @@ MAX_LENGTH = 1 << 17  # Linux's limit on one argument; longer values become unkn
 class Variable:
     items: Mapping[int, str] = field(default_factory=dict)  # a scalar is item 0; unset has none
     exported: bool = False
-    origin: Word | None = None  # the assignment, if that is in the job script itself
+    origin: Word | None = None  # the assignment, if the sources spell it out
 
 
 class Variables(dict[str, Variable]):

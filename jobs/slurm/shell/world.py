@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import read_text
+from rankpin.jobs.slurm.shell.sources import Sources
 from rankpin.jobs.slurm.shell.variables import UNKNOWN
 
 MAX_BYTES = 1 << 18
@@ -19,6 +20,7 @@ class ExhaustedError(Exception):
 @dataclass
 class World:
     folder: Path  # where the job is taken to start
+    sources: Sources
     written: dict[str, str] = field(default_factory=dict)  # files that the script makes
     steps: int = 0
 
@@ -42,6 +44,12 @@ class World:
         except RankpinError:
             return None
         return None if "\0" in text else text
+
+    def offset_of(self, name: str, text: str, site: int) -> int:
+        """Among the sources, of the file that the command at `site` has read as `text`."""
+        if self._key(name) in self.written:
+            return self.sources.add_quoted(text, site, inline=False)
+        return self.sources.add_file(os.path.normpath(self.folder / name), text)
 
     def _key(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.folder.absolute(), name))

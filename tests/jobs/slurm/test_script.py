@@ -96,6 +96,8 @@ WHOLE = "--exclusive --mem=0"
             "--site polaris --directive gres=gpu:4",
             f"--nodes=1 --ntasks-per-node=4 {WHOLE} --gres=gpu:4",
         ),
+        ("--directive gres=gpu:4", f"--nodes=1 --ntasks-per-node=4 {WHOLE} --gres=gpu:4"),
+        ("-N2 --directive gpus=a100:4", f"--nodes=2 --ntasks-per-node=2 {WHOLE} --gpus=a100:4"),
         ("--directive mem=8G", "--nodes=1 --ntasks-per-node=1 --exclusive --mem=8G"),
         (
             "--directive mem-per-cpu=1G",
@@ -127,6 +129,8 @@ def test_what_the_job_asks_for(header, arguments, expected):
         (["--shared"], "give -c"),
         (["--shared", "-c1", "--native", "--site=polaris"], "need whole nodes"),
         (["--native", "--site=polaris", "--gpus-per-node=2"], "must hold them all"),
+        (["--native", "--site=polaris", "--directive=gres=gpu:2"], "must hold them all"),
+        (["--native", "--site=polaris", "--directive=exclusive=user"], "shares nodes"),
         (["--site=polaris", "-n4", "-c9"], "cores"),
         (["--spack-env", "a; id"], "cannot activate"),
     ],

@@ -28,9 +28,18 @@ def linted(text, site="lumi-g", folder=Path("/nonexistent")):
 
 
 def corrected(text, finding):
-    lines = text.split("\n")
+    """The script after the correction, whose parts for other files are applied to those."""
     for each in reversed(finding.corrections):
-        span = slice(each.line - 1, each.line + each.old.count("\n"))
-        assert "\n".join(lines[span]) == each.old
-        lines[span] = each.new.split("\n") if each.new else []
+        if each.file:
+            Path(each.file).write_text(_applied(Path(each.file).read_text(), each))
+        else:
+            text = _applied(text, each)
+    return text
+
+
+def _applied(text, correction):
+    lines = text.split("\n")
+    span = slice(correction.line - 1, correction.line + correction.old.count("\n"))
+    assert "\n".join(lines[span]) == correction.old
+    lines[span] = correction.new.split("\n") if correction.new else []
     return "\n".join(lines)

@@ -1,10 +1,12 @@
 import json
+import subprocess
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.launch.launchers import RANKPIN
 from tests.jobs.slurm.lint.scripts import LUMI_JOB, LUMI_MASKS, MASKS_IN_CPU_ORDER, job, linted
 
 RIGHT = f"srun --cpu-bind=mask_cpu:{LUMI_MASKS}"
@@ -81,13 +83,23 @@ def test_the_report(rankpin, tmp_path, monkeypatch, saved):
     ]
 
 
+def test_a_script_on_standard_input():
+    result = subprocess.run([*RANKPIN, "lint", "-"], input=WRONG, capture_output=True, text=True)
+    assert (result.returncode, result.stdout[:13]) == (1, "-:7: threads:")
+
+
 def test_json_and_ignoring(rankpin, tmp_path):
     (path := tmp_path / "job.sh").write_text(WRONG)
     document = json.loads(rankpin("lint", path, "--json").stdout)
     (finding,) = document["findings"]
     assert (document["format"], finding["line"], finding["rule"]) == (1, 7, "threads")
     assert finding["corrections"] == [
-        {"line": 6, "old": "export OMP_NUM_THREADS=8", "new": "export OMP_NUM_THREADS=7"}
+        {
+            "file": None,
+            "line": 6,
+            "old": "export OMP_NUM_THREADS=8",
+            "new": "export OMP_NUM_THREADS=7",
+        }
     ]
     assert "--topology or --site" in document["unevaluated"][0]["message"]
     assert rankpin("lint", path, "--ignore", "threads").returncode == 0

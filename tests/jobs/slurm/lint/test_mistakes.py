@@ -237,24 +237,6 @@ def test_every_rule_has_a_case():
     assert {rule for rule, *_ in MISTAKES} == set(RULES)
 
 
-def test_a_gpu_that_the_node_lacks():
-    script = job("-N1 -n8 --exclusive", f"srun {BY_RANK}")
-    (finding,) = linted(script, "perlmutter").findings
-    assert "rank 4 gets no GPU from CUDA_VISIBLE_DEVICES=4 (likewise ranks 5-7)" in finding.message
-
-
-def test_a_wrapper_beside_the_script_is_read_and_its_numactl_judged(tmp_path):
-    (tmp_path / "bind.sh").write_text(
-        "#!/usr/bin/env bash\ncores=(0-15 16-31 32-47 48-63)\n"
-        "export CUDA_VISIBLE_DEVICES=$SLURM_LOCALID\n"
-        'numactl --physcpubind=${cores[$SLURM_LOCALID]} "$@"\ndate\n'
-    )
-    script = job(f"{FOUR} --exclusive", "srun nsys profile $SLURM_SUBMIT_DIR/bind.sh ./app")
-    (finding,) = linted(script, "perlmutter", tmp_path).findings
-    assert (finding.rule, finding.corrections) == ("far-gpu", ())
-    assert finding.message.endswith("these CPUs would do: 48-63:32-47:16-31:0-15")
-
-
 @settings(max_examples=40)
 @given(st.lists(st.sets(st.integers(0, 135), min_size=1, max_size=9), min_size=1, max_size=8))
 def test_one_correction_puts_any_masks_right(masks):

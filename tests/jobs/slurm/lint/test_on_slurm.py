@@ -5,6 +5,7 @@ import pytest
 from rankpin.jobs.slurm.lint.linter import lint
 from rankpin.jobs.slurm.lint.target import Target
 from rankpin.mapper import load_node
+from rankpin.mapper.narrowing import narrow
 from tests.jobs.slurm.lint.scripts import corrected, job
 from tests.tools.cluster import on_slurm
 
@@ -48,6 +49,28 @@ def test_a_short_list(cluster, tmp_path, last_cpu):
     before, after = before_and_after(cluster, tmp_path, script, "overlap")
     assert before == f"{last_cpu} {last_cpu}"
     assert len(set(after.split())) == 2
+
+
+def test_a_wrappers_numactl_under_sruns_binding(cluster, tmp_path, last_cpu):
+    wrapper = f"""sh -c 'exec numactl -C {last_cpu} "$@"' rank"""
+    script = job("-N1 -n2 --exclusive", f"srun --cpu-bind=cores {wrapper} {SHOW}")
+    before, after = before_and_after(cluster, tmp_path, script, "overlap")
+    assert "out of range" in before or before == f"{last_cpu} {last_cpu}"
+    assert len(set(after.split())) == len(after.split()) == 2
+
+
+@pytest.mark.parametrize(
+    ("variable", "wrong"), [("SLURM_PROCID", "0 1 2 3"), ("OMPI_COMM_WORLD_LOCAL_RANK", "")]
+)
+def test_a_gpu_chosen_by_the_wrong_rank(cluster, tmp_path, variable, wrong):
+    rank = f"sh -c 'CUDA_VISIBLE_DEVICES=${variable} printenv CUDA_VISIBLE_DEVICES'"
+    script = job("-N2 --ntasks-per-node=2", f"srun --mpi=pmix {rank} | sort | xargs")
+    two_gpus = Target(narrow(load_node(site="perlmutter"), environ={"CUDA_VISIBLE_DEVICES": "0,1"}))
+    (finding,) = lint(script, two_gpus, tmp_path).findings
+    outputs = [
+        cluster.batch(text, tmp_path).strip() for text in (script, corrected(script, finding))
+    ]
+    assert outputs == [wrong, "0 0 1 1"]
 
 
 def test_the_version_trap(cluster, tmp_path):

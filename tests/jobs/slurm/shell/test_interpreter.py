@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from rankpin.jobs.slurm.batch import shell_words
 from rankpin.jobs.slurm.shell.interpreter import Shell
+from rankpin.jobs.slurm.shell.sources import Sources
 from rankpin.jobs.slurm.shell.syntax import ShellSyntaxError, parse
 from rankpin.jobs.slurm.shell.variables import UNKNOWN, Variables
 from rankpin.jobs.slurm.shell.world import ExhaustedError, World
@@ -41,7 +42,7 @@ SCRIPTS = [
 
 def printed(script, started=None, folder="."):
     start = [].append if started is None else started.append
-    shell = Shell(World(Path(folder)), start, Variables(), ["job"])
+    shell = Shell(World(Path(folder), Sources(script)), start, Variables(), ["job"])
     shell.follow(parse(script))
     return "".join(shell.stdout)
 
