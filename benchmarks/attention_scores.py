@@ -4,6 +4,8 @@ Run from the checkout, on a GPU with PyTorch: python -m benchmarks.attention_sco
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from rankpin.cli.output import print_table
 from rankpin.kernels import attention
@@ -24,7 +26,7 @@ def row(deviation: float) -> tuple[str, ...]:
     generator = cupy.random.default_rng(0)
     q, k, v, out = (normal(generator, SHAPE, BF16) for _ in range(4))
     scale = deviation * SHAPE[3] ** -0.5
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "rankpin": functools.partial(attention, q, k, v, out=out, scale=scale),
         CUDNN: TorchAttention(CUDNN, q, k, v, causal=False, scale=scale),
     }

@@ -15,6 +15,11 @@ class Configuration:
     pack: int = 1  # heads in a tile
     splits: int = 1  # of the keys
 
+    def __str__(self) -> str:
+        words = [f"{self.rows}x{self.keys}", f"{self.stages} stages"]
+        words += [f"{self.pack} heads packed"] * (self.pack > 1)
+        return ", ".join(words + [f"{self.splits} splits"] * (self.splits > 1))
+
     @property
     def header(self) -> str:
         return f"attention/sm{self._generation}_attention.cuh"

@@ -44,6 +44,12 @@ def inputs(shape, dtype=BF16, layouts=("head-major",) * 3):
     return arrays
 
 
+def run_configuration(configuration, q, k, v, out, lse, causal, scale=None):
+    views = [view_of(array, "array", 0) for array in (q, k, v, out, lse)]
+    arguments = Arguments(*views, causal, q.shape[3] ** -0.5 if scale is None else scale)
+    Call(arguments, configuration, current_device(), 0)()
+
+
 def check_attention(
     q, k, v, causal=False, scale=None, *, layout="head-major", configuration=None, portable=False
 ):
@@ -54,9 +60,7 @@ def check_attention(
     if configuration is None:
         attention(q, k, v, causal, out.view, scale=scale, lse=lse, portable=portable)
     else:
-        views = [view_of(array, "array", 0) for array in (q, k, v, out.view, lse)]
-        arguments = Arguments(*views, causal, q.shape[3] ** -0.5 if scale is None else scale)
-        Call(arguments, configuration, current_device(), 0)()
+        run_configuration(configuration, q, k, v, out.view, lse, causal, scale)
 
     expected, expected_lse = exact_attention(q, k, v, causal, scale)
     assert relative_error(out.view, expected) <= TOLERANCES[dtype]
