@@ -82,9 +82,11 @@ class _Multiplication:
 
     def launches(self, stream: int, base: int) -> Iterator[Launch]:
         product = _loadable(self.product, base)
-        for original, loaded in ((self.product.a, product.a), (self.product.b, product.b)):
-            if loaded is not original:
-                yield repack.launch(original, loaded, self.device, stream)
+        operands = (self.product.a, product.a), (self.product.b, product.b)
+        if copied := [
+            (original, loaded) for original, loaded in operands if loaded is not original
+        ]:
+            yield repack.launch(copied, self.device, stream)
         sums, splits = base + self.copy_bytes, self.config.splits
         if splits == 1:
             yield self._gemm(product, stream, sums)

@@ -91,8 +91,13 @@ class Problem:
 def layout_of(operand: View) -> Layout | None:
     """None if the kernels cannot load it as it lies."""
     transposable = operand.dtype.size in (2, 8)  # wgmma takes fp8 and tf32 only K-major
-    for major, axis in [(Major.K, COLUMNS), (Major.MN, ROWS)][: 1 + transposable]:
-        if (alignment := _alignment(operand, axis)) >= ALIGNMENT:
+    choices = [(Major.K, COLUMNS, ROWS), (Major.MN, ROWS, COLUMNS)]
+    for major, along, across in choices[: 1 + transposable]:
+        # Lines are read in whole 16-byte pieces, so what follows a partial one must be padding.
+        line_bytes = operand.shape[along] * operand.dtype.size
+        padded = operand.strides[across] >= round_up(line_bytes, ALIGNMENT)
+        alignment = _alignment(operand, along)
+        if alignment >= ALIGNMENT and (padded or line_bytes % ALIGNMENT == 0):
             return Layout(major, alignment)
     return None
 

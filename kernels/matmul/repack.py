@@ -1,7 +1,8 @@
-"""Copying an operand that cannot be loaded as it lies into aligned, K-major rows."""
+"""Copying operands that cannot be loaded as they lie into aligned, K-major rows."""
 
 import ctypes
-from ctypes import c_int, c_int64, c_uint64
+from collections.abc import Sequence
+from ctypes import c_int, c_int64, c_uint32, c_uint64
 
 from rankpin.kernels.matmul.params import element_strides
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, ceil_div, round_up
@@ -15,7 +16,7 @@ _TILE_ROWS, _TILE_BYTES = 64, 256
 _MOST_PADDING = 0.1  # of a row, for the sake of starting on a cache line
 
 
-class _Params(ctypes.Structure):
+class _Copy(ctypes.Structure):
     _fields_ = (
         ("source", c_uint64),
         ("batch_stride", c_int64),
@@ -26,6 +27,10 @@ class _Params(ctypes.Structure):
         ("rows", c_int),
         ("depth", c_int),
     )
+
+
+class _Params(ctypes.Structure):
+    _fields_ = (("first", _Copy), ("second", _Copy), ("first_blocks", c_uint32))
 
 
 def _row_bytes(operand: View) -> int:
@@ -48,18 +53,32 @@ def copy_at(operand: View, pointer: int) -> View:
     return operand._replace(pointer=pointer, strides=(batch_stride, row_bytes, operand.dtype.size))
 
 
-def source(element_size: int, major: Major) -> Source:
-    kernel = template("gemm::Repack", f"u{8 * element_size}", major)
+def source(element_size: int, first: Major, second: Major) -> Source:
+    kernel = template("gemm::Repack", f"u{8 * element_size}", first, second)
     return Source("rankpin_repack", "gemm/repack.cuh", kernel)
 
 
-def launch(operand: View, copy: View, device: Device, stream: int) -> Launch:
-    _, rows, depth = operand.shape
-    _, row_stride, k_stride = map(abs, operand.strides)
-    major = Major.MN if rows > 1 and row_stride < k_stride else Major.K
-    tiles = ceil_div(rows, _TILE_ROWS) * ceil_div(depth * operand.dtype.size, _TILE_BYTES)
-    row_pieces = copy.strides[1] // ALIGNMENT
+def launch(pairs: Sequence[tuple[View, View]], device: Device, stream: int) -> Launch:
+    """For one or two operands, each with the place of its copy."""
+    copies = [_copy(operand, target) for operand, target in pairs]
+    blocks = [_tiles(operand) for operand, _ in pairs]
+    (first, _), (last, _) = pairs[0], pairs[-1]
+    kernel = load(source(first.dtype.size, _faster_index(first), _faster_index(last)), device)
+    return Launch(kernel, sum(blocks), stream, _Params(copies[0], copies[-1], blocks[0]))
+
+
+def _copy(operand: View, target: View) -> _Copy:
+    row_pieces = target.strides[1] // ALIGNMENT
     strides = element_strides(operand)
-    params = _Params(operand.pointer, *strides, copy.pointer, row_pieces, rows, depth)
-    kernel = load(source(operand.dtype.size, major), device)
-    return Launch(kernel, _matrices(operand) * tiles, stream, params)
+    return _Copy(operand.pointer, *strides, target.pointer, row_pieces, *operand.shape[1:])
+
+
+def _tiles(operand: View) -> int:
+    _, rows, depth = operand.shape
+    deep = ceil_div(depth * operand.dtype.size, _TILE_BYTES)
+    return _matrices(operand) * ceil_div(rows, _TILE_ROWS) * deep
+
+
+def _faster_index(operand: View) -> Major:
+    _, row_stride, k_stride = map(abs, operand.strides)
+    return Major.MN if operand.shape[1] > 1 and row_stride < k_stride else Major.K

@@ -11,7 +11,7 @@ from rankpin.kernels.runtime.packages import cupy, driver
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.entry empty() { ret; }\n\0"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # every kernel call hashes one
 class Device:
     name: str
     capability: int  # 90 for Hopper; 0 if the GPU is not NVIDIA's

@@ -13,5 +13,5 @@ def assert_memcheck_passes(tests):
     tool = ["compute-sanitizer", "--error-exitcode", "9", "--report-api-errors", "no"]
     argv = [*tool, sys.executable, "-c", UNPOOLED, "-q", *tests]
     done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-3000:]
+    assert done.returncode == 0, done.stdout[:3000] + done.stdout[-1000:]
     assert "ERROR SUMMARY: 0 errors" in done.stdout

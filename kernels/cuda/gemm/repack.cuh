@@ -1,4 +1,4 @@
-// Copies an operand that the GEMM cannot load where it lies into aligned, K-major rows.
+// Copies operands that the GEMM cannot load where they lie into aligned, K-major rows.
 #pragma once
 
 #include "kernel.cuh"
@@ -7,8 +7,9 @@
 namespace rankpin::gemm {
 
 // A tile passes through shared memory, so that both reads and writes follow their own layout.
-// `kMajor` is the source's faster index, which need not be contiguous.
-template <class Bits, Major kMajor>
+// A `Major` is a source's faster index, which need not be contiguous. One launch takes both
+// operands, since launches are most of what a call costs the host.
+template <class Bits, Major kMajorFirst, Major kMajorSecond>
 struct Repack : Kernel {
   static constexpr int kBlocksPerSm = 4;
   static constexpr int kRows = 64;
@@ -22,7 +23,7 @@ struct Repack : Kernel {
   };
   static constexpr int kSharedBytes = kRows * sizeof(Row);
 
-  struct Params {
+  struct Copy {
     const Bits* source;
     i64 batch_stride, row_stride, k_stride;
     uint4* target;
@@ -30,31 +31,45 @@ struct Repack : Kernel {
     int rows, depth;
   };
 
+  struct Params {
+    Copy first, second;
+    u32 first_blocks;
+  };
+
   __device__ __forceinline__ static void run(const Params& params) {
-    auto& tile = shared_storage<Row[kRows]>();
-    const u32 tiles_deep = ceil_div(params.depth, kDepth);
-    const u32 tiles_high = ceil_div(params.rows, kRows);
-    const int k = blockIdx.x % tiles_deep * kDepth;
-    const int row = blockIdx.x / tiles_deep % tiles_high * kRows;
-    const int batch = blockIdx.x / tiles_deep / tiles_high;
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
-    read(tile, params, batch, row, k);
-    __syncthreads();
-    write(tile, params, batch, row, k);
+    if (blockIdx.x < params.first_blocks) {
+      copy_tile<kMajorFirst>(params.first, blockIdx.x);
+    } else {
+      copy_tile<kMajorSecond>(params.second, blockIdx.x - params.first_blocks);
+    }
   }
 
-  __device__ __forceinline__ static void read(Row* tile, const Params& params, int batch, int row,
+  template <Major kMajor>
+  __device__ __forceinline__ static void copy_tile(const Copy& copy, u32 number) {
+    auto& tile = shared_storage<Row[kRows]>();
+    const u32 tiles_deep = ceil_div(copy.depth, kDepth), tiles_high = ceil_div(copy.rows, kRows);
+    const int k = number % tiles_deep * kDepth;
+    const int row = number / tiles_deep % tiles_high * kRows;
+    const int batch = number / tiles_deep / tiles_high;
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    read<kMajor>(tile, copy, batch, row, k);
+    __syncthreads();
+    write(tile, copy, batch, row, k);
+  }
+
+  template <Major kMajor>
+  __device__ __forceinline__ static void read(Row* tile, const Copy& copy, int batch, int row,
                                               int k) {
     constexpr bool kKMajor = kMajor == Major::kK;
     constexpr int kRowStep = kKMajor ? kThreads / kDepth : 0;
     constexpr int kKStep = kKMajor ? 0 : kThreads / kRows;
     const int my_row = kKMajor ? threadIdx.x / kDepth : threadIdx.x % kRows;
     const int my_k = kKMajor ? threadIdx.x % kDepth : threadIdx.x / kRows;
-    const int rows_left = params.rows - row - my_row, depth_left = params.depth - k - my_k;
-    const Bits* from = params.source + batch * params.batch_stride +
-                       (row + my_row) * params.row_stride + (k + my_k) * params.k_stride;
-    const i64 step = kRowStep * params.row_stride + kKStep * params.k_stride;
+    const int rows_left = copy.rows - row - my_row, depth_left = copy.depth - k - my_k;
+    const Bits* from = copy.source + batch * copy.batch_stride +
+                       (row + my_row) * copy.row_stride + (k + my_k) * copy.k_stride;
+    const i64 step = kRowStep * copy.row_stride + kKStep * copy.k_stride;
 #pragma unroll
     for (int i = 0; i < kRows * kDepth / kThreads; ++i, from += step) {
       const bool inside = i * kRowStep < rows_left && i * kKStep < depth_left;
@@ -62,7 +77,7 @@ struct Repack : Kernel {
     }
   }
 
-  __device__ __forceinline__ static void write(const Row* tile, const Params& params, int batch,
+  __device__ __forceinline__ static void write(const Row* tile, const Copy& copy, int batch,
                                                int row, int k) {
     const int my_piece = threadIdx.x % kPieces;
     const i64 piece = k / kDepth * kPieces + my_piece;
@@ -70,9 +85,9 @@ struct Repack : Kernel {
     for (int i = 0; i < kRows; i += kThreads / kPieces) {
       const int my_row = i + threadIdx.x / kPieces;
       const u32* words = tile[my_row].words + 4 * my_piece;
-      if (row + my_row < params.rows && piece < params.target_row_pieces) {
-        const i64 target_row = i64(batch) * params.rows + row + my_row;
-        params.target[target_row * params.target_row_pieces + piece] =
+      if (row + my_row < copy.rows && piece < copy.target_row_pieces) {
+        const i64 target_row = i64(batch) * copy.rows + row + my_row;
+        copy.target[target_row * copy.target_row_pieces + piece] =
             make_uint4(words[0], words[1], words[2], words[3]);
       }
     }

@@ -61,6 +61,9 @@ def test_a_column_major_result_is_computed_as_the_transposed_product():
         (array((1, 64, 7000), BF16), Layout(Major.K, 16)),
         (array((1, 64, 4099), BF16), None),
         (array((1, 64, 4099), BF16, transposed=True), Layout(Major.MN, 128)),
+        (array((1, 1, 1), BF16), None),
+        (array((1, 1, 13), BF16), None),
+        (array((1, 1, 13), BF16)._replace(strides=(0, 32, 2)), Layout(Major.K, 128)),
         (array((1, 128, 128), FP8, transposed=True), None),
     ],
 )

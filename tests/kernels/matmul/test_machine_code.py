@@ -56,9 +56,9 @@ def test_the_portable_kernel_uses_tensor_cores(device, dtype, layout, opcode):
 @pytest.mark.parametrize(
     ("source", "architecture"),
     [
-        (repack.source(1, Major.MN), "sm_90a"),
-        (repack.source(2, Major.K), "sm_80"),
-        (repack.source(8, Major.MN), "sm_120"),
+        (repack.source(1, Major.MN, Major.K), "sm_90a"),
+        (repack.source(2, Major.K, Major.K), "sm_80"),
+        (repack.source(8, Major.K, Major.MN), "sm_120"),
         (split_k.source(FP32, BF16), "sm_89"),
         (split_k.source(FP64, FP64), "sm_100"),
     ],
