@@ -6,13 +6,14 @@ Run from the checkout: python -m benchmarks.report_rates [TRIALS]
 import sys
 
 from rankpin.cli.output import print_table
-from tests.jobs.report.trials import flag_rate, gain_rate
+from tests.jobs.report.trials import flag_rate, gain_rate, naming_rates
 
 
 def main(trials: int) -> None:
     def compared(points: int, repeats: int, noise: float) -> list[object]:
         slowed = (0, 1, points)
         rates = [flag_rate(trials, points, repeats, noise, slowed=count) for count in slowed]
+        rates += naming_rates(trials, points, repeats, noise)
         return [points, repeats, f"{noise:.0%}", *(f"{rate:.1%}" for rate in rates)]
 
     def reported(cases: int, repeats: int, noise: float) -> list[object]:
@@ -22,6 +23,7 @@ def main(trials: int) -> None:
     conditions = [(3, 0.01), (3, 0.02), (5, 0.02), (10, 0.02)]
     print(f"compare exits 1, in {trials:,} pairs of sweeps:\n")
     headers = ["points", "repeats", "noise", "equal", "one 5% slower", "all 5% slower"]
+    headers += ["the one is named", "another is"]
     rows = [compared(points, *each) for points in (1, 8, 40) for each in conditions]
     print_table(headers, rows, right=headers)
     print(f"\nreport names a difference among three placements, in {trials:,} sweeps:\n")

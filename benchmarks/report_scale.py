@@ -12,17 +12,23 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 from rankpin.cli.output import print_table
-from rankpin.jobs.sweep.records import Record
+from rankpin.jobs.sweep.records import Rank, Record
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 from tests.jobs.report.sweeps import noisy, point, record, save
 
 MOST_SECONDS, MOST_BYTES = 10, 1e9
 REPEATS, SAMPLES = 3, 5
 _CEILINGS = Ceilings(7e14, 3e12)
+_CONTEXT = {
+    "started": "2025-01-01T00:00:00.000+00:00",
+    "launch": ("srun", "--nodes=2", "--ntasks=4", "--cpu-bind=none"),
+    "versions": {f"library{number}": "1.23.4" for number in range(10)},
+}
 _PARSE = """
 import json, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).glob("records/*"):
@@ -41,7 +47,14 @@ def launches(side: int, placement: str, nodes: int, ranks: int) -> Iterator[Reco
         return noisy(rng, usual * (1.2 if rank % 1000 == 999 else 1), count=SAMPLES)
 
     for repeat in range(REPEATS):
-        yield record(swept, repeat, samples, metric, gpus=True, ceilings=_CEILINGS)
+        plain = record(swept, repeat, samples, metric, gpus=True, ceilings=_CEILINGS, **_CONTEXT)
+        yield replace(plain, ranks=tuple(_as_observed(rank, rng) for rank in plain.ranks))
+
+
+def _as_observed(rank: Rank, rng: random.Random) -> Rank:
+    """With the readings that differ from run to run."""
+    observed = replace(rank.observed, pages_kib=(rng.randrange(10**6),))
+    return replace(rank, observed=observed, gpu=replace(rank.gpu, power_watts=rng.uniform(1, 700)))
 
 
 def many_points() -> Iterator[Record]:

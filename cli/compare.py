@@ -64,6 +64,11 @@ def _show(comparison: Comparison, labels: Labels) -> None:
         print(f"Speed changed by {change(comparison.overall)} in the geometric mean.")
     if (resolution := comparison.resolution) and resolution > comparison.threshold:
         print(f"Noise could hide a slowdown of {percent(resolution)} in a typical point.")
+    if suspects := tally["suspect"]:
+        print(
+            f"{counted(suspects, 'suspect point')} may be slower, though chance makes about one"
+            " point in 20 look so. To settle it, raise `repeats` and resume the sweeps."
+        )
     for name, (old, new) in comparison.changed.items():
         print(printable(f"{name} changed from {listed(old) or 'none'} to {listed(new) or 'none'}."))
     show_table(changes_table(comparison, labels))

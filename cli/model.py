@@ -51,6 +51,11 @@ def command(
     elif model.fittable:
         warn(f"Extra-P is missing, so no law was fitted; {HOW_TO_INSTALL}")
     offloads = model.offloads()
+    if keys := model.obstacles_to_offloads():
+        warn(
+            f"CPU and GPU series that differ in {listed(keys)} are not compared;"
+            " give both the same values in the sweep file"
+        )
     if as_json:
         print(json_by_lines(model.to_json(offloads, exports)), end="")
         return

@@ -1,9 +1,10 @@
 """`rankpin report`."""
 
+import contextlib
 import gc
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -45,21 +46,25 @@ def command(
     if file and file.is_dir() and not folder.is_dir():  # --html FILE DIR
         folder, file = file, folder
     protect_manifest(file, folder)
-    report = read_report(folder)
-    if html:
-        from rankpin.jobs.report.page.render import to_html  # Matplotlib is slow to import
+    with _without_collector():
+        report = Report(read_sweep(folder))
+        if html:
+            from rankpin.jobs.report.page.render import to_html  # Matplotlib is slow to import
 
-        text = to_html(report)
-        file = file or (folder / "report.html" if sys.stdout.isatty() else None)
-    elif as_json or csv:
-        text = to_csv(report) if csv else json_by_lines(to_json(report))
-    else:
-        return _print_report(report)
+            at_terminal = folder / "report.html" if sys.stdout.isatty() else None
+            _write(to_html(report), file or at_terminal)
+        elif as_json or csv:
+            _write(to_csv(report) if csv else json_by_lines(to_json(report)), file)
+        else:
+            _print_report(report)
+
+
+def _write(text: str, file: Path | None) -> None:
     if file is None:
         sys.stdout.buffer.write(text.encode(errors="replace"))
-        return None
-    write_atomically(file, text)
-    return warn(f"wrote {file}")
+    else:
+        write_atomically(file, text)
+        warn(f"wrote {file}")
 
 
 def protect_manifest(file: Path | None, folder: Path) -> None:
@@ -68,13 +73,20 @@ def protect_manifest(file: Path | None, folder: Path) -> None:
         raise RankpinError(f"{file} is the sweep's own list of points; choose another name")
 
 
-def read_report(folder: Path) -> Report:
-    gc.disable()  # records hold no cycles, and looking for some doubles the time to load them
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """Records hold no cycles, and looking for some doubles the time that a large report takes."""
+    gc.disable()
     try:
-        return Report(read_sweep(folder))
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+@_without_collector()
+def read_report(folder: Path) -> Report:
+    return Report(read_sweep(folder))
 
 
 def show(sweep: Sweep, as_json: bool = False) -> None:
@@ -87,12 +99,13 @@ def show(sweep: Sweep, as_json: bool = False) -> None:
 
 def json_by_lines(document: Mapping[str, object]) -> str:
     """JSON with a line for each item of a list, which is smaller and quicker than indenting all."""
-    encode = json.JSONEncoder(allow_nan=False).encode
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
     def laid_out(value: object) -> str:
-        if isinstance(value, list) and value:
-            return "[\n    " + ",\n    ".join(map(encode, value)) + "\n  ]"
-        return encode(value)
+        if not isinstance(value, list | Iterator):
+            return encode(value)
+        items = ",\n    ".join(map(encode, value))
+        return f"[\n    {items}\n  ]" if items else "[]"
 
     entries = (f"  {encode(key)}: {laid_out(value)}" for key, value in document.items())
     return "{\n" + ",\n".join(entries) + "\n}\n"
@@ -108,10 +121,9 @@ def show_table(table: tables.Table) -> None:
     else:
         lines = [table.headers, *table.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligns = [str.rjust if header in table.right else str.ljust for header in table.headers]
-        for line in lines:
-            cells = zip(aligns, line, widths, strict=True)
-            print("  ".join([align(cell, width) for align, cell, width in cells]).rstrip())
+        sides = [">" if header in table.right else "<" for header in table.headers]
+        layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+        print("\n".join(layout.format(*line).rstrip() for line in lines))
     if table.left_out:
         print(f"... and {table.left_out:,} more, which --json lists")
 
@@ -129,7 +141,7 @@ def _print_report(report: Report) -> None:
         print(f"To apply it: {printable(finding.command)}")
     show_table(tables.points_table(report))
     if len(report.contests) > 1:
-        show_table(tables.contests_table(report).first(_MOST_LINES))
+        show_table(tables.contests_table(report, _MOST_LINES))
     show_table(tables.stragglers_table(report).first(_MOST_LINES))
     unintended = [fault for fault in report.faults if not fault.intended]
     show_table(tables.faults_table(unintended).first(_MOST_LINES))

@@ -8,7 +8,7 @@ name: acceptance
 nodes: 2                       # all the nodes to accept
 ranks_per_node: 2              # one for each GPU
 placement: auto
-repeats: 5
+repeats: 10                    # enough to catch one point 5% slower, at 2% noise
 sample_time: 0.2s              # raise it to seconds to find GPUs that throttle
 timeout: 5m
 workloads:

@@ -8,13 +8,13 @@ from typing import Any, Literal, get_args
 
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.report.exports import FORMAT
-from rankpin.jobs.report.noise import Contrast, Speedup, judge, moments
+from rankpin.jobs.report.noise import Contrast, Speedup, judge, judge_singly, moments
 from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.rows import Row
 
 DEFAULT_THRESHOLD = 0.02  # a machine drifts by about this between days, which repeats cannot show
 
-Verdict = Literal["slower", "failed", "unfinished", "unknown", "faster", "same"]
+Verdict = Literal["slower", "failed", "unfinished", "suspect", "unknown", "faster", "same"]
 _WORST_FIRST = get_args(Verdict)
 
 
@@ -82,8 +82,10 @@ def compare(before: Report, after: Report, threshold: float = DEFAULT_THRESHOLD)
             " lists; run the same sweep file into both"
         )
     comparable = [(old, new) for old, new in pairs if old.positive and new.positive]
-    speedups = dict(zip(comparable, judge([_contrast(*pair) for pair in comparable]), strict=True))
-    changes = [_change(*pair, speedups.get(pair), threshold) for pair in pairs]
+    contrasts = [_contrast(*pair) for pair in comparable]
+    speedups = dict(zip(comparable, judge(contrasts), strict=True))
+    hints = dict(zip(comparable, judge_singly(contrasts), strict=True))
+    changes = [_change(*pair, speedups.get(pair), hints.get(pair), threshold) for pair in pairs]
     changes.sort(key=lambda c: (_WORST_FIRST.index(c.verdict), c.speedup.ratio if c.speedup else 0))
     left_over = len(measured) - len(pairs), len(after.rows) - len(pairs)
     return Comparison(changes, *left_over, threshold, _differing(before, after))
@@ -106,20 +108,29 @@ def _contrast(before: Row, after: Row) -> Contrast:
     return contrast._replace(variance=squares / max(freedom, 1), freedom=freedom)
 
 
-def _change(before: Row, after: Row, speedup: Speedup | None, threshold: float) -> Change:
-    return Change(before, after, _verdict(before, after, speedup, threshold), speedup)
+def _change(
+    before: Row, after: Row, speedup: Speedup | None, hint: Speedup | None, threshold: float
+) -> Change:
+    verdict = _verdict(before, after, speedup, threshold)
+    if verdict == "same" and _is_slowdown(hint, threshold):
+        verdict = "suspect"
+    return Change(before, after, verdict, speedup)
+
+
+def _is_slowdown(speedup: Speedup | None, threshold: float) -> bool:
+    return speedup is not None and speedup.slower and speedup.ratio <= 1 - threshold
 
 
 def _verdict(before: Row, after: Row, speedup: Speedup | None, threshold: float) -> Verdict:
     if after.result.failure and not before.result.failure:
         return "failed"
-    if speedup and speedup.slower and speedup.ratio <= 1 - threshold:
+    if _is_slowdown(speedup, threshold):
         return "slower"
     if after.result.status in ("pending", "partial"):
         return "unfinished"
     if speedup is None:
         return _verdict_without_ratios(before, after) if after.figures else "failed"
-    if speedup.interval is None:
+    if speedup.vague:
         return "unknown"
     return "faster" if speedup.faster and speedup.ratio >= 1 + threshold else "same"
 

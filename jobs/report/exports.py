@@ -21,6 +21,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF0
 
 
 def to_json(report: Report) -> Json:
+    """The points come as an iterator, so that each can be written out and let go."""
     return {
         "format": FORMAT,
         "name": report.sweep.name,
@@ -28,7 +29,7 @@ def to_json(report: Report) -> Json:
         "placements": [_contest(contest) for contest in report.contests],
         "stragglers": [_straggler(straggler) for straggler in report.stragglers],
         "software": report.software,
-        "points": [_point(row) for row in report.rows],
+        "points": map(_point, report.rows),
     }
 
 

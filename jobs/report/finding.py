@@ -9,7 +9,7 @@ from typing import Literal
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.placements import Contest
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.stragglers import Pace, Straggler
+from rankpin.jobs.report.stragglers import Pace, Straggler, doubt
 from rankpin.jobs.report.wording import change, counted, interval, listed, percent, printable
 
 
@@ -48,7 +48,7 @@ def finding_without_placements(
     why = "No case has positive figures under two placements, so none are compared."
     if len({row.placement for row in rows}) == 1:
         why = "The sweep has one placement. Add `placement: [auto, none]` to see what it is worth."
-    return Finding("unknown", headline, (why,))
+    return Finding("unknown", headline, (*filter(None, [doubt(paces)]), why))
 
 
 def _no_difference(contests: Sequence[Contest], labels: Labels) -> Finding:

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from rankpin.jobs.report.rows import Row, grouped
+from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.wording import byte_size, counted, printable
 from rankpin.jobs.sweep.points import Scalar
+from rankpin.mapper.grouping import grouped
 
 Parameters = Mapping[str, Scalar]
 

@@ -8,7 +8,7 @@ claiming anything at all is ERROR_RATE, however many differences there are.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 ERROR_RATE = 0.05
 _LEAST_VARIANCE = 1e-3**2  # figures that repeat to the digit have only been rounded
 _MOST_BORROWED = 8  # degrees of freedom: launches share their noise, so likeness can deceive
+_UNBOUNDED = 100  # times a ratio: where two repeats leave its interval, the digits mean nothing
 _WIDEST = 50.0  # keeps exp() finite
 
 
@@ -58,6 +59,12 @@ class Speedup:
     def slower(self) -> bool:
         return self.interval is not None and self.interval[1] < 1
 
+    @property
+    def vague(self) -> bool:
+        """Whether its interval is missing, or so wide that it says nothing."""
+        wide = self.interval is None or self.interval[1] > _UNBOUNDED * self.ratio
+        return wide and not (self.faster or self.slower)
+
     def inverse(self) -> "Speedup":
         return Speedup(
             1 / self.ratio, self.interval and (1 / self.interval[1], 1 / self.interval[0])
@@ -76,34 +83,50 @@ def moments(values: Sequence[float]) -> tuple[float, float]:
 def judge(contrasts: Sequence[Contrast], chosen_from: int = 0) -> list[Speedup]:
     """Judge contrasts together. If they were picked for their size, say from how many."""
     known = [contrast for contrast in contrasts if contrast.freedom]
-    margins = iter(_margins(known, max(chosen_from, len(known))) if known else ())
-    return [_speedup(c.difference, next(margins) if c.freedom else None) for c in contrasts]
+    return _speedups(contrasts, _margins(known, max(chosen_from, len(known))) if known else ())
+
+
+def judge_singly(contrasts: Sequence[Contrast]) -> list[Speedup]:
+    """For hints only: each end of each interval errs at ERROR_RATE, however many there are."""
+    known = [contrast for contrast in contrasts if contrast.freedom]
+    return _speedups(contrasts, _margins_by_level(known)(2 * ERROR_RATE).tolist() if known else ())
+
+
+def _speedups(contrasts: Sequence[Contrast], margins: Iterable[float]) -> list[Speedup]:
+    """`margins` are of those contrasts whose noise is known."""
+    margin = iter(margins)
+    return [_speedup(c.difference, next(margin) if c.freedom else None) for c in contrasts]
 
 
 def _speedup(difference: float, margin: float | None) -> Speedup:
-    def ratio(logarithm: float) -> float:
-        return math.exp(max(-_WIDEST, min(logarithm, _WIDEST)))
-
     if margin is None:
-        return Speedup(ratio(difference), None)
-    return Speedup(ratio(difference), (ratio(difference - margin), ratio(difference + margin)))
+        return Speedup(_ratio(difference), None)
+    return Speedup(_ratio(difference), (_ratio(difference - margin), _ratio(difference + margin)))
+
+
+def _ratio(logarithm: float) -> float:
+    return math.exp(logarithm if abs(logarithm) < _WIDEST else math.copysign(_WIDEST, logarithm))
 
 
 def _margins(contrasts: Sequence[Contrast], family: int) -> list[float]:
-    differences, variances, weights, freedoms = np.array(contrasts, float).T
+    margins_at, sizes = _margins_by_level(contrasts), np.abs([c.difference for c in contrasts])
+    claims = len(contrasts)
+    while True:  # down to the largest number of claims that stand at the level which it allows
+        margins = margins_at(ERROR_RATE * claims / family)
+        standing = max(1, int(np.count_nonzero(sizes > margins)))
+        if standing >= claims:
+            return list(margins.tolist())
+        claims = standing
+
+
+def _margins_by_level(contrasts: Sequence[Contrast]) -> Callable[[float], NDArray[np.float64]]:
+    _, variances, weights, freedoms = np.array(contrasts, float).T
     variances = np.maximum(variances, _LEAST_VARIANCE)
     typical, borrowed = _prior(variances, freedoms)
     totals = freedoms + borrowed
     errors = np.sqrt(weights * (freedoms * variances + borrowed * typical) / totals)
     distinct, position = np.unique(totals, return_inverse=True)
-    claims = len(contrasts)
-    while True:  # down to the largest number of claims that stand at the level which it allows
-        level = ERROR_RATE * claims / family
-        margins = errors * np.array([t_bound(level, int(each)) for each in distinct])[position]
-        standing = max(1, int(np.count_nonzero(abs(differences) > margins)))
-        if standing >= claims:
-            return list(margins.tolist())
-        claims = standing
+    return lambda level: errors * np.array([t_bound(level, int(n)) for n in distinct])[position]
 
 
 def _prior(variances: NDArray[np.float64], freedoms: NDArray[np.float64]) -> tuple[float, int]:

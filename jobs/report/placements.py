@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from rankpin.jobs.report.noise import Contrast, Speedup, judge
-from rankpin.jobs.report.rows import Row, grouped
+from rankpin.jobs.report.rows import Row
 from rankpin.jobs.sweep.file.command import program
+from rankpin.mapper.grouping import grouped
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """A point's records, reduced to one figure and its spread."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 from rankpin.jobs.report.noise import moments
 from rankpin.jobs.report.wording import percent, quantity
@@ -13,8 +12,6 @@ from rankpin.jobs.sweep.points import Point, Scalar
 from rankpin.jobs.sweep.records import Record
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
 _NO_METRIC = Metric("", higher_is_better=True)
 
 
@@ -92,10 +89,3 @@ def _centre(figures: tuple[float, ...]) -> float:
     if min(figures) > 0:
         return math.exp(sum(map(math.log, figures)) / len(figures))
     return sum(figure / len(figures) for figure in figures)
-
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)

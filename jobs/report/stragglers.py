@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rankpin.jobs.report.noise import Contrast, Speedup, judge
-from rankpin.jobs.report.rows import Row, grouped
-from rankpin.jobs.report.wording import printable
+from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.wording import percent, printable
 from rankpin.jobs.sweep.records import Rank
+from rankpin.mapper.grouping import grouped
 
 LEAST_LAG = 0.05  # healthy processors of one model differ by a few percent
 _MAD_TO_DEVIATION = 1.4826
@@ -103,6 +104,23 @@ def name_stragglers(paces: Iterable[Pace]) -> list[Straggler]:
         worst = min(seen, key=lambda each: each.speed.ratio)
         stragglers.append(replace(worst, points=len(seen)))
     return sorted(stragglers, key=lambda each: each.speed.ratio)
+
+
+def doubt(paces: Iterable[Pace]) -> str | None:
+    """A sentence on the slowest rank that lags as a straggler does, but within noise."""
+    lags = (
+        (speed.ratio, pace.ranks[seat])
+        for pace in paces
+        for seat, speed in pace.speeds.items()
+        if speed.ratio <= 1 - LEAST_LAG and not speed.slower
+    )
+    if (worst := min(lags, key=lambda lag: lag[0], default=None)) is None:
+        return None
+    ratio, rank = worst
+    return printable(
+        f"Rank {rank.rank} on {rank.host} was {percent(1 - ratio)} slower than the median rank,"
+        " which noise could explain. More repeats would tell."
+    )
 
 
 def _culprit(straggler: Straggler) -> tuple[str, object]:

@@ -46,7 +46,7 @@ def points_table(report: Report) -> Table:
     return Table(headers, [cells(row) for row in report.rows], right).without_empty_columns()
 
 
-def contests_table(report: Report) -> Table:
+def contests_table(report: Report, most: int) -> Table:
     def cells(contest: Contest) -> list[str]:
         pair = printable(f"{contest.best.placement} over {contest.baseline.placement}")
         verdict = "faster" if contest.beaten else "noise" if contest.judged else "unknown"
@@ -54,7 +54,8 @@ def contests_table(report: Report) -> Table:
         return [case, pair, change(contest.gain.ratio), interval(contest.gain), verdict]
 
     headers = ("case", "placements", "gain", "95% interval", "verdict")
-    return Table(headers, [cells(each) for each in report.contests], ("gain", "95% interval"))
+    rows = [cells(each) for each in report.contests[:most]]
+    return Table(headers, rows, ("gain", "95% interval"), len(report.contests) - len(rows))
 
 
 def stragglers_table(report: Report) -> Table:

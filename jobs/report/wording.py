@@ -7,7 +7,6 @@ from rankpin.jobs.report.noise import Speedup
 
 _PREFIXES = dict(zip(range(-3, 7), ["n", "µ", "m", "", *"kMGTPE"], strict=True))
 _PREFIXED_UNITS = {"s": range(-3, 1), "flop/s": range(7), "B/s": range(7), "launch/s": range(7)}
-_UNBOUNDED = 100  # times a ratio: where two repeats leave its interval, the digits mean nothing
 
 
 def number(value: float) -> str:
@@ -53,12 +52,10 @@ def change(ratio: float) -> str:
 def interval(speedup: Speedup) -> str:
     if speedup.interval is None:
         return "unknown"
+    if speedup.vague:
+        return "too wide to tell"
     low, high = speedup.interval
-    return (
-        f"{change(low)} or more"
-        if high > _UNBOUNDED * speedup.ratio
-        else f"{change(low)} to {change(high)}"
-    )
+    return f"{change(low)} to {change(high)}"
 
 
 def counted(count: int, noun: str) -> str:

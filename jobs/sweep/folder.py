@@ -7,6 +7,8 @@ nodes/HASH.json            the nodes that records name
 jobs/, locks/, launches/   work in progress, which means nothing once it has ended
 """
 
+import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -16,13 +18,12 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.files import read_bytes, write_atomically
+from rankpin.common.files import write_atomically
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Outcome, Record
 from rankpin.mapper.node import Node
 
 FORMAT = 1
-MAX_BYTES = 1 << 30
 
 Status = Outcome | Literal["partial", "pending"]
 _Read = TypeVar("_Read")
@@ -68,12 +69,21 @@ class Folder:
         except OSError as error:
             raise RankpinError(f"cannot create {self.path}: {error.strerror}") from error
 
+    def refuse_foreign_manifest(self) -> None:
+        """`--out .` beside a sweep file named sweep.json must not overwrite it."""
+        with contextlib.suppress(OSError):
+            if not self.manifest.read_bytes().lstrip(b"{ \r\n\t").startswith(b'"format"'):
+                raise RankpinError(
+                    f"{self.manifest} is not a sweep's list of points, and would be overwritten;"
+                    " choose another --out, or delete it"
+                )
+
     def write_manifest(self, name: str, repeats: int, points: Sequence[Point]) -> None:
         listed = [point.to_json() for point in points]
         store(self.manifest, {"name": name, "repeats": repeats, "points": listed})
 
     def record_path(self, point: Point, repeat: int) -> Path:
-        return self.path / "records" / f"{point.id}.{repeat}.json"
+        return self.path / "records" / _record_name(point, repeat)
 
     def write_record(self, record: Record) -> None:
         store(self.record_path(record.point, record.repeat), record.to_json())
@@ -110,13 +120,18 @@ class Folder:
             raise RankpinError(f"cannot read {self.path}: {error.strerror}") from error
 
     def _result(self, point: Point, repeats: int, present: set[str]) -> Result:
-        done = [repeat for repeat in range(repeats) if f"{point.id}.{repeat}.json" in present]
-        records = tuple(load(self.record_path(point, repeat), Record.from_json) for repeat in done)
+        names = (_record_name(point, repeat) for repeat in range(repeats))
+        build = functools.partial(Record.from_json, point=point)
+        records = tuple(load(f"{self.path}/records/{n}", build) for n in names if n in present)
         if failures := [record.status for record in records if record.status != "ok"]:
             return Result(point, failures[0], records)
         if len(records) == repeats:
             return Result(point, "ok", records)
         return Result(point, "partial" if records else "pending", records)
+
+
+def _record_name(point: Point, repeat: int) -> str:
+    return f"{point.id}.{repeat}.json"
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -137,13 +152,17 @@ def store(path: Path, document: Mapping[str, Any]) -> None:
     write_atomically(path, text + "\n")
 
 
-def load(path: Path, build: Callable[[dict[str, Any]], _Read]) -> _Read:
+def load(path: Path | str, build: Callable[[dict[str, Any]], _Read]) -> _Read:
+    """Unbuffered, and from a plain string if need be: a report loads files by the ten thousand."""
     try:
-        document = json.loads(read_bytes(path, MAX_BYTES))
+        with open(path, "rb", buffering=0) as file:
+            document = json.loads(file.read())
         if document["format"] > FORMAT:
             raise RankpinError(
                 f"{path} has format {document['format']}, from a newer rankpin; upgrade to read it"
             )
         return build(document)
+    except OSError as error:
+        raise RankpinError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise RankpinError(f"{path} is damaged; delete it and run the sweep again") from error

@@ -1,16 +1,18 @@
 """A record: what one repeat of one point measured, and where and with what it ran."""
 
 import dataclasses
+import functools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 
 from rankpin.jobs.sweep.points import Point
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 Outcome = Literal["ok", "failed", "timeout", "out-of-memory"]
 _Stored = TypeVar("_Stored")
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +26,8 @@ class Binding:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
-        """Spelt out, since a report reads two for every rank of every record."""
-        return cls(
+        return _shared(
+            cls,
             tuple(document["cpus"]),
             document["threads"],
             document["policy"],
@@ -47,6 +49,19 @@ class Gpu:
     temperature_celsius: float | None = None
     throttling: tuple[str, ...] = ()
 
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        return _shared(
+            cls,
+            document["name"],
+            document["pci"],
+            document["sm_clock_mhz"],
+            document["memory_clock_mhz"],
+            document["power_watts"],
+            document["temperature_celsius"],
+            tuple(document["throttling"]),
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Rank:
@@ -67,7 +82,7 @@ class Rank:
             tuple(document["samples"]),
             Binding.from_json(document["observed"]),
             document["planned"] and Binding.from_json(document["planned"]),
-            document["gpu"] and from_fields(Gpu, document["gpu"]),
+            document["gpu"] and Gpu.from_json(document["gpu"]),
         )
 
 
@@ -81,7 +96,7 @@ class Mismatch:
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     """Each repeat is a launch of its own, so repeats are independent and their samples are not."""
 
@@ -122,18 +137,42 @@ class Record:
         return dataclasses.asdict(self) | {"point": self.point.to_json()}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Self:
-        parts = {
-            "point": Point.from_json(document["point"]),
-            "metric": document["metric"] and from_fields(Metric, document["metric"]),
-            "ranks": tuple(map(Rank.from_json, document["ranks"])),
-            "mismatches": tuple(from_fields(Mismatch, each) for each in document["mismatches"]),
-            "ceilings": document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
-        }
-        return from_fields(cls, {**document, **parts})
+    def from_json(cls, document: Mapping[str, Any], point: Point) -> Self:
+        if document["point"]["id"] != point.id:
+            raise ValueError("the record of another point")
+        return cls(
+            point,
+            document["repeat"],
+            document["status"],
+            document["started"],
+            document["seconds"],
+            document["error"],
+            document["log"],
+            document["metric"] and from_fields(Metric, document["metric"]),
+            document["implementation"],
+            tuple(map(Rank.from_json, document["ranks"])),
+            tuple(from_fields(Mismatch, each) for each in document["mismatches"]),
+            document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
+            document["node"],
+            _shared(tuple, tuple(document["launch"])),
+            document["job"],
+            _shared(dict, tuple(document["versions"].items())),
+            document["spack"],
+        )
 
 
 def from_fields(cls: type[_Stored], document: Mapping[str, Any]) -> _Stored:
-    """A dataclass from JSON. Keys that a later version added are passed over."""
-    known = cls.__dataclass_fields__  # type: ignore[attr-defined]
-    return cls(**{k: tuple(v) if type(v) is list else v for k, v in document.items() if k in known})
+    """A dataclass of scalars, from JSON. Keys that a later version added are passed over."""
+    names = cls.__dataclass_fields__  # type: ignore[attr-defined]
+    return _shared(cls, *[document[name] for name in names])
+
+
+def _cached(function: _Function) -> _Function:
+    """`lru_cache`, keeping the signature."""
+    return cast(_Function, functools.lru_cache(maxsize=1024, typed=True)(function))
+
+
+@_cached
+def _shared(build: Callable[..., _Stored], *values: Hashable) -> _Stored:
+    """Records repeat most of their parts, and a report saves time and memory by sharing them."""
+    return build(*values)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from rankpin.jobs.report.rows import grouped
+from rankpin.mapper.grouping import grouped
 
 
 class Factor(NamedTuple):

@@ -13,7 +13,7 @@ from rankpin.jobs.report.exports import FORMAT
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.model import experiment, extrap
 from rankpin.jobs.report.model.law import Law
-from rankpin.jobs.report.model.offload import Offload, find_offloads, link_rate
+from rankpin.jobs.report.model.offload import Offload, find_offloads, link_rate, obstacles
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Series, curves, locate
 
@@ -68,6 +68,9 @@ class Model:
         fitted = {tuple(series.rows.values()): series for series in self.laws}
         lines = [fitted.get(tuple(each.rows.values()), each) for each in curves(self._families)]
         return find_offloads(lines, self.laws, link_rate(self._rows))
+
+    def obstacles_to_offloads(self) -> list[str]:
+        return obstacles(curves(self._families))
 
     def to_json(self, offloads: Sequence[Offload], exports: Sequence[Path]) -> dict[str, Any]:
         return {

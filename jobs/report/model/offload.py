@@ -3,6 +3,7 @@
 Times are for one problem. Where several ranks each solve their own, a call's time is shared out.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +15,9 @@ import numpy as np
 from rankpin.jobs.report.model.law import Law
 from rankpin.jobs.report.noise import Contrast, Speedup, judge
 from rankpin.jobs.report.roofline import call_seconds, highest_ceilings, least_seconds
-from rankpin.jobs.report.rows import Row, grouped
+from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Series
+from rankpin.mapper.grouping import grouped
 
 REACH = 8  # how many times past the measured sizes the laws are followed
 
@@ -78,11 +80,9 @@ def find_offloads(
     curves: Sequence[Series], laws: Mapping[Series, Law], link: float | None
 ) -> list[Offload]:
     """Each GPU series against the CPU series most like it. `link` is in bytes a second."""
-    sized = [each for each in curves if each.axes == (_SIZE_AXES.get(str(each.fixed["kind"])),)]
     offloads = []
-    for rivals in grouped(sized, _problem).values():
-        cpus = [each for each in rivals if each.first.device == "cpu"]
-        gpus = [each for each in rivals if each.first.device == "gpu"]
+    for rivals in grouped(_sized(curves), _problem).values():
+        cpus, gpus = _by_device(rivals)
         fed = {each.fixed.get("dtype") for each in gpus if each.first.metric.link_bytes}
         for gpu in gpus if cpus else ():
             cpu = max(cpus, key=lambda each: _likeness(each, gpu))
@@ -92,12 +92,34 @@ def find_offloads(
     return sorted(found, key=lambda each: each.transfers == "excluded")
 
 
+def obstacles(curves: Sequence[Series]) -> list[str]:
+    """Where a CPU and a GPU series of one operation solve different problems, what differs."""
+    found = []
+    for alike in grouped(_sized(curves), lambda each: each.axes).values():
+        differences = (
+            [name for name in _PROBLEM if cpu.fixed.get(name) != gpu.fixed.get(name)]
+            for cpu, gpu in itertools.product(*_by_device(alike))
+        )
+        fewest: list[str] = min(differences, key=len, default=[])
+        found += fewest
+    return list(dict.fromkeys(found))
+
+
 def link_rate(rows: Sequence[Row]) -> float | None:
     """The best that one rank was measured to copy between host and GPU."""
     ceilings = highest_ceilings(rows)
     copies = [row for row in rows if row.parameters["kind"] == "copy" and row.positive]
     rates = [row.figure / row.point.setting.ranks for row in copies]
     return (ceilings and ceilings.link_bytes_per_second) or max(rates, default=None)
+
+
+def _sized(curves: Sequence[Series]) -> list[Series]:
+    return [each for each in curves if each.axes == (_SIZE_AXES.get(str(each.fixed["kind"])),)]
+
+
+def _by_device(curves: Sequence[Series]) -> tuple[list[Series], list[Series]]:
+    devices = grouped(curves, lambda each: each.first.device)
+    return devices.get("cpu", []), devices.get("gpu", [])
 
 
 def _problem(series: Series) -> tuple[object, ...]:

@@ -1,8 +1,10 @@
 """Filling in the page."""
 
+import html
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.report import tables
@@ -14,7 +16,7 @@ from rankpin.jobs.report.page.scaling_plot import panels, scaling_chart
 from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.roofline import find_rooflines
 from rankpin.jobs.report.series import curves, locate
-from rankpin.jobs.report.stragglers import LEAST_LAG
+from rankpin.jobs.report.stragglers import LEAST_LAG, doubt
 from rankpin.jobs.report.wording import listed, printable
 
 MOST_SCALING_PLOTS = 6
@@ -31,18 +33,26 @@ def to_html(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["printable"] = printable
+    environment.filters |= {"printable": printable, "body": _body}
     return environment.get_template("page.html.j2").render(
         report=report,
         heat_maps=heat_map.heat_maps(report.paces, report.labels),
         shades=heat_map.SHADES,
         shade_step=heat_map.SHADE_STEP,
         least_lag=LEAST_LAG,
+        doubt=doubt(report.paces),
         facts=_facts(report),
         **_plots(report),
         **_tables(report),
         **_node(report),
     )
+
+
+def _body(table: tables.Table) -> Markup:
+    """A table's rows. A loop in the template takes several times as long."""
+    cells = ('<td class="n">{}</td>' if h in table.right else "<td>{}</td>" for h in table.headers)
+    line = f"<tr>{''.join(cells)}</tr>"
+    return Markup("\n".join(line.format(*map(html.escape, row)) for row in table.rows))
 
 
 def _plots(report: Report) -> dict[str, object]:
@@ -60,14 +70,14 @@ def _plots(report: Report) -> dict[str, object]:
 
 def _tables(report: Report) -> dict[str, tables.Table]:
     short = {
-        "contests": tables.contests_table(report),
         "stragglers": tables.stragglers_table(report),
         "faults": tables.faults_table([each for each in report.faults if not each.intended]),
         "intended": tables.faults_table([each for each in report.faults if each.intended]),
         "failures": tables.failures_table(report),
     }
     cut = {name: table.first(MOST_LINES) for name, table in short.items()}
-    return cut | {"points": tables.points_table(report)}
+    contests = tables.contests_table(report, MOST_LINES)
+    return cut | {"contests": contests, "points": tables.points_table(report)}
 
 
 def _node(report: Report) -> dict[str, object]:

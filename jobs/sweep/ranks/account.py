@@ -36,7 +36,7 @@ class Account:
             from_fields(Metric, document["metric"]),
             document["implementation"],
             document["samples"],
-            document["gpu"] and from_fields(Gpu, document["gpu"]),
+            document["gpu"] and Gpu.from_json(document["gpu"]),
             document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
             document["node"] and Node.from_json(document["node"]),
             document["versions"],

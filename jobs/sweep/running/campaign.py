@@ -24,6 +24,7 @@ from rankpin.jobs.sweep.running.submission import (
     read_task,
     submissions,
 )
+from rankpin.mapper.grouping import grouped
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0  # between questions to Slurm's controller
 _ENDING_SECONDS = 300  # for Slurm to clear away a job that was cancelled just now
@@ -97,6 +98,7 @@ class Campaign:
         def waiting(holder: str) -> None:
             watcher.waiting(ledger, f"waiting for the sweep in {holder}")
 
+        folder.refuse_foreign_manifest()
         folder.create()
         with lease.held(folder.path / "locks", waiting):
             folder.write_manifest(self.file.name, ledger.repeats, ledger.points)
@@ -166,5 +168,5 @@ def _census(tasks: Sequence[Queued]) -> str:
     statuses = [task.status for task in tasks if task.status and task.alive]
     return ", ".join(
         f"{len(alike)} {alike[0].state.lower()}" + f" ({alike[0].reason})" * bool(alike[0].reason)
-        for alike in schedule.grouped(statuses, lambda status: status.state)
+        for alike in grouped(statuses, lambda status: status.state).values()
     )

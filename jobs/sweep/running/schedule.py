@@ -1,18 +1,15 @@
 """The order in which points run, and which of them share a launch or an allocation."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.ranks.exchange import Order
+from rankpin.mapper.grouping import grouped
 
 # Enough to dwarf the start of MPI and CUDA; few enough to keep rival placements close in time.
 POINTS_PER_LAUNCH = 16
 _WITHOUT_RIVALS = 64
-
-_Item = TypeVar("_Item")
 
 
 def orders(points: Sequence[Point], method: Method) -> Iterator[Order]:
@@ -37,13 +34,6 @@ def allocations(points: Sequence[Point], size: int, most: int) -> list[list[Poin
     return lots
 
 
-def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
 def _comparisons(points: Iterable[Point]) -> Iterator[list[list[Point]]]:
     """For each way to start ranks, the sets of points that differ only in their placement."""
 
@@ -51,16 +41,16 @@ def _comparisons(points: Iterable[Point]) -> Iterator[list[list[Point]]]:
         setting = point.setting
         return setting.nodes, setting.ranks_per_node, setting.threads, setting.env
 
-    for alike in grouped(points, start):
-        yield grouped(alike, lambda point: point.workload.canonical)
+    for alike in grouped(points, start).values():
+        yield list(grouped(alike, lambda point: point.workload.canonical).values())
 
 
 def _rounds(points: Iterable[Point]) -> Iterator[list[list[Point]]]:
     """Sets of launches that differ only in their placement. A command has a launch to itself."""
     for comparisons in _comparisons(points):
-        for alike in grouped(comparisons, lambda rivals: rivals[0].workload.is_command):
+        for alike in grouped(comparisons, lambda rivals: rivals[0].workload.is_command).values():
             shared = POINTS_PER_LAUNCH if max(map(len, alike)) > 1 else _WITHOUT_RIVALS
             size = 1 if alike[0][0].workload.is_command else shared
             for start in range(0, len(alike), size):
                 lot = (point for rivals in alike[start : start + size] for point in rivals)
-                yield grouped(lot, lambda point: point.setting.placement)
+                yield list(grouped(lot, lambda point: point.setting.placement).values())

@@ -27,6 +27,7 @@ from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.running import schedule
 from rankpin.jobs.sweep.running.ledger import Ledger
 from rankpin.jobs.sweep.running.starter import Starter
+from rankpin.mapper.grouping import grouped
 
 DEFAULT_ARRAY_LIMIT = 1001  # Slurm's own
 _DEFAULT_SECONDS = 3600
@@ -117,7 +118,7 @@ def submissions(
 ) -> list[Submission]:
     """The largest first, which Slurm is the likeliest to refuse."""
     planned = []
-    for alike in schedule.grouped(points, lambda point: point.setting.nodes):
+    for alike in grouped(points, lambda point: point.setting.nodes).values():
         lots = schedule.allocations(alike, file.points_per_job, max(1, array_limit))
         runs = max(sum(ledger.left(point.id) for point in lot) for lot in lots)
         path = ledger.folder.path / "jobs" / os.urandom(4).hex()

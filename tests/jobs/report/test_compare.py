@@ -6,7 +6,7 @@ import pytest
 from rankpin.jobs.sweep.records import Record
 from rankpin.kernels.workloads.metric import Metric
 from tests.jobs.report.sweeps import LATENCY, command, noisy, point, record, repeated, save, study
-from tests.jobs.report.trials import flag_rate
+from tests.jobs.report.trials import flag_rate, naming_rates
 
 
 @pytest.fixture
@@ -33,6 +33,19 @@ def test_rarely_flags_equal_sweeps(points, noise):
 )
 def test_flags_a_five_percent_slowdown_at_ordinary_noise(points, slowed, repeats, noise):
     assert flag_rate(100, points, repeats, noise, slowed) >= 0.88
+
+
+def test_a_slowdown_too_faint_to_fail_is_still_named_and_few_others_are():
+    slowed, others = naming_rates(100, points=8, repeats=3, noise=0.02)
+    assert slowed >= 0.75
+    assert others <= 0.075  # 5%, give or take three standard errors of 700
+
+
+def test_a_suspect_point_passes_with_advice(compared):
+    before, after = (repeated(point(), [s * 0.98, s, s * 1.02]) for s in (1, 1.04))
+    done = compared(before, after)
+    assert done.returncode == 0
+    assert "1 suspect point may be slower" in done.stdout
 
 
 def test_equal_sweeps_pass(compared):
@@ -104,6 +117,11 @@ def test_single_launches_fall_back_on_their_samples_and_say_so(compared, seconds
     )
     done = compared(before, after)
     assert (done.returncode, "as a fallback" in done.stderr) == (status, True)
+
+
+def test_a_point_whose_interval_says_nothing_is_not_called_the_same(compared):
+    done = compared(repeated(point(), [1, 2]), repeated(point(), [2]), "--json")
+    assert (done.returncode, verdicts(done)) == (2, ["unknown"])
 
 
 def test_single_samples_cannot_be_judged(compared):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.workloads.metric import Metric
 from tests.jobs.report.sweeps import LATENCY, command, gemm_series, point, repeated, save, study
 
@@ -17,6 +18,18 @@ def on_cpu(n):
 def fed(n):
     """Level with the CPU at n = 300."""
     return 8.1e-5 + 1e-12 * n**3
+
+
+def attention_series(device, seconds, batch=1, heads=4, causal=False):
+    dtype, element_bytes = {"cpu": ("fp32", 4), "gpu": ("bf16", 2)}[device]
+    sizes = {"batch": batch, "heads": heads, "kv_heads": heads, "dim": 128, "causal": causal}
+    records = []
+    for length in SIDES:
+        shape = Shape(queries=length, keys=length, **sizes)
+        metric = Metric.of_flops(shape.flops, shape.elements * element_bytes)
+        swept = point("attention", device=device, dtype=dtype, length=length, **sizes)
+        records += repeated(swept, [seconds(length)] * 3, metric=metric)
+    return records
 
 
 @pytest.fixture
@@ -104,6 +117,28 @@ class TestWithoutExtraP:
         text = rankpin("model", *folders).stdout
         assert "Offloading pays from n ≈ 300, transfers included." in text
         assert "CPU: gemm cpu fp32 n×n×n\nGPU: fed-gemm fp32 n×n×n\n" in text
+
+    def test_attention_pairs_with_the_same_problem_in_another_type(self, modelled):
+        records = [
+            *attention_series("cpu", lambda n: 1e-8 * n**2),
+            *attention_series("cpu", lambda n: 1e-12 * n**2, causal=True),
+            *attention_series("gpu", lambda n: 8e-4 + 1e-9 * n**2),
+            *repeated(point("copy"), [1e-3] * 3),
+        ]
+        (offload,) = modelled(records)["offloads"]
+        assert (offload["parameter"], offload["transfers"]) == ("length", "estimated")
+        smallest = offload["sizes"][0]
+        assert smallest["cpu_seconds"] == pytest.approx(1e-8 * 64**2)
+        copies = 4 * 4 * 64 * 128 * 2 / 1e12  # of Q, K, V and the result
+        assert smallest["gpu_seconds"] == pytest.approx(8e-4 + 1e-9 * 64**2 + copies)
+        assert offload["pays"]["measured"] == {"verdict": "from", "size": pytest.approx(298, abs=1)}
+
+    def test_series_of_different_problems_are_not_paired_and_it_says_why(self, rankpin, tmp_path):
+        """As `device: [cpu, gpu]` gives with each device's default sizes."""
+        gpu = attention_series("gpu", fed, batch=4, heads=16)
+        done = rankpin("model", save(tmp_path, attention_series("cpu", on_cpu) + gpu), "--json")
+        assert json.loads(done.stdout)["offloads"] == []
+        assert "differ in batch, heads and kv_heads are not compared" in done.stderr
 
     def test_bad_requests_get_one_message(self, rankpin, tmp_path):
         done = rankpin("model", save(tmp_path / "flat", study({"auto": 1, "none": 1})))

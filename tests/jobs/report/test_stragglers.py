@@ -33,6 +33,13 @@ def test_names_a_slow_gpu_with_its_rank_and_host(repeats):
     assert straggler.speed.ratio == pytest.approx(0.8, abs=0.025)
 
 
+def test_a_large_lag_within_noise_is_mentioned_but_not_named_a_straggler():
+    report = report_of(launches({1: [1.05, 1.25, 1.5]}, nodes=1, ranks=2, noise=0))
+    assert report.stragglers == []
+    assert report.finding.details[0].startswith("Rank 1 on node00 was 20.2% slower than the median")
+    assert len(report_of(launches({})).finding.details) == 1
+
+
 def test_a_node_whose_ranks_all_lag_is_named_once():
     assert named(launches(dict.fromkeys(range(8, 12), 1.2))) == ["node node02"]
 

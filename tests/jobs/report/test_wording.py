@@ -23,9 +23,9 @@ def test_quantities(value, unit, text):
     assert wording.quantity(value, unit) == text
 
 
-def test_an_interval_without_a_useful_top_is_left_open():
+def test_an_interval_that_says_nothing_is_not_spelt_out():
     assert wording.interval(Speedup(1.1, (0.95, 1.27))) == "−5.0% to +27.0%"
-    assert wording.interval(Speedup(1.1, (1e-9, 1e9))) == "−100% or more"
+    assert wording.interval(Speedup(1.1, (1e-9, 1e9))) == "too wide to tell"
 
 
 def test_lists_end_in_a_count():

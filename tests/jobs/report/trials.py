@@ -6,6 +6,7 @@ it (by a factor of about 1.4 either way), and a quarter of its variance is commo
 
 import math
 import random
+from collections import Counter
 
 from rankpin.jobs.report.compare import compare
 from tests.jobs.report.sweeps import point, repeated, report_of
@@ -31,17 +32,31 @@ def _noises(rng, noise, count):
 
 def flag_rate(trials, points, repeats, noise, slowed):
     """How often `compare` finds a regression when `slowed` points take 5% longer."""
+    compared = _comparisons(trials, points, repeats, noise, slowed)
+    return sum(comparison.regressed for comparison in compared) / trials
+
+
+def naming_rates(trials, points, repeats, noise):
+    """How often one slowed point is called slower or suspect, and how often each other one is."""
+    named = Counter(
+        change.before.parameters["size"] == 1
+        for comparison in _comparisons(trials, points, repeats, noise, slowed=1)
+        for change in comparison.changes
+        if change.verdict in ("slower", "suspect")
+    )
+    return named[True] / trials, named[False] / trials / max(1, points - 1)
+
+
+def _comparisons(trials, points, repeats, noise, slowed):
     rng = random.Random(0)
     swept = [point(size=size) for size in range(1, points + 1)]
-    flagged = 0
     for _ in range(trials):
         noises = _noises(rng, noise, points)
         before, after = (
             report_of(_launches(rng, swept, noises, seconds, repeats))
             for seconds in ([1] * points, [1.05] * slowed + [1] * (points - slowed))
         )
-        flagged += compare(before, after).regressed
-    return flagged / trials
+        yield compare(before, after)
 
 
 def gain_rate(trials, cases, repeats, noise, gain, together=_TOGETHER):

@@ -1,5 +1,6 @@
 """From what ranks print or measure to a record's figure, and from a launch's end to its cause."""
 
+import json
 import os
 from dataclasses import replace
 
@@ -9,9 +10,9 @@ from rankpin.common.errors import RankpinError
 from rankpin.jobs.sweep.folder import Folder, read_sweep
 from rankpin.jobs.sweep.points import Placement, Point, Setting, Workload
 from rankpin.jobs.sweep.ranks import witness
-from rankpin.jobs.sweep.records import Binding, Rank, Record
+from rankpin.jobs.sweep.records import Binding, Gpu, Mismatch, Rank, Record
 from rankpin.jobs.sweep.running import failure
-from rankpin.kernels.workloads.metric import Metric
+from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 POINT = Point.of(Setting(1, 3, None, (), Placement("auto", ())), Workload("gemm", ()))
 BINDING = Binding((0,), 1, None, (), ())
@@ -35,6 +36,7 @@ def test_the_slowest_rank_sets_the_figure(metric, figures):
     ("edit", "message"),
     [
         (lambda text: text[:-20], "is damaged"),
+        (lambda text: text.replace(POINT.id, "another"), "is damaged"),
         (lambda text: text.replace('"format":1', '"format":2'), "from a newer rankpin"),
     ],
 )
@@ -49,6 +51,22 @@ def test_a_record_reads_back_unless_it_is_damaged_or_too_new(tmp_path, edit, mes
     path.write_text(edit(path.read_text()))
     with pytest.raises(RankpinError, match=message):
         read_sweep(tmp_path)
+
+
+def test_every_field_reads_back_and_later_keys_are_passed_over():
+    gpu = Gpu("H100", "0000:01:00.0", 1755, 2619, 690.5, 61, ("power",))
+    observed = Binding((0, 1), 5, "bind", (1,), (gpu.pci,), (0, 64))
+    record = Record(
+        *(POINT, 2, "ok", "2025-01-01", 1.5, "error", "logs/a.log", Metric("s", False, 1, 2, 3, 4)),
+        *("ours", (Rank(1, "n1", 0, (0.5,), observed, BINDING, gpu),)),
+        *((Mismatch("cpus", "n1", 1, "is astray"),), Ceilings(1, 2, 3), "node", ("srun",), "17"),
+        *({"mpi": "5"}, {"name": "h100", "lock_hash": None}),
+    )
+    text = json.dumps(record.to_json())
+    assert Record.from_json(json.loads(text), POINT) == record
+    for key in ("repeat", "unit", "rank", "cpus", "pci", "flops_per_second"):
+        text = text.replace(f'"{key}":', f'"later": [1], "{key}":')
+    assert Record.from_json(json.loads(text), POINT) == record
 
 
 @pytest.mark.parametrize("text", ["1500", "1.5e3", "1.5D+03", "1,500.0", "1500.", " 1500.0,"])

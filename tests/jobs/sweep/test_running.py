@@ -35,6 +35,14 @@ def records(tmp_path):
     return lambda: [r for result in read_sweep(tmp_path / "out").results for r in result.records]
 
 
+def test_a_sweep_file_named_like_the_manifest_is_not_overwritten(rankpin, tmp_path):
+    file, text = tmp_path / "sweep.json", '{"workloads": [{"kind": "command", "command": "true"}]}'
+    file.write_text(text)
+    done = rankpin("sweep", file, "--out", tmp_path)
+    assert (done.returncode, "choose another --out" in done.stderr) == (2, True)
+    assert (file.read_text(), os.listdir(tmp_path)) == (text, ["sweep.json"])
+
+
 def test_a_record_holds_every_ranks_samples_and_binding(sweep, records, tmp_path, monkeypatch):
     lock = (ROOT / "tests/envs/locks/h100.json").read_text()
     (tmp_path / "spack.lock").write_text(lock)
