@@ -18,7 +18,7 @@ from rankpin.mapper.placement import Plan
 from rankpin.mapper.planner.planning import plan
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.loading import load_node
-from rankpin.mapper.wording import counted
+from rankpin.mapper.wording import counted, folded
 
 _WIDTH = 100
 
@@ -34,7 +34,8 @@ def command(
         typer.Option("-n", "--ranks", "--ntasks", help="Ranks in all (default: one for each GPU)."),
     ] = None,
     ranks_per_node: Annotated[
-        int | None, typer.Option("--ranks-per-node", "--ntasks-per-node", help="Ranks on a node.")
+        int | None,
+        typer.Option("--ranks-per-node", "--ntasks-per-node", min=1, help="Ranks on a node."),
     ] = None,
     explained: Annotated[
         bool, typer.Option("--explain", help="Say why, and list each rank's variables.")
@@ -85,7 +86,7 @@ def print_plan(node: Node, placed: Plan) -> None:
     rows = [
         (
             rank.rank,
-            format_ids(rank.cpus),
+            folded(rank.cpus, 24),
             len({node.core_of[cpu] for cpu in rank.cpus}),
             rank.threads,
             f"{rank.memory.policy} {format_ids(rank.memory.nodes)}",
@@ -123,7 +124,10 @@ def _ranks_on_a_node(
         return per_node, []
     if per_node is not None:
         if nodes > 1 and ranks != nodes * per_node:
-            raise RankpinError(f"-n {ranks} is not -N {nodes} × --ranks-per-node {per_node}")
+            raise RankpinError(
+                f"-n {ranks} is not -N {nodes} × --ranks-per-node {per_node};"
+                f" give -n {nodes * per_node}, or drop one of them"
+            )
         return min(per_node, ranks), []
     if ranks < nodes:
         raise RankpinError(

@@ -17,7 +17,7 @@ from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node
 from rankpin.mapper.topology.loading import load_node, read_node
 from rankpin.mapper.topology.sites import known_sites
-from rankpin.mapper.wording import counted, listed, memory_words
+from rankpin.mapper.wording import counted, folded, listed, memory_words
 
 _SLURM = "Capture a compute node through Slurm"
 
@@ -138,14 +138,14 @@ def _numa_rows(node: Node) -> list[tuple[object, ...]]:
                 memory_words(numa) + " (off limits)" * (not numa.allowed and numa.kind != "none"),
                 len(cores) or "-",
                 ", ".join(f"{count} × {size}" for size, count in caches.items()) or "-",
-                format_ids(numa.cpus & node.cpus) or "-",
+                folded(numa.cpus & node.cpus, 32) or "-",
             )
         )
     return rows
 
 
 def _place(node: Node, cpus: frozenset[int]) -> tuple[str, str]:
-    return format_ids(node.domains_of(cpus)) or "?", format_ids(cpus) or "?"
+    return format_ids(node.domains_of(cpus)) or "?", folded(cpus, 24) or "?"
 
 
 def _nearest_nics(node: Node, gpu: Gpu) -> str:

@@ -1,5 +1,6 @@
 """Phrases that notes, errors, tables and pictures share."""
 
+import re
 from collections.abc import Iterable
 
 from rankpin.mapper.idlist import format_ids
@@ -18,6 +19,11 @@ def listed(noun: str, ids: Iterable[int]) -> str:
     """As in `GPU 3` and `GPUs 0-3`."""
     distinct = set(ids)
     return f"{noun}{'s' * (len(distinct) > 1)} {format_ids(distinct)}" if distinct else f"no {noun}"
+
+
+def folded(ids: Iterable[int], width: int) -> str:
+    """A list for a table's cell, in lines that end at a comma and never inside a number."""
+    return "\n".join(re.findall(rf".{{1,{width - 1}}}(?:,|$)", format_ids(ids)))
 
 
 def memory_words(numa: Numa) -> str:

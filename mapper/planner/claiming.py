@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankpin.mapper.grouping import grouped, largest
-from rankpin.mapper.planner.layout import Hand, Home, Layout, domains_of
+from rankpin.mapper.planner.layout import Hand, Home, Layout, cores_of, domains_of
 from rankpin.mapper.planner.seating import Table
 
 _HOME, _DOMAIN, _NEIGHBOURS, _ANYWHERE = range(4)
@@ -56,7 +56,7 @@ class Contest:
 
     def _team(self, homes: tuple[Home, ...], ranks: list[int]) -> Team:
         own = domains_of(homes)
-        near = frozenset().union(*(home.cores for home in homes))
+        near = cores_of(homes)
 
         def appeal(domain: int) -> tuple[int, tuple[int, bool]]:
             return self.demand[domain], self.layout.node.remoteness(own, [domain])

@@ -52,11 +52,18 @@ def _cores(layout: Layout, shares: Sequence[Share], request: Request) -> Iterato
     if sharing := [rank for rank, cores in enumerate(held) if any(users[c] > 1 for c in cores)]:
         supply = f"{counted(len(shares), 'rank')} on {counted(len(users), 'core')}"
         yield f"ranks {format_ids(sharing)} share cores: {supply}"
+    if straddling := [rank for rank, cores in enumerate(held) if _straddles(layout, cores)]:
+        yield f"parts of several packages for {listed('rank', straddling)}"
     if crowded := [rank for rank, share in enumerate(shares) if share.threads > len(share.cpus)]:
         yield f"more threads than CPUs for {listed('rank', crowded)}"
     fast = [sum(not layout.cores[core].little for core in cores) for cores in held]
     if any(core.little for core in layout.cores) and max(fast) and not min(fast):
         yield f"only slow cores for {listed('rank', (r for r, n in enumerate(fast) if not n))}"
+
+
+def _straddles(layout: Layout, cores: set[int]) -> bool:
+    packages = set(map(layout.package_of, cores))
+    return len(packages) > 1 and len(cores) < sum(len(layout.packages[p]) for p in packages)
 
 
 def _why_idle(layout: Layout, used: set[int], request: Request) -> str:
@@ -81,8 +88,11 @@ def _gpus(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator
     if (most := max(users.values(), default=0)) > 1:
         shared = (gpu.index for gpu, count in users.items() if count > 1)
         yield f"up to {most} ranks on one GPU, for {listed('GPU', shared)}"
+    if unplaced := [gpu.index for gpu in users if gpu.pci and not layout.home(gpu).domains]:
+        yield f"the topology names no CPU near {listed('GPU', unplaced)}"
     if request.policy == "remote":
         return
+    pairs = [(rank, gpu) for rank, gpu in pairs if layout.home(gpu).domains]
     by_nearness = grouped(pairs, lambda pair: nearness(layout, pair[1], shares[pair[0]].cpus))
     for kind, where in (("package", "in another NUMA domain"), ("remote", "on another package")):
         if far := by_nearness.get(kind):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.grouping import apportion, deal, flat, grouped
 from rankpin.mapper.node import Gpu
-from rankpin.mapper.planner.layout import Hand, Home, Layout, domains_of
+from rankpin.mapper.planner.layout import Hand, Home, Layout, cores_of, domains_of
 from rankpin.mapper.request import Request
 from rankpin.mapper.wording import counted
 
@@ -67,7 +67,7 @@ def _room(layout: Layout, homes: Sequence[Home], occupied: set[int]) -> tuple[in
     around = flat(layout.packages.get(package, ()) for package in packages)
     barred = occupied - domains_of(homes)
     reach = sum(layout.domain_of(core) not in barred for core in around)
-    return len(around), reach, len(frozenset().union(*(home.cores for home in homes)))
+    return len(around), reach, len(cores_of(homes))
 
 
 def _hands(

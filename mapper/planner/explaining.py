@@ -71,7 +71,7 @@ class _Explainer:
         names = listed("GPU", (gpu.index for gpu in gpus))
         if (tenants := self.tenants[gpus[0]]) > 1:
             names += f" (shared by {tenants} ranks)"
-        if not gpus[0].cpus:
+        if not home.domains:
             return f"has {names}, whose place is unknown"
         domains = listed("NUMA domain", home.domains)
         caches = {self.layout.l3_of(core) for core in home.cores}
@@ -115,7 +115,7 @@ class _Explainer:
             whose = "the farthest"
         elif self.request.memory == "hbm":
             whose = "the nearest HBM"
-        elif nodes == self.node.domains_of(rank.cpus):
+        elif set(nodes) <= set(self.node.domains_of(rank.cpus)):
             whose = "its own"
         else:
             whose = "the nearest, as it has cores without memory to use"

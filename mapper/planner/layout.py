@@ -20,7 +20,10 @@ class Share:
 
 @dataclass(frozen=True, eq=False)
 class Home:
-    """Where a GPU is attached, which is known even if the job has no core there."""
+    """Where a GPU is attached, which is known even if the job has no core there.
+
+    All of it is empty where the topology does not say, so that such a GPU draws no rank anywhere.
+    """
 
     cores: frozenset[int]
     domains: tuple[int, ...]
@@ -49,11 +52,10 @@ class Layout:
 
     def home(self, gpu: Gpu) -> Home:
         if gpu.cpus not in self._homes:
-            cpus = gpu.cpus & self.node.core_of.keys() or self.node.cpus  # unknown: anywhere
             self._homes[gpu.cpus] = Home(
-                cores=frozenset(self.position[cpu] for cpu in cpus if cpu in self.position),
-                domains=self.node.domains_of(cpus),
-                packages=self.node.packages_of(cpus),
+                cores=frozenset(self.position[cpu] for cpu in gpu.cpus if cpu in self.position),
+                domains=self.node.domains_of(gpu.cpus),
+                packages=self.node.packages_of(gpu.cpus),
             )
         return self._homes[gpu.cpus]
 
@@ -65,6 +67,10 @@ class Layout:
         by_home = grouped(gpus, self.home)
         homes = sorted(by_home, key=lambda h: (h.packages, min(h.cores, default=len(self.cores))))
         return [g for h in homes for g in sorted(by_home[h], key=lambda g: (g.pci, g.part or 0))]
+
+
+def cores_of(homes: Iterable[Home]) -> frozenset[int]:
+    return frozenset().union(*(home.cores for home in homes))
 
 
 def domains_of(homes: Iterable[Home]) -> set[int]:

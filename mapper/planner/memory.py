@@ -21,7 +21,8 @@ def memory_for(node: Node, domains: Collection[int], wanted: str) -> Memory:
         candidates = ordinary_memory(node)
     if not candidates:
         return Memory("none", ())
-    nodes = tuple(sorted({_nearest(node, domain, candidates) for domain in domains}))
+    own = {numa.index for numa in candidates}.intersection(domains)
+    nodes = tuple(sorted(own or {_nearest(node, domain, candidates) for domain in domains}))
     if wanted == "auto":  # a preferred policy would pile the pages of several domains on one
         return Memory("preferred" if len(domains) == 1 else "first-touch", nodes)
     return Memory("preferred" if wanted == "hbm" else wanted, nodes)
@@ -37,8 +38,6 @@ def _of_kind(node: Node, kind: str) -> list[Numa]:
 
 
 def _nearest(node: Node, domain: int, candidates: list[Numa]) -> int:
-    if any(numa.index == domain for numa in candidates):
-        return domain
     cpus = node.numa_node(domain).cpus
 
     def remoteness(numa: Numa) -> tuple[bool, tuple[int, bool], int]:

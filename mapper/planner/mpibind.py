@@ -1,8 +1,9 @@
 """mpibind's placement, for people who want to switch without changing their results."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.grouping import deal, flat, grouped
@@ -13,13 +14,10 @@ from rankpin.mapper.planner.resources import usable
 from rankpin.mapper.request import Request, flag
 
 _FOREIGN_OPTIONS = ("cores_per_rank", "gpus_per_rank", "equal")
-# The levels of hwloc's tree between a domain and its cores.
-_LEVELS: tuple[Callable[[Core], int | None], ...] = (
-    lambda core: core.numa,
-    lambda core: core.package,
-    lambda core: core.l3,
-    lambda core: core.l2,
-)
+_Level = Callable[[Core], int | None]
+# The levels of hwloc's tree: all of them, and those between a domain and its cores.
+_TREE: list[_Level] = [attrgetter(name) for name in ("package", "numa", "l3", "l2")]
+_LEVELS: list[_Level] = [attrgetter(name) for name in ("numa", "package", "l3", "l2")]
 
 
 def restricted(node: Node, request: Request) -> Node:
@@ -33,7 +31,16 @@ def restricted(node: Node, request: Request) -> Node:
         node = node.noting("the restriction leaves no CPU, so it is ignored, as mpibind does")
     kept = usable(node, replace(request, cpus=tuple(cpus) or None, numa=tuple(numa) or None))
     gpus = [g for g in kept.gpus if g.cpus & kept.cpus or g.cpus.isdisjoint(node.cpus)]
-    return replace(kept, gpus=tuple(gpus) if request.gpus_per_rank != 0 else ())
+    cores = _resorted(list(kept.cores), _TREE) if cpus else kept.cores
+    return replace(kept, cores=tuple(cores), gpus=tuple(gpus) if request.gpus_per_rank != 0 else ())
+
+
+def _resorted(cores: list[Core], levels: Sequence[_Level]) -> list[Core]:
+    """After a restriction, hwloc orders the objects of each level by their lowest CPU left."""
+    cores = sorted(cores, key=lambda core: core.cpus)
+    if not levels:
+        return cores
+    return flat(_resorted(inside, levels[1:]) for inside in grouped(cores, levels[0]).values())
 
 
 def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Share]:
@@ -73,9 +80,12 @@ def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Sha
     if not settings.gpu or not any(weights):  # mpibind divides by zero in the second case
         weights = [len(_cpus(domain)) for domain in domains]
     shares = []
+    depth = len(domains[0][0].cpus)  # mpibind takes every core to be like the first
     for domain, count in zip(domains, _largest_remainders(ranks, weights), strict=True):
         if count:
-            threads, cpus_of = _in_domain(domain, count, smt, request.threads_per_rank)
+            supply = len(_cpus(domain)) if smt >= depth else len(domain) * max(1, smt)
+            threads = request.threads_per_rank or max(1, supply // count)
+            cpus_of = _in_domain(domain, count, threads, smt, depth)
             shares += [
                 Share(tuple(sorted(cpus)), tuple(hand), threads)
                 for cpus, hand in zip(cpus_of, deal(owned(domain), count), strict=True)
@@ -97,23 +107,20 @@ def _largest_remainders(count: int, weights: list[int]) -> list[int]:
 
 
 def _in_domain(
-    cores: list[Core], ranks: int, smt: int, threads: int | None
-) -> tuple[int, list[list[int]]]:
-    depth = len(cores[0].cpus)
-    supply = len(_cpus(cores)) if smt >= depth else len(cores) * max(1, smt)
-    threads = threads or max(1, supply // ranks)
-    slots = _slots(cores, ranks * threads, smt)
+    cores: list[Core], ranks: int, threads: int, smt: int, depth: int
+) -> list[list[int]]:
+    slots = _slots(cores, ranks * threads, smt, depth)
     if len(slots) >= ranks:
-        return threads, [flat(held) for held in deal(slots, ranks)]
+        return [flat(held) for held in deal(slots, ranks)]
     tenants = map(len, deal(range(ranks), len(slots)))
-    return threads, flat(deal(slot, count) for slot, count in zip(slots, tenants, strict=True))
+    return flat(deal(slot, count) for slot, count in zip(slots, tenants, strict=True))
 
 
-def _slots(cores: list[Core], workers: int, smt: int) -> list[list[int]]:
+def _slots(cores: list[Core], workers: int, smt: int, depth: int) -> list[list[int]]:
     """One for each object of the first level that has enough for all workers."""
     for level in () if smt else _LEVELS:
         objects = grouped(cores, level)
         if None not in objects and len(objects) >= workers:
             return [[min(_cpus(inside))] for inside in objects.values()]
-    depth = smt or -(-workers // len(cores))
-    return [list(core.cpus[:depth]) for core in cores]
+    each = smt or min(depth, -(-workers // len(cores)))
+    return [list(core.cpus[:each]) for core in cores]

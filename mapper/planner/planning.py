@@ -65,8 +65,9 @@ def _default_ranks(layout: Layout, request: Request) -> int:
     gpus = len(layout.node.gpus)
     if gpus and request.gpus_per_rank != 0:
         return max(1, gpus // (request.gpus_per_rank or 1))
-    if request.cores_per_rank:
-        return max(1, len(layout.cores) // request.cores_per_rank)
+    if each := request.cores_per_rank:
+        within_packages = sum(len(cores) // each for cores in layout.packages.values())
+        return within_packages or max(1, len(layout.cores) // each)
     return len(layout.domains)
 
 

@@ -15,6 +15,8 @@ from rankpin.mapper.wording import listed
 
 def usable(node: Node, request: Request) -> Node:
     node = with_gpus(node, request)
+    if request.reserve_per_l3 and all(core.l3 is None for core in node.cores):
+        node = node.noting("this node shows no L3, so --reserve-per-l3 acts on each package")
     node = _reserve(node, "reserve_per_l3", request.reserve_per_l3, lambda c: (c.package, c.l3))
     node = _reserve(node, "reserve_per_domain", request.reserve_per_domain, lambda c: c.numa)
     if request.cpus is not None:

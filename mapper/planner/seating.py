@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rankpin.mapper.grouping import flat, grouped, in_turns
-from rankpin.mapper.planner.layout import Hand, Layout, domains_of
+from rankpin.mapper.planner.layout import Hand, Layout, cores_of, domains_of
 
 
 @dataclass(eq=False)
@@ -20,7 +20,11 @@ class Table:
 
 
 class _Wish(NamedTuple):
+    """Where a rank wants to sit. Wishes are served in the order of these fields."""
+
     homeless: bool  # no core beside its GPUs can be used, so it has the least to lose
+    choices: int  # how many packages would do
+    surplus: bool  # its GPUs' other ranks fill their place, so it is the one to leave a full table
     packages: tuple[int, ...]  # each as often as the rank has a GPU there
 
 
@@ -56,32 +60,40 @@ def seat(layout: Layout, hands: Sequence[Hand], least: int, taste: Taste) -> lis
             heapq.heapreplace(bids, bid(bids[0][-1]))
         return []
 
-    def wish(rank: int) -> _Wish:
-        homes = [layout.home(gpu) for gpu in hands[rank]]
-        reachable = [home for home in homes if home.cores]
-        packages = (p for home in reachable or homes for p in home.packages if p in tables)
-        return _Wish(not reachable, tuple(packages))
-
     standing = []
     fullness = crowding(layout, hands)
-    parties = grouped(range(len(hands)), wish)
-    for wished in sorted(parties, key=lambda wished: (wished.homeless, len(set(wished.packages)))):
-        party = sorted(parties[wished], key=fullness.__getitem__)
-        standing += fill(party, {p: (0, count) for p, count in Counter(wished.packages).items()})
+    wishes = [_wish(layout, hand, fullness[rank] * least > 1) for rank, hand in enumerate(hands)]
+    parties = grouped(range(len(hands)), wishes.__getitem__)
+    for wish in sorted(parties, key=lambda wish: (wish.homeless, wish.choices, wish.surplus)):
+        party = sorted(parties[wish], key=fullness.__getitem__)
+        standing += fill(party, {p: (0, count) for p, count in Counter(wish.packages).items()})
     for homes, party in grouped(standing, lambda rank: layout.homes(hands[rank])).items():
         near = domains_of(homes)
         fill(party, {p: (_distance(layout, near, t.cores), 0) for p, t in tables.items()})
-    _hand_out_empty_packages(layout, tables, [wish(rank).packages for rank in range(len(hands))])
+    _hand_out_empty_packages(layout, tables, [wish.packages for wish in wishes])
     return [table for table in tables.values() if table.ranks]
 
 
+def _wish(layout: Layout, hand: Hand, surplus: bool) -> _Wish:
+    homes = [layout.home(gpu) for gpu in hand]
+    reachable = [home for home in homes if home.cores]
+    packages = [p for home in reachable or homes for p in home.packages if p in layout.packages]
+    return _Wish(not reachable, len(set(packages)), surplus, tuple(packages))
+
+
 def crowding(layout: Layout, hands: Sequence[Hand]) -> dict[int, float]:
-    """For each rank, the ranks per core beside its GPUs once it has arrived. GPUs take turns."""
+    """For each rank, the ranks per core beside its GPUs once it has arrived.
+
+    Ranks whose place lies inside its own arrive before it, and the GPUs of one place take turns.
+    """
+    parties = grouped(range(len(hands)), lambda rank: frozenset(layout.homes(hands[rank])))
+    places = [(cores_of(homes), ranks) for homes, ranks in parties.items()]
     fullness: dict[int, float] = {}
-    for homes, ranks in grouped(range(len(hands)), lambda r: layout.homes(hands[r])).items():
-        room = sum(len(home.cores) for home in homes) or 0.5
+    for place, ranks in places:
+        earlier = sum(min(len(others), len(inner)) for inner, others in places if inner < place)
+        room = len(place) or 0.5  # without a core, even the first rank is one too many
         turns = in_turns(grouped(ranks, hands.__getitem__).values())
-        fullness.update((rank, count / room) for count, rank in enumerate(turns, 1))
+        fullness.update((rank, count / room) for count, rank in enumerate(turns, earlier + 1))
     return fullness
 
 

@@ -9,7 +9,8 @@ from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import MAX_CPUS, MAX_DEVICES, MAX_NUMA_NODES, Core, Node, Numa
 from rankpin.mapper.topology.gpus import find_gpus
 from rankpin.mapper.topology.nics import find_nics
-from rankpin.mapper.topology.survey import FoundMemory, Survey
+from rankpin.mapper.topology.survey import FoundCore, FoundMemory, Survey
+from rankpin.mapper.wording import listed
 
 _LABELS = {"hbm": "hbm", "mcdram": "hbm", "gpumemory": "gpu", "nvm": "expansion"}
 _CPUS_WITH_HBM = re.compile(r"\bMax\b|\bPhi\b|Genuine Intel|^$")
@@ -22,7 +23,7 @@ def assemble(survey: Survey, source: str) -> Node:
     _check(survey, cpus)
     memories = sorted(survey.memories, key=lambda memory: memory.index)
     memories = memories or [FoundMemory(0, frozenset(cpus), 0)]
-    domain = _domains(memories, cpus)
+    domain = _domains(memories, survey.cores)
     gpus, nics = find_gpus(survey.devices), find_nics(survey.devices)
     if max(len(gpus), len(nics)) > MAX_DEVICES:
         raise RankpinError(f"it has more GPUs or NICs than the limit of {MAX_DEVICES}")
@@ -39,6 +40,8 @@ def assemble(survey: Survey, source: str) -> Node:
     )
     if survey.allowed_cpus is not None:
         node = keep_cpus(node, survey.allowed_cpus)
+    if strays := [cpu for cpu in node.cpus if cpu not in domain[cpu].cpus]:
+        node = node.noting(f"no NUMA node holds {listed('CPU', strays)}, so one is borrowed")
     if not node.cores:
         raise RankpinError("none of its CPUs is allowed; export it again from inside a job")
     return node
@@ -62,13 +65,17 @@ def _labelled(memory: FoundMemory) -> str | None:
     return "expansion" if label.startswith("cxl") else _LABELS.get(label)
 
 
-def _domains(memories: list[FoundMemory], cpus: list[int]) -> dict[int, FoundMemory]:
+def _domains(memories: list[FoundMemory], cores: list[FoundCore]) -> dict[int, FoundMemory]:
     """Each CPU's own NUMA node. Linux numbers those with CPUs before those without."""
-    domain = dict.fromkeys(cpus, memories[0])
     claims = sorted(memories, key=lambda m: (_labelled(m) is not None, len(m.cpus), m.index))
-    for memory in reversed(claims):
-        domain.update(dict.fromkeys(memory.cpus & domain.keys(), memory))
-    return domain
+    own = {cpu: memory for memory in reversed(claims) for cpu in memory.cpus}
+    # An export leaves out the NUMA nodes whose memory is disallowed, but not their CPUs.
+    spare = {core.package: own[core.cpus[0]] for core in reversed(cores) if core.cpus[0] in own}
+    return {
+        cpu: own.get(cpu) or spare.get(core.package, memories[0])
+        for core in cores
+        for cpu in core.cpus
+    }
 
 
 def _cores(survey: Survey, domain: dict[int, FoundMemory]) -> tuple[Core, ...]:
@@ -91,6 +98,7 @@ def _numa(
     survey: Survey, memories: list[FoundMemory], domain: dict[int, FoundMemory], coherent: bool
 ) -> tuple[Numa, ...]:
     owners = {memory.index for memory in domain.values()}
+    least_dram = min(memory.size for memory in domain.values())
     sized = any(memory.size for memory in memories)
 
     def kind(memory: FoundMemory) -> str:
@@ -102,8 +110,10 @@ def _numa(
             return label
         if coherent:
             return "gpu"
-        beside = next((domain[cpu] for cpu in memory.cpus if cpu in domain), None)
-        small = beside is not None and memory.size < beside.size
+        if beside := next((domain[cpu] for cpu in memory.cpus if cpu in domain), None):
+            small = memory.size < beside.size
+        else:  # it could also be DRAM whose CPUs were left out, but that is about as large
+            small = bool(survey.cpu_model) and 2 * memory.size < least_dram
         return "hbm" if small and _CPUS_WITH_HBM.search(survey.cpu_model) else "expansion"
 
     allowed = survey.allowed_memories

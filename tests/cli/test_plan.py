@@ -47,6 +47,13 @@ def test_explain(rankpin):
     assert why[0] == "sits beside GPU 0, attached to an L3 of NUMA domain 3"
 
 
+def test_a_long_list_of_cpus_folds_between_its_numbers(rankpin):
+    lines = rankpin(*LUMI, "-n", 1, "--smt", 2).stdout.splitlines()[2:]
+    cells = [lines[0].split()[1], *(line.strip() for line in lines[1:])]
+    assert all(cell.endswith(",") for cell in cells[:-1])
+    assert "".join(cells) == ",".join(f"{first}-{first + 6}" for first in range(1, 128, 8))
+
+
 def test_an_export(rankpin):
     assert "--cpu-bind=mask_cpu:0xfe000000000000," in rankpin(*LUMI, "--format", "srun").stdout
 

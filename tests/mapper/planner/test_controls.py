@@ -115,3 +115,9 @@ def test_a_request_survives_its_flags():
 def test_notes_say_what_was_given_up(options, note):
     assert note in "\n".join(plan(NODE, **options).notes)
     assert plan(NODE).notes == ()
+
+
+def test_reserving_per_l3_on_a_node_without_one_says_what_it_did():
+    placed = plan(described(cores=8, packages=2), reserve_per_l3=1)
+    assert cpus_of(placed) == ["1-3", "5-7"]
+    assert "acts on each package" in placed.notes[0]

@@ -43,6 +43,7 @@ def test_every_recorded_plan_is_reproduced():
         (2, "", {"MPIBIND_RESTRICT": "900"}, ["0-3", "4-7"], ["0", "1"]),
         (2, "", {"MPIBIND_RESTRICT": "3,19"}, ["3", "19"], ["0", "1"]),
         (2, "smt:2", {"MPIBIND_RESTRICT": "0-1"}, ["0", "1"], ["0", "1"]),
+        (2, "gpu:0", {"MPIBIND_RESTRICT": "8-11,16-19"}, ["8-11", "16-19"], ["", "0-1"]),
         (2, "off", {}, ["0-31", "0-31"], ["0-1", "0-1"]),
     ],
 )
@@ -86,3 +87,8 @@ def test_threads_are_pinned_and_memory_is_left_alone():
 def test_refusals(options, message):
     with pytest.raises(RankpinError, match=message):
         plan(NODE, **options)
+
+
+def test_the_first_core_left_by_a_restriction_sets_the_depth_of_all():
+    placed = plan(NODE, ranks=2, cpus="7-15,24-31", mpibind="smt:1,gpu:0,greedy:0")
+    assert [rank.threads for rank in placed.ranks] == [8, 8]

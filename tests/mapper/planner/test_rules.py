@@ -5,10 +5,12 @@ import math
 import random
 import runpy
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from rankpin.mapper import Node, Plan, plan
+from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.planner.explaining import explain
 from rankpin.mapper.request import Request
 from tests.mapper.nodes import CORPUS, cpus_of, described, generated, gpus_of, nvidia, real
@@ -148,6 +150,39 @@ def test_a_larger_neighbour_does_not_lure_a_rank_from_its_gpu():
 def test_a_rank_with_gpus_in_two_domains_keeps_both():
     node = described(cores=24, numa=3, gpus=nvidia(numa=[0, 1, 2]))
     assert cpus_of(plan(node, ranks=2)) == ["0-15", "16-23"]
+
+
+def test_a_gpu_whose_place_is_unknown_draws_no_rank_from_its_other_gpu():
+    node = described(cores=8, packages=2, reserved="0", gpus=nvidia(numa=[0, 0, 1, 1]))
+    lost = (replace(gpu, cpus=frozenset()) for gpu in node.gpus[1:])
+    placed = plan(replace(node, gpus=(node.gpus[0], *lost)), ranks=2)
+    assert cpus_of(placed) == ["1-3", "4-7"]
+    assert placed.notes == ("the topology names no CPU near GPUs 1-3",)
+
+
+def test_ranks_that_leave_a_full_package_are_those_whose_own_domain_is_full():
+    node = described(cores=8, packages=2, numa=4, gpus=nvidia(numa=[0, 1, 0, 1, 1, 0, 1, 1]))
+    for count in range(5, 9):
+        check_beside_gpus(node, plan(node, ranks=count).ranks)
+
+
+def test_a_rank_with_a_narrow_place_is_seated_before_one_with_a_wide_place():
+    node = described(cores=4, packages=2, numa=4, gpus=nvidia(numa=[0, 0, 1]))
+    wide = replace(node.gpus[0], cpus=frozenset({0, 1}))
+    placed = plan(replace(node, gpus=(wide, *node.gpus[1:])))
+    assert cpus_of(placed) == ["2", "0", "1"]
+
+
+def test_only_a_demanded_size_makes_a_rank_straddle_packages_and_the_plan_says_so():
+    node = described(cores=36, packages=2)
+    assert cpus_of(plan(node, cores_per_rank=10)) == ["0-9", "18-27"]
+    assert "parts of several packages for rank 1" in plan(node, ranks=3, cores_per_rank=10).notes
+
+
+def test_a_rank_with_memory_of_its_own_borrows_none():
+    node = narrow(described(cores=8, packages=2, numa=4), mems=[0, 1, 3])
+    distant = [replace(numa, distances=(20, 11, 10, 30)) for numa in node.numa]
+    assert plan(replace(node, numa=tuple(distant)), ranks=2).ranks[1].memory.nodes == (3,)
 
 
 @pytest.mark.needs("shared")

@@ -190,3 +190,26 @@ def test_synthetic_strings_mean_what_they_mean_to_hwloc(text, flags):
     ours = load_node(text)
     assert ours.cores == theirs.cores
     assert [numa.cpus for numa in ours.numa] == [numa.cpus for numa in theirs.numa]
+
+
+def memory(index, cpuset, gib):
+    attributes = f'os_index="{index}" cpuset="{cpuset}" local_memory="{gib << 30}"'
+    return f'<object type="NUMANode" {attributes}/>'
+
+
+@pytest.mark.parametrize(("gib", "kind"), [(16, "hbm"), (95, "expansion")])
+def test_unlabelled_memory_without_cpus_is_hbm_only_if_far_smaller(gib, kind):
+    model = '<info name="CPUModel" value="Intel(R) Xeon Phi(TM) CPU 7250"/>'
+    inside = model + memory(0, "0x1", 96) + memory(1, "0x0", gib) + CORE
+    assert read_node(xml(inside).encode(), "test").numa[1].kind == kind
+
+
+def test_cpus_whose_numa_node_was_left_out_borrow_one_of_their_package():
+    def package(numa, *cpus):
+        threads = "".join(f'<object type="PU" os_index="{cpu}"/>' for cpu in cpus)
+        return f'<object type="Package">{numa}{threads}</object>'
+
+    inside = package(memory(0, "0x1", 1), 0) + package(memory(3, "0x4", 1), 1, 2)
+    node = read_node(xml(inside).replace('cpuset="0x1">', 'cpuset="0x7">').encode(), "test")
+    assert [core.numa for core in node.cores] == [0, 3, 3]
+    assert node.notes == ("no NUMA node holds CPU 1, so one is borrowed",)
