@@ -1,7 +1,7 @@
 """What `rankpin sweep` shows: live progress, a status view and a dry run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from rich import progress as bars
@@ -94,10 +94,15 @@ def show_status(sweep: Sweep, as_json: bool) -> None:
     print(f"{printable(sweep.name)}: {counted(len(sweep.results), 'point')}: {tally}.")
     if holder:
         print(f"Running in {holder}.")
-    for rows in filter(None, (jobs, failures)):
+    _print_entries(jobs)
+    _print_entries(failures)
+    return None
+
+
+def _print_entries(rows: Sequence[Mapping[str, object]]) -> None:
+    if rows:
         print()
         _print_some(list(rows[0]), [[printable(str(v)) for v in row.values()] for row in rows])
-    return None
 
 
 def show_cancelled(holder: str | None, jobs: Sequence[str]) -> None:

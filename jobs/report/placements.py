@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from rankpin.jobs.report.noise import Contrast, Speedup, judge
 from rankpin.jobs.report.rows import Row
@@ -23,7 +24,7 @@ class Contest:
     def judged(self) -> bool:
         return any(lead.interval for lead in self.leads.values())
 
-    @property
+    @cached_property
     def beaten(self) -> list[Row]:
         return [row for row, lead in self.leads.items() if lead.faster]
 
@@ -32,7 +33,7 @@ class Contest:
         """Those that noise could put ahead of the best."""
         return [row for row, lead in self.leads.items() if not lead.faster]
 
-    @property
+    @cached_property
     def unbound(self) -> Row | None:
         return next((row for row in self.rows if row.point.setting.planner_arguments is None), None)
 
