@@ -84,13 +84,15 @@ def _wish(layout: Layout, hand: Hand, surplus: bool) -> _Wish:
 def crowding(layout: Layout, hands: Sequence[Hand]) -> dict[int, float]:
     """For each rank, the ranks per core beside its GPUs once it has arrived.
 
-    Ranks whose place lies inside its own arrive before it, and the GPUs of one place take turns.
+    Ranks with a narrower place arrive first, and the GPUs of one place take turns.
     """
     parties = grouped(range(len(hands)), lambda rank: frozenset(layout.homes(hands[rank])))
     places = [(cores_of(homes), ranks) for homes, ranks in parties.items()]
     fullness: dict[int, float] = {}
-    for place, ranks in places:
-        earlier = sum(min(len(others), len(inner)) for inner, others in places if inner < place)
+    taken: set[int] = set()
+    for place, ranks in sorted(places, key=lambda pair: len(pair[0])):
+        earlier = len(place & taken)
+        taken.update(sorted(place - taken)[: len(ranks)])
         room = len(place) or 0.5  # without a core, even the first rank is one too many
         turns = in_turns(grouped(ranks, hands.__getitem__).values())
         fullness.update((rank, count / room) for count, rank in enumerate(turns, earlier + 1))

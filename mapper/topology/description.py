@@ -1,6 +1,7 @@
 """A short YAML description of a regular node, for one that cannot be logged in to yet."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.yamlfile import Value
@@ -63,15 +64,19 @@ def read_description(document: Value) -> Node:
     counts = zip(_LEVELS, (shape.packages, shape.numa, shape.l3), strict=True)
     places = {level: _split(cores, count) for level, count in counts}
     gpus = _gpus(entries["gpus"], places) if "gpus" in entries else ()
+    name = _text(entries, "name") or Path(document.source).stem
     node = Node(
         cores=cores,
         numa=_memories(entries, places["numa"]),
         gpus=as_tiles(gpus),
         nics=_nics(entries["nics"], places, gpus) if "nics" in entries else (),
-        name=_text(entries, "name"),
+        name=name,
         cpu_model=_text(entries, "cpu"),
         source=_text(entries, "source") or document.source,
-        notes=tuple(f"not confirmed: {text}" for text in _texts(entries, "unconfirmed")),
+        notes=tuple(
+            f"not confirmed in the description of {name}: {text}"
+            for text in _texts(entries, "unconfirmed")
+        ),
     )
     return _without_reserved(node, entries["reserved"]) if "reserved" in entries else node
 

@@ -8,7 +8,6 @@ import re
 import sys
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
@@ -96,8 +95,7 @@ def _described(text: str, source: str) -> Node:
     if len(text) > yamlfile.MAX_BYTES:
         raise RankpinError(f"{source} is past a description's limit of {yamlfile.MAX_BYTES} bytes")
     spaced = text.replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
-    node = read_description(yamlfile.parse(spaced, source))
-    return replace(node, name=node.name or Path(source).stem)
+    return read_description(yamlfile.parse(spaced, source))
 
 
 def _this_job(environ: Mapping[str, str]) -> Node:

@@ -173,6 +173,14 @@ def test_a_rank_with_a_narrow_place_is_seated_before_one_with_a_wide_place():
     assert cpus_of(placed) == ["2", "0", "1"]
 
 
+@pytest.mark.parametrize(("seed", "count"), [(34, 6), (118, 16), (294, 9), (394, 8)])
+def test_ranks_that_must_share_cores_do_so_beside_their_gpus(seed, count):
+    node = generated(seed)
+    for rank in plan(node, ranks=count).ranks:
+        places = [node.gpus[gpu.index].cpus & node.cpus for gpu in rank.gpus]
+        assert not any(places) or any(place.intersection(rank.cpus) for place in places)
+
+
 def test_only_a_demanded_size_makes_a_rank_straddle_packages_and_the_plan_says_so():
     node = described(cores=36, packages=2)
     assert cpus_of(plan(node, cores_per_rank=10)) == ["0-9", "18-27"]

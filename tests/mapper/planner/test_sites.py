@@ -62,7 +62,11 @@ def test_each_preset_names_its_source_and_its_doubts():
     assert len(known_sites()) == 9
     for name in known_sites():
         assert not site(name).source.endswith(".yaml")
-        assert site(name).notes[0].startswith("not confirmed: ")
+        assert (
+            site(name)
+            .notes[0]
+            .startswith(f"not confirmed in the description of {site(name).name}: ")
+        )
 
 
 def test_a_centre_adds_and_overrides_sites(tmp_path, monkeypatch):
