@@ -21,8 +21,8 @@ _LEVELS: tuple[Callable[[Home], Hashable], ...] = (
 def deal_gpus(layout: Layout, request: Request, ranks: int) -> list[Hand]:
     gpus, each = layout.node.gpus, request.gpus_per_rank
     if each and each * ranks > len(gpus):
-        fits = [f"-n {len(gpus) // each}"] * (len(gpus) >= each)
-        fits += [f"--gpus-per-rank {len(gpus) // ranks}"] * (len(gpus) >= ranks)
+        limits = {"-n": len(gpus) // each, "--gpus-per-rank": len(gpus) // ranks}
+        fits = [f"{option} {most}" for option, most in limits.items() if most]
         raise RankpinError(
             f"--gpus-per-rank {each} for {counted(ranks, 'rank')} needs"
             f" {counted(each * ranks, 'GPU')}, but there are {len(gpus)}; use"

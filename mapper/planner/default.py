@@ -31,12 +31,11 @@ def place(layout: Layout, hands: Sequence[Hand], request: Request) -> list[Share
 def _check_fit(layout: Layout, ranks: int, request: Request) -> None:
     cores, each = len(layout.cores), request.cores_per_rank
     if each and each * ranks > cores:
-        fits = [f"-c {cores // ranks}"] * (cores >= ranks) + [f"-n {cores // each}"] * (
-            cores >= each
-        )
+        limits = {"-c": cores // ranks, "-n": cores // each}
+        fits = " or ".join(f"{option} {most}" for option, most in limits.items() if most)
         raise RankpinError(
             f"-c {each} for {counted(ranks, 'rank')} needs {each * ranks} cores, but"
-            f" {cores} can be used; use {' or '.join(fits) or 'no -c, so that ranks share cores'}"
+            f" {cores} can be used; {f'use {fits}' if fits else 'drop -c, and ranks share cores'}"
         )
     most = max(len(core.cpus) for core in layout.cores)
     if (request.smt or 1) > most:

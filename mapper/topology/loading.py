@@ -16,7 +16,7 @@ from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.assembly import assemble
 from rankpin.mapper.topology.hwloc_xml import read_xml
-from rankpin.mapper.topology.sites import site_file
+from rankpin.mapper.topology.sites import known_sites, site_file
 from rankpin.mapper.topology.synthetic import is_synthetic, read_synthetic
 
 MAX_BYTES = 16 << 20
@@ -41,8 +41,11 @@ def load_node(topology: str | os.PathLike[str] | None = None, *, site: str | Non
     name = os.fspath(topology)
     if name == "-":
         return read_node(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input")
-    if is_synthetic(name) and not os.path.exists(name):
-        return read_node(os.fsencode(name), f"the synthetic string {name[:80]!r}")
+    if not os.path.exists(name):
+        if is_synthetic(name):
+            return read_node(os.fsencode(name), f"the synthetic string {name[:80]!r}")
+        if name in known_sites():
+            raise RankpinError(f"there is no file {name}; for the site, give --site {name}")
     return read_node(read_bytes(Path(name), MAX_BYTES), name)
 
 

@@ -76,6 +76,7 @@ def test_mpibinds_own_variables(rankpin, monkeypatch, tmp_path):
     [
         ("--site lumi", "did you mean 'lumi-g'"),
         ("--topology absent.xml", "cannot read absent.xml"),
+        ("--topology lumi-g", "give --site lumi-g"),
         ("--site lumi-g --topology x", "give only one"),
         ("--site lumi-g -n 8 -c 8", "use -c 7 or -n 7"),
         ("--site lumi-g -n 0", "too few"),
