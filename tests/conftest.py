@@ -13,6 +13,8 @@ settings.load_profile("seeded")
 
 # The environment need not be activated: its rankpin and mpiexec come first all the same.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+# A test that has not started a Slurm of its own must not find the site's.
+os.environ["SLURM_CONF"] = os.devnull
 
 
 def pytest_addoption(parser):
