@@ -7,7 +7,7 @@ from rankpin.kernels.fused_attention.configuration import Configuration
 _hopper = Configuration
 _portable = partial(Configuration, portable=True)
 
-# The arguments are rows, keys and stages. Shares were measured on an H100 with long sequences.
+# The arguments are rows, keys and stages. Shares are for long sequences on an H100.
 HOPPER = {
     64: {
         _hopper(256, 64, 8): 0.62,
@@ -19,7 +19,7 @@ HOPPER = {
     256: {_hopper(128, 64, 5): 0.78, _hopper(64, 64, 6): 0.55},
 }
 
-# Each fits the 99 KB of shared memory that the smallest GPUs allow a block.
+# Each fits the 99 KB of shared memory that the smallest GPUs allow a block. These shares are rough.
 PORTABLE = {
     64: {_portable(128, 64, 2): 0.35, _portable(64, 64, 3): 0.3, _portable(16, 64, 6): 0.1},
     128: {_portable(128, 48, 2): 0.39, _portable(64, 64, 3): 0.33, _portable(16, 64, 4): 0.1},

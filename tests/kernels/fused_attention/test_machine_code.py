@@ -7,6 +7,7 @@ import pytest
 
 from rankpin.kernels.dtypes import BF16, FP16
 from rankpin.kernels.fused_attention.arguments import DIMS
+from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES, clean_opcodes
 
@@ -29,6 +30,11 @@ def test_the_hopper_kernel_is_warp_specialised_and_fed_by_tma(dim, tiling):
     opcodes = clean_opcodes(source_of(dim, tiling), H100.architecture)
     assert {"HGMMA", "UTMALDG"} <= opcodes
     assert ("USETMAXREG" in opcodes) == (tiling.rows > 64)
+
+
+def test_a_negative_scale_does_not_serialise_wgmma():
+    source, *_ = Configuration(128, 128, 4).sources(FP16, 128, negated=True)
+    assert "HGMMA" in clean_opcodes(source, H100.architecture)
 
 
 @pytest.mark.parametrize(
