@@ -49,7 +49,7 @@ def command(
         raise RankpinError(f"cannot write {out}; name a file in a writable folder with --out")
 
     device = current_device()
-    results = _measure(groups, SUSTAINED if sustained else BURST)
+    results = _measure(groups, SUSTAINED if sustained else BURST, suite)
     summary = document(results, device, "sustained" if sustained else "burst")
     if as_json:
         print_json(summary)
@@ -60,12 +60,13 @@ def command(
         warn(f"saved {out}")
 
 
-def _measure(groups: Groups, regime: Regime) -> dict[str, list[Result]]:
+def _measure(groups: Groups, regime: Regime, suite: str | None) -> dict[str, list[Result]]:
     results: dict[str, list[Result]] = {name: [] for name in groups}
     cases = [(name, case) for name, group in groups.items() for case in group]
     for name, case in options.with_progress(cases, "Timing"):
         try:
-            results[name].append(bench(case, regime))
+            with options.skipping_in(suite):
+                results[name].append(bench(case, regime))
         except WrongResult as error:
             warn(str(error))
             raise typer.Exit(1) from None

@@ -1,13 +1,15 @@
 """What `bench` and `tune` share: choosing cases, and showing progress."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, TypeVar
 
 import typer
 from rich.progress import track
 
-from rankpin.cli.output import console
+from rankpin.cli.output import console, warn
 from rankpin.common.errors import RankpinError
+from rankpin.kernels.errors import NoKernel
 from rankpin.kernels.measure.cases import SUITES, Groups, Variant, cases_of, kernel_named
 
 Kernel = Annotated[str | None, typer.Argument(help="gemm or attention.", show_default=False)]
@@ -46,6 +48,17 @@ def chosen_cases(
     if kernel is None:
         raise RankpinError("name a kernel (gemm or attention), or a whole suite with --suite")
     return {"": cases_of(kernel_named(kernel), shapes, variant)}
+
+
+@contextlib.contextmanager
+def skipping_in(suite: str | None) -> Iterator[None]:
+    """A suite goes on past a case that this GPU cannot run."""
+    try:
+        yield
+    except NoKernel as refusal:
+        if suite is None:
+            raise
+        warn(f"skipped a case: {refusal}")
 
 
 def with_progress(items: Sequence[Item], description: str) -> Iterable[Item]:

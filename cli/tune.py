@@ -40,12 +40,13 @@ def command(
     results = []
     for case in (case for group in groups.values() for case in group):
         progress = functools.partial(options.with_progress, description=case.label)
-        found = search(case, None if exhaustive else top, progress)
-        assert found.winner.seconds is not None
-        path = save_winner(found.key, found.winner.configuration, found.winner.seconds)
-        results.append(_entry(case, found, path))
-        if not as_json:
-            _show(case, found, path)
+        with options.skipping_in(suite):
+            found = search(case, None if exhaustive else top, progress)
+            assert found.winner.seconds is not None
+            path = save_winner(found.key, found.winner.configuration, found.winner.seconds)
+            results.append(_entry(case, found, path))
+            if not as_json:
+                _show(case, found, path)
     if as_json:
         print_json({"format": 1, "results": results})
 

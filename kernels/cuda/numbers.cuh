@@ -36,7 +36,6 @@ inline constexpr bool kSame<A, A> = true;
 
 __host__ __device__ constexpr int min_of(int a, int b) { return a < b ? a : b; }
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-__host__ __device__ constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
 
 // Two floats rounded to a 16-bit type, as they lie in memory.
 template <class T>

@@ -26,6 +26,10 @@ def _copy_bytes(operand: View) -> int:
     return 0 if layout_of(operand) else round_up(repack.copy_bytes(operand), _SCRATCH_ALIGNMENT)
 
 
+def _stored_bytes(view: View) -> int:
+    return repack.matrices(view) * math.prod(view.shape[1:]) * view.dtype.size
+
+
 def _loadable(product: Product, base: int) -> Product:
     """With each operand that cannot be loaded as it lies replaced by its copy in scratch."""
     a, b = product.a, product.b
@@ -47,7 +51,7 @@ def sources_of(problem: Problem, config: Config, device: Device) -> list[Source]
 
 def parts_of(product: Product) -> Iterator[Product]:
     """The product whole, or in parts if padding very short rows would take too much memory."""
-    own_bytes = sum(math.prod(view.shape) * view.dtype.size for view in product[:3])
+    own_bytes = sum(map(_stored_bytes, product[:3]))
     pending = [product]
     while pending:
         part = pending.pop()

@@ -12,6 +12,7 @@ from rankpin.kernels.matmul.params import Schedule
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem, ceil_div, round_up
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.validate import MAX_EXTENT
 
 HEADER = "gemm/sm90_gemm.cuh"
 PANEL = 64  # M or N indices in a row of an MN-major tile
@@ -139,10 +140,12 @@ def _tilings(problem: Problem, swapped: bool) -> Iterator[HopperConfig]:
 
 
 def _schedules(tiling: HopperConfig, problem: Problem, device: Device) -> Iterator[HopperConfig]:
-    yield tiling
     shape = tiling.tile_m, tiling.tile_n, tiling.cluster_m, tiling.cluster_n, tiling.swapped
     units = problem.batch * math.prod(tiling.grid(problem))
     room = device.room_for(tiling.cluster_blocks)
+    if units > MAX_EXTENT:
+        return
+    yield tiling
     if not tiling.swapped and 2 * units <= room:
         for splits in split_k.useful_splits(problem, units, room)[1:]:
             yield HopperConfig(*shape, splits)

@@ -39,12 +39,13 @@ def _row_bytes(operand: View) -> int:
     return whole_lines if whole_lines <= used * (1 + _MOST_PADDING) else round_up(used, ALIGNMENT)
 
 
-def _matrices(operand: View) -> int:
+def matrices(operand: View) -> int:
+    """In memory: one that serves a whole batch counts once."""
     return operand.shape[0] if operand.strides[0] else 1
 
 
 def copy_bytes(operand: View) -> int:
-    return _matrices(operand) * operand.shape[1] * _row_bytes(operand)
+    return matrices(operand) * operand.shape[1] * _row_bytes(operand)
 
 
 def copy_at(operand: View, pointer: int) -> View:
@@ -76,7 +77,7 @@ def _copy(operand: View, target: View) -> _Copy:
 def _tiles(operand: View) -> int:
     _, rows, depth = operand.shape
     deep = ceil_div(depth * operand.dtype.size, _TILE_BYTES)
-    return _matrices(operand) * ceil_div(rows, _TILE_ROWS) * deep
+    return matrices(operand) * ceil_div(rows, _TILE_ROWS) * deep
 
 
 def _faster_index(operand: View) -> Major:

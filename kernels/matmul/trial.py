@@ -8,7 +8,7 @@ from typing import Any
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.kernels.dtypes import DTYPES, FP8, FP32, TF32, DType
-from rankpin.kernels.errors import DeviceFault, WrongResult
+from rankpin.kernels.errors import DeviceFault, NoKernel, WrongResult
 from rankpin.kernels.matmul import choose, cublas, reference
 from rankpin.kernels.matmul.call import Call, problem_of, sources_of
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
@@ -24,6 +24,7 @@ TYPES = ("bf16", "fp16", "fp8", "tf32", "fp64")
 # For A, then B: `n` is row-major, and `t` a transposed view. With `nt`, B is stored N × K.
 LAYOUTS = ("nt", "nn", "tn", "tt")
 
+_FIRST_WITH_FP8 = 89
 _CHECKED_ELEMENTS = 1 << 26  # of a result; a larger one is checked on rows spread through it
 
 
@@ -74,6 +75,8 @@ class GemmCase:
 class GemmTrial:
     def __init__(self, case: GemmCase) -> None:
         self._case, self._device = case, current_device()
+        if case.operand_type is FP8 and self._device.capability < _FIRST_WITH_FP8:
+            raise NoKernel(f"the {self._device.name} has no fp8: it needs sm_89 or later")
         generator = cupy.random.default_rng(0)
         self._arrays = [self._draw(generator) for _ in range(buffer_sets(case.bytes, self._device))]
         self._products = [self._product(*arrays) for arrays in self._arrays]

@@ -1,7 +1,9 @@
 """One case, checked and then timed beside the vendor's library."""
 
+import contextlib
 import dataclasses
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rankpin.common.errors import RankpinError
@@ -31,10 +33,11 @@ class Result:
     gpu: telemetry.Reading | None
 
 
-def prepare(case: Case) -> Trial:
+@contextlib.contextmanager
+def within_memory(case: Case) -> Iterator[None]:
     device = current_device()
     try:
-        return case.prepare()
+        yield
     except cupy.cuda.memory.OutOfMemoryError as error:
         raise RankpinError(
             f"{case.label} does not fit in the {device.name}'s free memory: it needs two sets of "
@@ -53,7 +56,12 @@ def ours_or_vendor(trial: Trial) -> Contender:
 
 
 def bench(case: Case, regime: Regime = BURST) -> Result:
-    trial = prepare(case)
+    with within_memory(case):
+        return _compare(case, regime)
+
+
+def _compare(case: Case, regime: Regime) -> Result:
+    trial = case.prepare()
     contenders = [ours_or_vendor(trial)]
     if (peer := trial.peer()) and not contenders[0].name.startswith(peer.name):
         contenders.append(peer)

@@ -29,11 +29,6 @@ class Reading:
     throttling: tuple[str, ...]
 
 
-def read() -> Reading | None:
-    """None where NVML is missing or does not answer."""
-    return _read(cupy.cuda.Device().pci_bus_id)
-
-
 @contextlib.contextmanager
 def watch(address: str | None = None, poll_seconds: float = 0.02) -> Iterator[list[Reading]]:
     """Collect readings while the block runs, from the GPU at a PCI address or the current one."""
@@ -84,6 +79,7 @@ def _nvml() -> Any:
 
 
 def _read(pci_address: str) -> Reading | None:
+    """None where NVML is missing or does not answer."""
     if (nvml := _nvml()) is None:
         return None
     try:

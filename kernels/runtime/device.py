@@ -1,6 +1,7 @@
 """The GPU at hand, as plain facts that the cost models can also be given without one."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,6 @@ class Device:
     sms: int
     shared_bytes: int  # the most that one block may ask for
     l2_bytes: int
-    clock_hz: float
     memory_bytes_per_second: float  # the bus's limit
     index: int = 0
     clusters: tuple[int, ...] = ()  # how many of 1, 2, 3 and 4 blocks run at once, on Hopper
@@ -66,7 +66,6 @@ def _describe(index: int) -> Device:
         sms=properties["multiProcessorCount"],
         shared_bytes=attributes.get("MaxSharedMemoryPerBlockOptin", 0),
         l2_bytes=properties["l2CacheSize"],
-        clock_hz=1e3 * attributes["ClockRate"],
         memory_bytes_per_second=transfers_per_second * properties["memoryBusWidth"] / 8,
         index=index,
     )
@@ -91,6 +90,15 @@ def _count_clusters(device: Device) -> tuple[int, ...]:
 def make_current(device: Device) -> None:
     """The driver, unlike CUDA's runtime, does not give a new thread a context by itself."""
     cupy.cuda.runtime.setDevice(device.index)
+
+
+def in_context(call: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """A driver call's result, from a second try if this thread had no context at the first."""
+    result = call()
+    if result[0]:
+        make_current(current_device())
+        return call()
+    return result
 
 
 def allow_shared_bytes(function: Any, size: int) -> None:

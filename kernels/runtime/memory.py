@@ -43,13 +43,13 @@ def numpy_type(dtype: DType) -> Any:
 
 def new_array(shape: tuple[int, ...], dtype: DType, stream: int) -> Any:
     """An uninitialised CuPy array, to be written on `stream`."""
-    with _pool_of(stream):
+    with _pool_of(stream), _allocation_allowed() if _capturing(stream) else _NOTHING_TO_DO:
         return cupy.ndarray(shape, numpy_type(dtype))
 
 
 def scratch(size: int, stream: int) -> Any:
     """Uninitialised memory at `.ptr`. Hold the result until the kernels that use it are queued."""
-    if not (stream and cupy.cuda.runtime.streamIsCapturing(stream)):
+    if not _capturing(stream):
         with _pool_of(stream):
             return cupy.cuda.alloc(size)
     held = _captured_scratch.setdefault((cupy.cuda.runtime.getDevice(), stream), [])
@@ -67,13 +67,17 @@ class _ForeignStream:
         return 0, self.handle
 
 
-_ALREADY_CURRENT = contextlib.nullcontext()
+_NOTHING_TO_DO = contextlib.nullcontext()
+
+
+def _capturing(stream: int) -> bool:
+    return bool(stream and cupy.cuda.runtime.streamIsCapturing(stream))
 
 
 def _pool_of(stream: int) -> Any:
     """CuPy reuses a freed block on the stream that was current when it was allocated."""
     if stream == cupy.cuda.get_current_stream().ptr:
-        return _ALREADY_CURRENT
+        return _NOTHING_TO_DO
     return cupy.cuda.Stream.from_external(_ForeignStream(stream))
 
 

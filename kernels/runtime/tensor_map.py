@@ -1,10 +1,11 @@
 """Describing a tensor to TMA."""
 
 import ctypes
+import functools
 from collections.abc import Sequence
 
 from rankpin.kernels.dtypes import DType
-from rankpin.kernels.runtime.device import checked
+from rankpin.kernels.runtime.device import checked, in_context
 from rankpin.kernels.runtime.packages import driver
 
 ALIGNMENT = 16  # bytes, of the address and of every stride
@@ -28,19 +29,19 @@ def tensor_map(
     extents = [*extents, 1, 1][:_RANK]
     outer = zip(extents[1:], [*strides, 0, 0], strict=False)
     byte_strides = [stride * dtype.size if extent > 1 else 0 for extent, stride in outer]
-    encoded = checked(
-        driver.cuTensorMapEncodeTiled(
-            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype.tensor_map}"),
-            _RANK,
-            pointer,
-            [*map(driver.cuuint64_t, extents)],
-            [*map(driver.cuuint64_t, byte_strides)],
-            [*map(driver.cuuint32_t, [*box, 1, 1][:_RANK])],
-            [driver.cuuint32_t(1)] * _RANK,
-            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box[0] * dtype.size}B"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+    encode = functools.partial(
+        driver.cuTensorMapEncodeTiled,
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype.tensor_map}"),
+        _RANK,
+        pointer,
+        [*map(driver.cuuint64_t, extents)],
+        [*map(driver.cuuint64_t, byte_strides)],
+        [*map(driver.cuuint32_t, [*box, 1, 1][:_RANK])],
+        [driver.cuuint32_t(1)] * _RANK,
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box[0] * dtype.size}B"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
+    encoded = checked(in_context(encode))
     return TensorMap.from_buffer_copy(TensorMap.from_address(encoded.getPtr()))

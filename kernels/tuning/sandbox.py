@@ -8,6 +8,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Generic, Self, TypeVar
 
 from rankpin.common.errors import RankpinError
+from rankpin.kernels.errors import NoKernel
 
 Subject = TypeVar("Subject")
 Answer = TypeVar("Answer")
@@ -58,12 +59,12 @@ class Sandbox(Generic[Subject]):
             if connection.poll(timeout):
                 failure, answer = connection.recv()
             else:
-                failure = f"no answer within {timeout:g} s"
+                failure = Casualty(f"no answer within {timeout:g} s")
         except (EOFError, OSError):
-            failure = "its process crashed"
+            failure = Casualty("its process crashed")
         if failure:
             self._stop()
-            raise Casualty(failure)
+            raise failure
         return answer
 
     def _stop(self) -> None:
@@ -84,6 +85,8 @@ def _serve(connection: Connection) -> None:
             connection.send((None, method(subject, *arguments)))
     except (EOFError, BrokenPipeError, KeyboardInterrupt):
         pass  # the parent has gone, or is going
+    except NoKernel as refusal:
+        connection.send((refusal, None))
     except Exception as error:
         kind = "" if isinstance(error, RankpinError) else f"{type(error).__name__}: "
-        connection.send((f"{kind}{error}", None))
+        connection.send((Casualty(f"{kind}{error}"), None))

@@ -1,5 +1,6 @@
 """Searching the model's best configurations of a case for the quickest on this GPU."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -52,28 +53,47 @@ def search(
         sandbox.call(track.compile, entrants)
 
         pace: dict[int, float] = {}  # by place in `entrants`, relative to the first to finish
-        dropped: list[Candidate] = []
+        dropped: dict[int, str] = {}
         for place, entrant in enumerate(progress(entrants)):
             pacer = entrants[min(pace, default=place)]
             try:
                 own, paced = sandbox.call(track.heat, entrant, pacer, timeout=timeout)
                 pace[place] = own / paced
             except Casualty as casualty:
-                dropped.append(Candidate(place + 1, entrant, dropped=str(casualty)))
-        if not pace:
-            raise RankpinError(f"no configuration ran on {case.label}: {dropped[0].dropped}")
+                dropped[place] = str(casualty)
 
-        order = sorted(pace, key=pace.__getitem__)
-        finalists = order[:_FINALISTS]
-        lineup = [entrants[place] for place in finalists]
-        times = sandbox.call(track.final, lineup, timeout=_FINALISTS * timeout)
+        def race(places: Sequence[int]) -> dict[int, float]:
+            lineup = [entrants[place] for place in places]
+            times = sandbox.call(track.final, lineup, timeout=_FINALISTS * timeout)
+            return dict(zip(places, times, strict=True))
 
-    scale = min(times) / pace[order[0]]
-    seconds = {place: scale * pace[place] for place in order} | dict(
-        zip(finalists, times, strict=True)
-    )
-    timed = [
-        Candidate(place + 1, entrants[place], seconds[place])
-        for place in sorted(order, key=seconds.__getitem__)
+        order, final = sorted(pace, key=pace.__getitem__), dict[int, float]()
+        while order and not final:
+            final = _final(race, order[:_FINALISTS], dropped)
+            order = [place for place in order if place not in dropped]
+    if not final:
+        raise RankpinError(f"no configuration ran on {case.label}: {dropped[0]}")
+
+    scale = min(final.values()) / pace[order[0]]
+    seconds = {place: scale * pace[place] for place in order} | final
+    outcomes = [(place, seconds[place], None) for place in sorted(order, key=seconds.__getitem__)]
+    candidates = [
+        Candidate(place + 1, entrants[place], time, why)
+        for place, time, why in [*outcomes, *((place, None, why) for place, why in dropped.items())]
     ]
-    return Search(field.key, len(field.configurations), timed + dropped)
+    return Search(field.key, len(field.configurations), candidates)
+
+
+def _final(
+    race: Callable[[Sequence[int]], dict[int, float]], places: list[int], dropped: dict[int, str]
+) -> dict[int, float]:
+    """A fault that is rare can pass a heat. Racing each finalist alone then shows whose it is."""
+    with contextlib.suppress(Casualty):
+        return race(places)
+    seconds: dict[int, float] = {}
+    for place in places:
+        try:
+            seconds |= race([place])
+        except Casualty as casualty:
+            dropped[place] = str(casualty)
+    return seconds

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rankpin.kernels.measure.bench import prepare
+from rankpin.kernels.measure.bench import within_memory
 from rankpin.kernels.measure.timing import BURST, Regime, interleave
 from rankpin.kernels.measure.trial import Case
 from rankpin.kernels.runtime.compiler import precompile
@@ -23,7 +23,8 @@ class Field:
 
 class Track:
     def __init__(self, case: Case) -> None:
-        self._trial = prepare(case)
+        with within_memory(case):
+            self._trial = case.prepare()
 
     def field(self) -> Field:
         return Field(self._trial.tuning_key, self._trial.configurations())

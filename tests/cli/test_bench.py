@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from rankpin.cli import bench as bench_command
-from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.errors import NoKernel, WrongResult
 from rankpin.kernels.fused_attention.trial import AttentionCase
 from rankpin.kernels.matmul.trial import GemmCase
 from rankpin.kernels.measure.bench import Result, Timing
@@ -106,6 +106,21 @@ def test_a_wrong_result_exits_1_without_a_rate(rankpin, monkeypatch):
     monkeypatch.setattr(bench_command, "bench", bench)
     done = rankpin("bench", "gemm")
     assert (done.returncode, done.stdout, done.stderr) == (1, "", "rankpin: rankpin is wrong\n")
+
+
+@pytest.mark.usefixtures("scripted_gpu")
+def test_a_suite_skips_what_the_gpu_lacks_but_a_lone_case_fails(rankpin, monkeypatch):
+    scripted = bench_command.bench
+
+    def bench(case, regime):
+        if case.dtype == "fp8":
+            raise NoKernel("the A100 has no fp8")
+        return scripted(case, regime)
+
+    monkeypatch.setattr(bench_command, "bench", bench)
+    done = rankpin("bench", "--suite", "gemm", "--json")
+    assert (len(json.loads(done.stdout)["results"]), done.stderr.count("has no fp8")) == (20, 2)
+    assert rankpin("bench", "gemm", "--dtype", "fp8").returncode == 2
 
 
 @pytest.mark.needs("gpu")

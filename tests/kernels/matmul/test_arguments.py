@@ -90,3 +90,9 @@ def test_copies_stay_within_a_tenth_more_than_the_matrices(m, n, k, dtype):
     for part in parts:
         copied = sum(repack.copy_bytes(each) for each in (part.a, part.b) if not layout_of(each))
         assert copied <= 1.1 * case.bytes + (1 << 20)
+
+
+def test_a_matrix_that_serves_a_whole_batch_counts_once_towards_that_bound():
+    batch = 10**8
+    whole = product(array((batch, 1, 5), FP16), array((5, 1), FP16), array((batch, 1, 1), FP16))
+    assert all(repack.copy_bytes(part.a) <= 1.1 * 12 * batch for part in parts_of(whole))

@@ -43,6 +43,12 @@ def test_every_legal_schedule_covers_the_work_once_within_the_gpu(case):
         assert partials + scratch_bytes(config, H100) <= 32 << 20
 
 
+def test_no_configuration_has_more_tiles_than_the_kernel_can_count():
+    problem = problem_for(GemmCase(1, 17, 8, "fp16", batch=1 << 30))
+    plans = (each.schedule(each.seen(problem), H100)[0] for each in ranked(problem, H100))
+    assert {plan.whole_units for plan in plans} == {1 << 30}
+
+
 def best(*sizes):
     return ranked(problem_for(GemmCase(*sizes)), H100)[0]
 

@@ -152,7 +152,7 @@ def test_a_warm_call_can_be_captured_on_another_stream(shape):
 
 def test_a_new_thread_can_call():
     a, b = operands(128, 128, 128)
-    out = gemm(a, b)
+    out = gemm(a, b).copy()  # another array, so the thread packs its own arguments
     out.view("uint8").fill(0xFF)
     thread = threading.Thread(target=gemm, args=(a, b, out))
     thread.start()

@@ -9,12 +9,14 @@ import time
 import pytest
 
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.errors import NoKernel, WrongResult
 from rankpin.kernels.matmul.trial import GemmCase
 from rankpin.kernels.measure.trial import Contender
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.tuning.search import search
 from rankpin.kernels.tuning.track import Field, Track
+
+FLAKY = 0.5  # passes its heat, and crashes in a final
 
 
 @dataclasses.dataclass
@@ -33,6 +35,8 @@ class ScriptedTrack:
         self.case, self.drift = case, 1.0
 
     def field(self):
+        if self.case.configurations == ["foreign"]:
+            raise NoKernel("not on this GPU")
         return Field("key", self.case.configurations)
 
     def compile(self, configurations):
@@ -49,6 +53,8 @@ class ScriptedTrack:
         return configuration * self.drift, pacer * self.drift
 
     def final(self, configurations):
+        if FLAKY in configurations:
+            os._exit(1)
         return configurations
 
 
@@ -81,6 +87,20 @@ def test_a_drifting_clock_does_not_pick_the_winner(limit, best):
 def test_a_search_with_nothing_to_show_says_why(configurations, message):
     with pytest.raises(RankpinError, match=message):
         search(Script(configurations), track=ScriptedTrack)
+
+
+def test_a_fault_that_shows_only_in_the_final_drops_its_own_candidate():
+    found = search(Script([2.0, FLAKY, 3.0]), track=ScriptedTrack)
+    assert [(each.seconds, each.dropped) for each in found.candidates] == [
+        (2.0, None),
+        (3.0, None),
+        (None, "its process crashed"),
+    ]
+
+
+def test_a_gpu_without_the_kernel_is_not_a_casualty():
+    with pytest.raises(NoKernel):
+        search(Script(["foreign"]), track=ScriptedTrack)
 
 
 class SabotagedTrack(Track):
