@@ -70,7 +70,7 @@ def started(**knobs):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | knobs, **pipes) as holder:
         variables = json.loads(holder.stdout.readline() or pytest.fail("Slurm did not start"))
-        added = {name: value for name, value in variables.items() if name not in os.environ}
+        added = dict(variables.items() - os.environ.items())
         yield Cluster(_child(_child(holder.pid)), added)
 
 
