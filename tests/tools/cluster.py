@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -20,6 +21,8 @@ on_slurm = [
 
 # Says where the cluster is, then keeps it up until its standard input closes.
 _HOLD = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
+# A process group spans PID namespaces, so a signal to it from inside would reach the test runner.
+_APART = {"start_new_session": True, "text": True}
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,16 @@ class Cluster:
         enter = ["nsenter", f"--target={self.pid}", "--net", "--pid", "--mount"]
         command = [*enter, "env", f"--chdir={cwd or os.getcwd()}", *map(str, argv)]
         variables = os.environ | self.environment | (env or {})
-        return subprocess.Popen(command, env=variables, text=True, **options)
+        return subprocess.Popen(command, env=variables, **_APART, **options)
 
     def run(self, *argv, stdin="", timeout=60, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with self.popen(*argv, **pipes, **options) as process:
             try:
                 output = process.communicate(stdin, timeout)
-            finally:
-                process.kill()
+            except BaseException:
+                os.killpg(process.pid, signal.SIGKILL)  # nsenter's child would outlive nsenter
+                raise
         return subprocess.CompletedProcess(argv, process.returncode, *output)
 
     def wait(self, timeout=60):
@@ -68,7 +72,7 @@ def started(**knobs):
     """A cluster of its own, set up by the knobs of with-slurm.sh."""
     command = [WITH_SLURM, sys.executable, "-c", _HOLD]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=os.environ | knobs, **pipes) as holder:
+    with subprocess.Popen(command, env=os.environ | knobs, **_APART, **pipes) as holder:
         variables = json.loads(holder.stdout.readline() or pytest.fail("Slurm did not start"))
         added = dict(variables.items() - os.environ.items())
         yield Cluster(_child(_child(holder.pid)), added)

@@ -95,7 +95,8 @@ def test_the_same_command_resumes_after_a_full_disk(cluster, counted):
     counted.out.mkdir()
     cluster.run("mount", "-t", "tmpfs", "-o", "size=1m", "none", counted.out).check_returncode()
     held_in_a_job(cluster, counted, 1, 2, 3)
-    cluster.run("cp", "/dev/zero", counted.out / "filler")
+    filled = cluster.run("dd", "if=/dev/zero", "of=filler", "bs=1M", "count=2", cwd=counted.out)
+    assert "No space left on device" in filled.stderr
     counted.release()
     cluster.wait()
     assert counts() == {"ok": 1, "pending": 2}

@@ -74,10 +74,10 @@ FILL_THE_DISK = """
 mount -t tmpfs -o size=1m none out || exit
 rankpin sweep sweep.yaml --out out 2>errors &
 until [ -e held ]; do sleep 0.1; done
-cat /dev/zero >out/filler
+head -c 2M /dev/zero >out/filler
 rm hold-2
 wait $!; echo $? >statuses
-cat /dev/zero >>out/filler
+head -c 2M /dev/zero >>out/filler
 rankpin sweep sweep.yaml --out out 2>>errors; echo $? >>statuses
 rm out/filler
 rankpin sweep sweep.yaml --out out; echo $? >>statuses
