@@ -8,9 +8,9 @@ from rankpin.kernels.dtypes import DType
 from rankpin.kernels.errors import NoKernel
 from rankpin.kernels.fused_attention import cost
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.schedule import ceil_div
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
+from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.tuning.store import TuningKey, stored_winner
 
@@ -57,4 +57,4 @@ def tuning_key(shape: Shape, dtype: DType, device: Device, force_portable: bool)
 def choose(shape: Shape, dtype: DType, device: Device, force_portable: bool) -> Configuration:
     legal = ranked(shape, device, force_portable)
     key = tuning_key(shape, dtype, device, force_portable)
-    return stored_winner(key, lambda: legal) or legal[0]
+    return stored_winner(key, legal) or legal[0]

@@ -1,8 +1,9 @@
 """An estimate of a configuration's time, good enough to rank them."""
 
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.schedule import Schedule, ceil_div
+from rankpin.kernels.fused_attention.schedule import Schedule
 from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
 
 # Of one SM of an H100. Only their ratios matter, and those hold well enough on other GPUs.

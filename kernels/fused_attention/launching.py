@@ -6,8 +6,9 @@ import math
 
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.schedule import Schedule, ceil_div
+from rankpin.kernels.fused_attention.schedule import Schedule
 from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch, load
 from rankpin.kernels.runtime.memory import scratch

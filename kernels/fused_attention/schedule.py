@@ -4,10 +4,7 @@ from typing import NamedTuple
 
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.shape import Shape
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+from rankpin.kernels.rounding import ceil_div
 
 
 class Schedule(NamedTuple):

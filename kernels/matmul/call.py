@@ -9,8 +9,9 @@ from rankpin.kernels.dtypes import FP32, FP64
 from rankpin.kernels.matmul import hopper_launch, portable, repack, split_k
 from rankpin.kernels.matmul.choose import Config, choose
 from rankpin.kernels.matmul.hopper import HopperConfig
-from rankpin.kernels.matmul.problem import Problem, layout_of, round_up
+from rankpin.kernels.matmul.problem import Problem, layout_of
 from rankpin.kernels.matmul.product import COLUMNS, Product
+from rankpin.kernels.rounding import round_up
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch

@@ -38,4 +38,4 @@ def tuning_key(problem: Problem, device: Device, force_portable: bool) -> Tuning
 @functools.lru_cache(maxsize=4096)
 def choose(problem: Problem, device: Device, force_portable: bool) -> Config:
     legal = ranked(problem, device, force_portable)
-    return stored_winner(tuning_key(problem, device, force_portable), lambda: legal) or legal[0]
+    return stored_winner(tuning_key(problem, device, force_portable), legal) or legal[0]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from rankpin.kernels.matmul.hopper import HopperConfig
 from rankpin.kernels.matmul.load import Load, load_of
 from rankpin.kernels.matmul.portable import PortableConfig
-from rankpin.kernels.matmul.problem import ROW_BYTES, Problem, ceil_div
+from rankpin.kernels.matmul.problem import ROW_BYTES, Problem
+from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from rankpin.kernels.dtypes import FP8
 from rankpin.kernels.matmul import split_k
 from rankpin.kernels.matmul.params import Schedule
-from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem, ceil_div, round_up
+from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
+from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.validate import MAX_EXTENT

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from rankpin.kernels.dtypes import FP8
 from rankpin.kernels.matmul.hopper import HopperConfig
 from rankpin.kernels.matmul.params import Schedule
-from rankpin.kernels.matmul.problem import ROW_BYTES, Problem, ceil_div
+from rankpin.kernels.matmul.problem import ROW_BYTES, Problem
+from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
 
 _PROMOTION = 1.12  # fp8's step takes so much longer, for adding its sums apart

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from rankpin.kernels.matmul import split_k
 from rankpin.kernels.matmul.params import Output, Schedule
-from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem, ceil_div
+from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch, load

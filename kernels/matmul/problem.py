@@ -8,18 +8,11 @@ from typing import NamedTuple
 
 from rankpin.kernels.dtypes import FP32, FP64, TF32, DType
 from rankpin.kernels.matmul.product import COLUMNS, ROWS, Product
+from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
 from rankpin.kernels.runtime.views import View
 
 ROW_BYTES = 128  # of K in a step; also a cache line
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
 
 
 class Major(Enum):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_uint32, c_uint64
 
 from rankpin.kernels.matmul.params import element_strides
-from rankpin.kernels.matmul.problem import ROW_BYTES, Major, ceil_div, round_up
+from rankpin.kernels.matmul.problem import ROW_BYTES, Major
+from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch, load

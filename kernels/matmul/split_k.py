@@ -6,8 +6,9 @@ from ctypes import c_int, c_uint64
 
 from rankpin.kernels.dtypes import DType
 from rankpin.kernels.matmul.params import Output
-from rankpin.kernels.matmul.problem import Problem, ceil_div, round_up
+from rankpin.kernels.matmul.problem import Problem
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch, load

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,13 +48,11 @@ def save_winner(key: TuningKey, configuration: Any, seconds: float) -> Path:
     return path
 
 
-def stored_winner(
-    key: TuningKey, legal: Callable[[], Iterable[Configuration]]
-) -> Configuration | None:
+def stored_winner(key: TuningKey, legal: Iterable[Configuration]) -> Configuration | None:
     """None if there is no entry, or a damaged one, or one that names no legal configuration."""
     for stored in cached_versions("tuning", key.file_name):
         with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
             if (entry := json.loads(stored))["format"] == FORMAT:
                 named = entry["configuration"]
-                return next((each for each in legal() if vars(each) == named), None)
+                return next((each for each in legal if vars(each) == named), None)
     return None

@@ -54,7 +54,7 @@ def cubin():
 
 
 def winner(key=KEY):
-    return stored_winner(key, lambda: LEGAL)
+    return stored_winner(key, LEGAL)
 
 
 def start_rank(*actions):
