@@ -2,7 +2,7 @@
 
 import sys
 
-from rankpin.common.errors import RankpinError
+from rankpin.common.errors import RankpinError, warn
 
 
 def main() -> None:
@@ -22,10 +22,3 @@ def _exec(arguments: list[str]) -> None:
     except RankpinError as error:
         warn(f"error: {error}")
         raise SystemExit(2) from None
-
-
-def warn(message: str) -> None:
-    # In one write, so that the lines of many ranks do not mingle.
-    if sys.stderr:
-        sys.stderr.write(f"rankpin: {message}\n")
-        sys.stderr.flush()

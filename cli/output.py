@@ -10,6 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rankpin.common.errors import warn as warn
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 _PIPED_WIDTH = 100
@@ -36,10 +38,6 @@ def print_table(
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
-
-
-def warn(message: str) -> None:
-    print(f"rankpin: {message}", file=sys.stderr)
 
 
 def fail(message: str) -> NoReturn:

@@ -13,6 +13,7 @@ from rankpin.cli import sweep_views as views
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.cli.run import LauncherArgFlag, LauncherFlag
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.launch.supervise import handling
 from rankpin.jobs.slurm import queue
 from rankpin.jobs.sweep.file.read import read
 from rankpin.jobs.sweep.folder import Folder, read_sweep
@@ -131,19 +132,15 @@ def _run(work: campaign.Campaign, submit: bool, wait: bool, as_json: bool) -> in
 def _stoppable(consequence: str) -> Iterator[None]:
     """On a signal, unwind, so that ranks end and the folder is let go."""
     numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    heard = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
     def stop(number: int, _: object) -> None:
-        for each in heard:
+        for each in numbers:
             signal.signal(each, signal.SIG_IGN)
         raise SystemExit(128 + number)
 
-    previous = {number: signal.signal(number, stop) for number in heard}
-    try:
-        yield
-    except SystemExit:
-        warn(f"stopped; {consequence}")
-        raise
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    with handling(numbers, stop):
+        try:
+            yield
+        except SystemExit:
+            warn(f"stopped; {consequence}")
+            raise

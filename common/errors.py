@@ -1,7 +1,9 @@
 """Errors meant for the user, which the command line prints without a traceback.
 
-`rankpin exec` loads this once per rank, so loading it imports nothing.
+`rankpin exec` loads this once per rank, so loading it imports nothing new.
 """
+
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,3 +22,10 @@ def unknown(what: str, given: str, valid: "Iterable[str]") -> str:
     nearest = difflib.get_close_matches(given.lower(), choices, n=1)
     hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
     return f"unknown {what} {given!r}{hint}; choose from {', '.join(choices)}"
+
+
+def warn(message: str) -> None:
+    # In one write, so that the lines of many ranks do not mingle.
+    if sys.stderr:
+        sys.stderr.write(f"rankpin: {message}\n")
+        sys.stderr.flush()

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from rankpin.common.errors import RankpinError
@@ -65,13 +65,20 @@ def forwarding_signals(process: "subprocess.Popen[bytes]") -> Iterator[list[int]
         if not (number == signal.SIGINT and _in_foreground()):  # else Ctrl-C reached it already
             process.send_signal(number)
 
-    heard = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, forward) for number in heard}
-    try:
+    with handling(numbers, forward):
         yield received
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Signals that are ignored, as under nohup, stay so."""
+    heard = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handler) for number in heard}
+    try:
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def _in_foreground() -> bool:

@@ -116,7 +116,7 @@ def _by_pyhwloc(root: Path, environ: Mapping[str, str]) -> Survey:
 
 def _by_lstopo(root: Path, environ: Mapping[str, str]) -> Survey:
     # Every release takes --whole-system, which later ones also call --disallowed.
-    xml = output_of([_lstopo() or "lstopo", "--whole-system", "--of", "xml", "-"], environ)
+    xml = output_of([find_lstopo() or "lstopo", "--whole-system", "--of", "xml", "-"], environ)
     return read_xml(xml.decode(errors="replace"))
 
 
@@ -127,7 +127,7 @@ SOURCES: dict[str, Callable[[Path, Mapping[str, str]], Survey]] = {
 }
 
 
-def _lstopo() -> str | None:
+def find_lstopo() -> str | None:
     return shutil.which("lstopo-no-graphics") or shutil.which("lstopo")
 
 
@@ -144,7 +144,7 @@ def _unfiltered(environ: Mapping[str, str]) -> dict[str, str]:
 def _fingerprint(source: str) -> str:
     state = [(str(path), read(path)) for name in _CHANGEABLE for path in sorted(_ROOT.glob(name))]
     devices = [str(p) for name in _DEVICE_FILES for p in sorted(_ROOT.glob(name)) if may_use(p)]
-    tools = (source, sys.prefix, _lstopo(), os.stat(__file__).st_mtime_ns)
+    tools = (source, sys.prefix, find_lstopo(), os.stat(__file__).st_mtime_ns)
     return hashlib.sha256(repr((state, devices, tools)).encode()).hexdigest()[:16]
 
 

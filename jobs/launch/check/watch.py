@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from rankpin.common.errors import RankpinError
+from rankpin.common.errors import RankpinError, warn
 from rankpin.common.files import write_atomically
 from rankpin.jobs.launch.check.running import application, report_on
 from rankpin.jobs.launch.check.verdict import Report
@@ -35,7 +35,7 @@ def read_reports(folder: Path) -> list[Report]:
 
 
 def _main(folder: Path, arguments: list[str]) -> None:
-    call, rank = parse(arguments), bind_rank(arguments, _warn)
+    call, rank = parse(arguments), bind_rank(arguments, warn)
     assert call is not None
     assert rank is not None
     path, program, environ = rank
@@ -108,13 +108,9 @@ def _visible_gpus(variables: tuple[tuple[str, str], ...]) -> list[str] | None:
     return visible_gpus(dict(variables))
 
 
-def _warn(message: str) -> None:
-    sys.stderr.write(f"rankpin: {message}\n")
-
-
 if __name__ == "__main__":
     try:
         _main(Path(sys.argv[1]), sys.argv[2:])
     except RankpinError as error:
-        _warn(f"error: {error}")
+        warn(f"error: {error}")
         sys.exit(2)

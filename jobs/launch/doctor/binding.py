@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rankpin.jobs.launch.doctor.diagnosis import Diagnosis
 from rankpin.mapper.binding import mempolicy, procfs
-from rankpin.mapper.idlist import format_ids, parse_ids
+from rankpin.mapper.idlist import format_ids
+from rankpin.mapper.topology.live import allowed_memories
 from rankpin.mapper.variables import YIELDS_TO
 
 
@@ -36,7 +37,7 @@ def _cpus() -> Diagnosis:
 
 
 def _memory() -> Diagnosis:
-    nodes = parse_ids(procfs.status(os.getpid(), "Mems_allowed_list")) or (0,)
+    nodes = allowed_memories() or (0,)
     try:
         mempolicy.set_policy("preferred", [nodes[0]])
     except OSError as error:

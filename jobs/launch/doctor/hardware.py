@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from rankpin.common.errors import RankpinError
 from rankpin.jobs.launch.doctor.diagnosis import Diagnosis, installed
 from rankpin.jobs.launch.launchers import ask
 from rankpin.mapper.binding.driver import visible_gpus
-from rankpin.mapper.topology.live import live_node
+from rankpin.mapper.topology.live import find_lstopo, live_node
 
 _BACK_ENDS = {"nvidia": ("nvml", "cuda"), "amd": ("rsmi",), "intel": ("levelzero",)}
 _VERBOSE = ("env", "HWLOC_COMPONENTS_VERBOSE=1")  # hwloc then names each component it registers
@@ -38,7 +37,7 @@ def _hwloc(vendors: set[str]) -> Diagnosis:
     found = {}
     if version := installed("pyhwloc"):
         found[f"pyhwloc {version}"] = ask(*_VERBOSE, sys.executable, "-c", _START_PYHWLOC)
-    if lstopo := shutil.which("lstopo-no-graphics") or shutil.which("lstopo"):
+    if lstopo := find_lstopo():
         name = "lstopo " + ask(lstopo, "--version").rpartition(" ")[2]
         found[name] = ask(*_VERBOSE, lstopo, "--input", _ONE_CPU, "--of", "console")
     if not found:
