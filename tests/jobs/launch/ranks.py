@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 PROBE = Path(__file__).with_name("probe.c")
@@ -62,10 +61,3 @@ def verdict(done, status):
 
 def faults(checked):
     return sorted((finding["rank"], finding["kind"]) for finding in checked["findings"])
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from rankpin.mapper.binding import procfs
-from tests.jobs.launch.ranks import MPI4PY_RANK, cpus_of, faults, run, said, verdict, wait_until
+from tests.jobs.launch.ranks import MPI4PY_RANK, cpus_of, faults, run, said, verdict
+from tests.tools.waiting import until
 
 pytestmark = [
     pytest.mark.system,
@@ -129,7 +130,7 @@ def test_a_failed_rank_gives_its_status_and_leaves_no_process(kind, tmp_path):
 def test_a_terminated_run_fails_and_leaves_no_process(kind, tmp_path):
     argv = ranks_that_leave_children(kind, tmp_path, "exec sleep 60")
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as running:
-        wait_until(lambda: len(list(tmp_path.iterdir())) == 4 or running.poll() is not None)
+        until(lambda: len(list(tmp_path.iterdir())) == 4 or running.poll() is not None)
         running.send_signal(signal.SIGTERM)
     assert running.returncode
     assert len(list(tmp_path.iterdir())) == 4

@@ -4,8 +4,9 @@ import subprocess
 import pytest
 
 from rankpin.mapper import plan
-from tests.jobs.launch.ranks import MPI4PY_RANK, cpus_of, faults, said, verdict, wait_until
+from tests.jobs.launch.ranks import MPI4PY_RANK, cpus_of, faults, said, verdict
 from tests.tools.cluster import on_slurm
+from tests.tools.waiting import until
 
 pytestmark = [*on_slurm, pytest.mark.needs("mpiexec.hydra", "mpicc.mpich", "module:mpi4py")]
 
@@ -117,7 +118,7 @@ def test_check_reaches_a_running_job_by_its_id(cluster, crossed, probe, tmp_path
     sbatch = ("sbatch", "--parsable", "--exclusive", "--nodes=2", "--output=out")
     job = cluster.run(*sbatch, stdin=script, cwd=tmp_path).stdout.strip()
     out = tmp_path / "out"
-    wait_until(lambda: out.exists() and out.read_text().count("rank") == 3)
+    until(lambda: out.exists() and out.read_text().count("rank") == 3)
     checked = verdict(cluster.run(*CHECK, "--job", job, crossed.flag), int(wrong))
     assert [(rank["host"], rank["command"]) for rank in checked["ranks"]] == [
         (host, "probe") for host in ("n1", "n1", "n2")

@@ -1,12 +1,12 @@
 """A sweep whose program notes each of its runs, and can be held in the middle of one."""
 
 import json
-import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from rankpin.jobs.sweep.folder import read_sweep
+from tests.tools.waiting import until
 
 PROGRAM = """#!/bin/sh
 cd "$(dirname "$0")"
@@ -15,13 +15,6 @@ if [ "$rank" = 0 ]; then echo "$1" >>runs; fi
 while [ -e "hold-$1" ]; do echo $$ >held; sleep 0.1; done
 echo "FOM: $1.5"
 """
-
-
-def until(condition, timeout=120):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
 
 
 @dataclass

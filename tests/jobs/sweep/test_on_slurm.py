@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from rankpin.jobs.sweep.folder import read_sweep
-from tests.jobs.sweep.counted import until
 from tests.tools.cluster import on_slurm, started
+from tests.tools.waiting import until
 
 pytestmark = on_slurm
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from rankpin.mapper.binding import procfs
-from tests.jobs.sweep.counted import until
+from tests.tools.waiting import until
 
 pytestmark = [pytest.mark.needs("mpiexec", "linux"), pytest.mark.system]
 

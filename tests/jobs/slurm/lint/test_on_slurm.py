@@ -14,8 +14,8 @@ pytestmark = on_slurm
 SHOW = "grep Cpus_allowed_list /proc/self/status 2>&1 | cut -f2 | sort -n | xargs"
 
 
-def before_and_after(cluster, folder, script, rule):
-    (finding,) = lint(script, Target(load_node()), folder).findings
+def before_and_after(cluster, folder, script, rule, node=None):
+    (finding,) = lint(script, Target(node or load_node()), folder).findings
     assert finding.rule == rule
     return [cluster.batch(text, folder).strip() for text in (script, corrected(script, finding))]
 
@@ -65,11 +65,8 @@ def test_a_wrappers_numactl_under_sruns_binding(cluster, tmp_path, last_cpu):
 def test_a_gpu_chosen_by_the_wrong_rank(cluster, tmp_path, variable, wrong):
     rank = f"sh -c 'CUDA_VISIBLE_DEVICES=${variable} printenv CUDA_VISIBLE_DEVICES'"
     script = job("-N2 --ntasks-per-node=2", f"srun --mpi=pmix {rank} | sort | xargs")
-    two_gpus = Target(narrow(load_node(site="perlmutter"), environ={"CUDA_VISIBLE_DEVICES": "0,1"}))
-    (finding,) = lint(script, two_gpus, tmp_path).findings
-    outputs = [
-        cluster.batch(text, tmp_path).strip() for text in (script, corrected(script, finding))
-    ]
+    two_gpus = narrow(load_node(site="perlmutter"), environ={"CUDA_VISIBLE_DEVICES": "0,1"})
+    outputs = before_and_after(cluster, tmp_path, script, "gpu-choice", two_gpus)
     assert outputs == [wrong, "0 0 1 1"]
 
 
