@@ -2,14 +2,14 @@
 
 import functools
 import numbers
-from collections.abc import Callable
 from typing import Any
 
 from rankpin.kernels.errors import BadType
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.choose import choose
-from rankpin.kernels.fused_attention.launching import Call
+from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.runtime.device import Device, current_device
+from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
 from rankpin.kernels.runtime.views import view_of
 
@@ -56,16 +56,14 @@ def attention(
         bool(causal),
         float(scale),
     )
-    _prepared(arguments, device, handle, portable)()
+    _prepared(arguments, device, handle, portable).run()
     return out
 
 
 @functools.lru_cache(maxsize=4096)
-def _prepared(
-    arguments: Arguments, device: Device, stream: int, portable: bool
-) -> Callable[[], None]:
+def _prepared(arguments: Arguments, device: Device, stream: int, portable: bool) -> Routine:
     arguments.check(device)
     shape = arguments.shape
     if not shape.rows:
-        return lambda: None
-    return Call(arguments, choose(shape, arguments.q.dtype, device, portable), device, stream)
+        return Routine(lambda _: (), 0, stream)
+    return prepare(arguments, choose(shape, arguments.q.dtype, device, portable), device, stream)

@@ -10,8 +10,7 @@ from rankpin.kernels.fused_attention.schedule import Schedule
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch, load
-from rankpin.kernels.runtime.memory import scratch
+from rankpin.kernels.runtime.launch import Launch, Routine, load
 from rankpin.kernels.runtime.tensor_map import TensorMap, tensor_map
 from rankpin.kernels.runtime.views import View
 
@@ -44,22 +43,9 @@ def scratch_bytes(shape: Shape, configuration: Configuration) -> int:
     return partials * (4 * shape.dim + 16) if configuration.splits > 1 else 0
 
 
-class Call:
-    """An attention made ready to run, again and again, on one stream."""
-
-    def __init__(
-        self, arguments: Arguments, configuration: Configuration, device: Device, stream: int
-    ) -> None:
-        self._stream = stream
-        self._scratch_bytes = scratch_bytes(arguments.shape, configuration)
-        launches = functools.partial(_launches, arguments, configuration, device, stream)
-        # The pool keeps handing out the same few addresses.
-        self._launches_at = functools.lru_cache(maxsize=8)(launches)
-
-    def __call__(self) -> None:
-        memory = scratch(self._scratch_bytes, self._stream) if self._scratch_bytes else None
-        for launch in self._launches_at(memory.ptr if memory is not None else 0):
-            launch()
+def prepare(call: Arguments, configuration: Configuration, device: Device, stream: int) -> Routine:
+    launches_at = functools.partial(_launches, call, configuration, device, stream)
+    return Routine(launches_at, scratch_bytes(call.shape, configuration), stream)
 
 
 def _launches(

@@ -13,13 +13,14 @@ from rankpin.kernels.errors import NoKernel, WrongResult
 from rankpin.kernels.fused_attention import choose, peers
 from rankpin.kernels.fused_attention.arguments import Arguments, check_shape
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.launching import Call
+from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.matmul.reference import normal, relative_error
 from rankpin.kernels.measure.trial import Contender, buffer_sets
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.runtime.views import view_of
 from rankpin.kernels.tuning.store import TuningKey
@@ -114,13 +115,13 @@ class AttentionTrial:
         chosen = configuration or choose.choose(self._shape, self._dtype, device, case.portable)
 
         @functools.cache
-        def prepared(number: int, stream: int) -> Call:
+        def prepared(number: int, stream: int) -> Routine:
             q, k, v, out = (view_of(array, "array", stream) for array in self._sets[number])
             arguments = Arguments(q, k, v, out, None, case.causal, case.dim**-0.5)
-            return Call(arguments, chosen, device, stream)
+            return prepare(arguments, chosen, device, stream)
 
         def run(number: int) -> Any:
-            prepared(number, cupy.cuda.get_current_stream().ptr)()
+            prepared(number, cupy.cuda.get_current_stream().ptr).run()
             return self._sets[number][3]
 
         return Contender("rankpin", [functools.partial(run, n) for n in range(len(self._sets))])

@@ -5,9 +5,10 @@ import numbers
 from typing import Any
 
 from rankpin.kernels.errors import BadArgument, BadType
-from rankpin.kernels.matmul.call import Call
+from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, result_shape
 from rankpin.kernels.runtime.device import Device, current_device
+from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
 from rankpin.kernels.runtime.views import View, view_of
 
@@ -48,13 +49,13 @@ def gemm(
     arguments = Arguments(
         left, right, result, alpha * factor_a * factor_b, beta, scales_a, scales_b
     )
-    _prepared(arguments, device, handle, portable)()
+    _prepared(arguments, device, handle, portable).run()
     return out
 
 
 @functools.lru_cache(maxsize=4096)
-def _prepared(arguments: Arguments, device: Device, stream: int, portable: bool) -> Call:
-    return Call(arguments.checked_product(device), device, stream, force_portable=portable)
+def _prepared(arguments: Arguments, device: Device, stream: int, portable: bool) -> Routine:
+    return prepare(arguments.checked_product(device), device, stream, force_portable=portable)
 
 
 def _number(value: object, name: str) -> float:

@@ -1,6 +1,5 @@
 """From a product to the launches that compute it: copies, the GEMM, and a reduction."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +13,7 @@ from rankpin.kernels.matmul.product import COLUMNS, Product
 from rankpin.kernels.rounding import round_up
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch
-from rankpin.kernels.runtime.memory import scratch
+from rankpin.kernels.runtime.launch import Launch, Routine
 from rankpin.kernels.runtime.views import View
 
 _SCRATCH_ALIGNMENT = 256
@@ -121,37 +119,26 @@ class _Scaling:
         yield split_k.launch(self.product, nothing, self.device, stream)
 
 
-class Call:
-    """A product made ready to run, again and again, on one stream."""
-
-    def __init__(
-        self,
-        product: Product,
-        device: Device,
-        stream: int,
-        *,
-        force_portable: bool = False,
-        config: Config | None = None,
-    ) -> None:
-        self._steps: list[_Multiplication | _Scaling] = []
-        if 0 in product.out.shape:
-            pass
-        elif product.a.shape[COLUMNS] == 0 or product.alpha == 0:
-            self._steps.append(_Scaling(product, device))
-        else:
-            for part in parts_of(product):
-                problem = problem_of(part)
-                chosen = config or choose(problem, device, force_portable)
-                self._steps.append(_Multiplication(part, problem, chosen, device))
-        self._stream = stream
-        self.scratch_bytes = max((step.scratch_bytes for step in self._steps), default=0)
-        # The pool keeps handing out the same few addresses.
-        self._launches_at = functools.lru_cache(maxsize=8)(self._make_launches)
-
-    def __call__(self) -> None:
-        memory = scratch(self.scratch_bytes, self._stream) if self.scratch_bytes else None
-        for launch in self._launches_at(memory.ptr if memory is not None else 0):
-            launch()
-
-    def _make_launches(self, base: int) -> list[Launch]:
-        return [launch for step in self._steps for launch in step.launches(self._stream, base)]
+def prepare(
+    product: Product,
+    device: Device,
+    stream: int,
+    *,
+    force_portable: bool = False,
+    config: Config | None = None,
+) -> Routine:
+    steps: list[_Multiplication | _Scaling] = []
+    if 0 in product.out.shape:
+        pass
+    elif product.a.shape[COLUMNS] == 0 or product.alpha == 0:
+        steps.append(_Scaling(product, device))
+    else:
+        for part in parts_of(product):
+            problem = problem_of(part)
+            chosen = config or choose(problem, device, force_portable)
+            steps.append(_Multiplication(part, problem, chosen, device))
+    return Routine(
+        lambda base: (launch for step in steps for launch in step.launches(stream, base)),
+        max((step.scratch_bytes for step in steps), default=0),
+        stream,
+    )

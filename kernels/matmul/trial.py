@@ -10,11 +10,12 @@ from rankpin.common.errors import RankpinError, unknown
 from rankpin.kernels.dtypes import DTYPES, FP8, FP32, TF32, DType
 from rankpin.kernels.errors import DeviceFault, NoKernel, WrongResult
 from rankpin.kernels.matmul import choose, cublas, reference
-from rankpin.kernels.matmul.call import Call, problem_of, sources_of
+from rankpin.kernels.matmul.call import prepare, problem_of, sources_of
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
 from rankpin.kernels.measure.trial import Contender, buffer_sets
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.runtime.views import view_of
@@ -111,11 +112,11 @@ class GemmTrial:
         config = configuration or choose.choose(self.problem, self._device, self._case.portable)
 
         @functools.cache
-        def prepared(product: Product, stream: int) -> Call:
-            return Call(product, self._device, stream, config=config)
+        def prepared(product: Product, stream: int) -> Routine:
+            return prepare(product, self._device, stream, config=config)
 
         def run(product: Product) -> None:
-            prepared(product, cupy.cuda.get_current_stream().ptr)()
+            prepared(product, cupy.cuda.get_current_stream().ptr).run()
 
         return Contender("rankpin", [functools.partial(run, each) for each in self._products])
 

@@ -97,7 +97,7 @@ def in_context(call: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
     result = call()
     if result[0]:
         make_current(current_device())
-        return call()
+        checked(result := call())
     return result
 
 

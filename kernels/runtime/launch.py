@@ -7,6 +7,7 @@ before it finishes.
 
 import ctypes
 import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +17,11 @@ from rankpin.kernels.runtime.device import (
     allow_shared_bytes,
     checked,
     cluster_attribute,
+    in_context,
     launch_attribute,
     make_current,
 )
+from rankpin.kernels.runtime.memory import scratch
 from rankpin.kernels.runtime.packages import driver
 
 
@@ -34,19 +37,14 @@ class Kernel:
 
     @functools.cached_property
     def resident_blocks(self) -> int:
-        """How many blocks the GPU runs at once. A cluster must fit within one group of SMs."""
-        if self.cluster_blocks > 1:
-            config = self.configure(self.cluster_blocks, stream=0)
-            clusters: int = checked(driver.cuOccupancyMaxActiveClusters(self.function, config))
-            return clusters * self.cluster_blocks
+        """How many blocks the GPU runs at once, of a kernel without clusters."""
         query = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
         per_sm: int = checked(query(self.function, self.threads, self.shared_bytes))
         return per_sm * self.device.sms
 
-    def configure(self, grid: int | tuple[int, ...], stream: int) -> Any:
+    def configure(self, blocks: int, stream: int) -> Any:
         config = driver.CUlaunchConfig()
-        extents = grid if isinstance(grid, tuple) else (grid,)
-        config.gridDimX, config.gridDimY, config.gridDimZ = (*extents, 1, 1)[:3]
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = self.threads, 1, 1
         config.sharedMemBytes = self.shared_bytes
         config.hStream = driver.CUstream(stream)
@@ -75,20 +73,28 @@ def load(source: Source, device: Device) -> Kernel:
 class Launch:
     """A kernel with its arguments packed, so that each call costs one call to the driver."""
 
-    def __init__(
-        self, kernel: Kernel, grid: int | tuple[int, ...], stream: int, params: ctypes.Structure
-    ) -> None:
+    def __init__(self, kernel: Kernel, blocks: int, stream: int, params: ctypes.Structure) -> None:
         padding = kernel.parameter_bytes - ctypes.sizeof(params)
         assert 0 <= padding < kernel.parameter_alignment, "Params differs between Python and CUDA"
-        self._device = kernel.device
         self._params = ctypes.create_string_buffer(bytes(params), kernel.parameter_bytes)
         self._pointers = (ctypes.c_void_p * 1)(ctypes.addressof(self._params))
-        config = kernel.configure(grid, stream)
-        self._launch = functools.partial(
+        config = kernel.configure(blocks, stream)
+        self.attempt = functools.partial(
             driver.cuLaunchKernelEx, config, kernel.function, ctypes.addressof(self._pointers), 0
         )
 
-    def __call__(self) -> None:
-        if self._launch()[0]:
-            make_current(self._device)
-            checked(self._launch())
+
+class Routine:
+    """Launches that share scratch memory, made ready to run again and again on one stream."""
+
+    def __init__(
+        self, launches_at: Callable[[int], Iterable[Launch]], scratch_bytes: int, stream: int
+    ) -> None:
+        self._scratch_bytes, self._stream = scratch_bytes, stream
+        # The pool keeps handing out the same few addresses.
+        self._launches_at = functools.lru_cache(maxsize=8)(lambda base: [*launches_at(base)])
+
+    def run(self) -> None:
+        memory = scratch(self._scratch_bytes, self._stream) if self._scratch_bytes else None
+        for launch in self._launches_at(0 if memory is None else memory.ptr):
+            in_context(launch.attempt)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,15 +43,16 @@ def numpy_type(dtype: DType) -> Any:
 
 def new_array(shape: tuple[int, ...], dtype: DType, stream: int) -> Any:
     """An uninitialised CuPy array, to be written on `stream`."""
-    with _pool_of(stream), _allocation_allowed() if _capturing(stream) else _NOTHING_TO_DO:
-        return cupy.ndarray(shape, numpy_type(dtype))
+    if not _capturing(stream):
+        return _from_pool(stream, cupy.ndarray, shape, numpy_type(dtype))
+    with _allocation_allowed():
+        return _from_pool(stream, cupy.ndarray, shape, numpy_type(dtype))
 
 
 def scratch(size: int, stream: int) -> Any:
     """Uninitialised memory at `.ptr`. Hold the result until the kernels that use it are queued."""
     if not _capturing(stream):
-        with _pool_of(stream):
-            return cupy.cuda.alloc(size)
+        return _from_pool(stream, cupy.cuda.alloc, size)
     held = _captured_scratch.setdefault((cupy.cuda.runtime.getDevice(), stream), [])
     if not held or held[-1].mem.size < size:
         with _allocation_allowed():
@@ -67,17 +68,19 @@ class _ForeignStream:
         return 0, self.handle
 
 
-_NOTHING_TO_DO = contextlib.nullcontext()
-
-
 def _capturing(stream: int) -> bool:
     return bool(stream and cupy.cuda.runtime.streamIsCapturing(stream))
 
 
-def _pool_of(stream: int) -> Any:
+def _from_pool(stream: int, allocate: Callable[..., Any], *arguments: object) -> Any:
     """CuPy reuses a freed block on the stream that was current when it was allocated."""
     if stream == cupy.cuda.get_current_stream().ptr:
-        return _NOTHING_TO_DO
+        return allocate(*arguments)
+    with _as_cupy_stream(stream):
+        return allocate(*arguments)
+
+
+def _as_cupy_stream(stream: int) -> Any:
     return cupy.cuda.Stream.from_external(_ForeignStream(stream))
 
 

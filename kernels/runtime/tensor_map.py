@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from rankpin.kernels.dtypes import DType
-from rankpin.kernels.runtime.device import checked, in_context
+from rankpin.kernels.runtime.device import in_context
 from rankpin.kernels.runtime.packages import driver
 
 ALIGNMENT = 16  # bytes, of the address and of every stride
@@ -43,5 +43,5 @@ def tensor_map(
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    encoded = checked(in_context(encode))
+    _, encoded = in_context(encode)
     return TensorMap.from_buffer_copy(TensorMap.from_address(encoded.getPtr()))

@@ -3,7 +3,7 @@
 from rankpin.kernels.dtypes import BF16
 from rankpin.kernels.fused_attention.api import attention
 from rankpin.kernels.fused_attention.arguments import Arguments
-from rankpin.kernels.fused_attention.launching import Call
+from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
 from rankpin.kernels.matmul.reference import normal, relative_error
 from rankpin.kernels.runtime.device import current_device
@@ -47,7 +47,7 @@ def inputs(shape, dtype=BF16, layouts=("head-major",) * 3):
 def run_configuration(configuration, q, k, v, out, lse, causal, scale=None):
     views = [view_of(array, "array", 0) for array in (q, k, v, out, lse)]
     arguments = Arguments(*views, causal, q.shape[3] ** -0.5 if scale is None else scale)
-    Call(arguments, configuration, current_device(), 0)()
+    prepare(arguments, configuration, current_device(), 0).run()
 
 
 def check_attention(

@@ -1,7 +1,7 @@
 """Operands in awkward layouts, and a check of one product against float64."""
 
 from rankpin.kernels import gemm
-from rankpin.kernels.matmul.call import Call, problem_of
+from rankpin.kernels.matmul.call import prepare, problem_of
 from rankpin.kernels.matmul.product import Arguments
 from rankpin.kernels.matmul.reference import TOLERANCES, as_float64, normal, relative_error
 from rankpin.kernels.runtime.device import current_device
@@ -65,7 +65,7 @@ def check_product(
         gemm(a.view, b.view, out.view, alpha=alpha, beta=beta, **options)
     else:
         product = product_of(a, b, out, alpha, beta)
-        Call(product, current_device(), 0, config=pick(problem_of(product)))()
+        prepare(product, current_device(), 0, config=pick(problem_of(product))).run()
 
     # A handful of elements can cancel by chance, where a norm over many cannot.
     slack = 1 if expected.size > 100 else 8
