@@ -4,6 +4,7 @@ import functools
 import numbers
 from typing import Any
 
+from rankpin.kernels.dtypes import DType
 from rankpin.kernels.errors import BadType
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.choose import choose
@@ -11,7 +12,7 @@ from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
-from rankpin.kernels.runtime.views import view_of
+from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
 
 
 def attention(
@@ -40,28 +41,46 @@ def attention(
     """
     device = current_device()
     handle = stream_handle(stream, q)
-    queries = view_of(q, "q", handle)
-    if scale is None:
-        scale = max((1, *queries.shape[-1:])) ** -0.5
-    elif not isinstance(scale, (float, numbers.Real)):
-        raise BadType(f"scale must be a real number, not {type(scale).__name__}")
+    queries = fingerprint_of(q, "q", handle)
+    keys, values = fingerprint_of(k, "k", handle), fingerprint_of(v, "v", handle)
+    if scale is not None:
+        if not isinstance(scale, (float, numbers.Real)):
+            raise BadType(f"scale must be a real number, not {type(scale).__name__}")
+        scale = float(scale)
     if out is None:
-        out = new_array(queries.shape, queries.dtype, handle)
-    arguments = Arguments(
-        queries,
-        view_of(k, "k", handle),
-        view_of(v, "v", handle),
-        view_of(out, "out", handle),
-        None if lse is None else view_of(lse, "lse", handle),
-        bool(causal),
-        float(scale),
-    )
-    _prepared(arguments, device, handle, portable).run()
+        out = new_array(*_result_of(queries), handle)
+    result = fingerprint_of(out, "out", handle)
+    sums = None if lse is None else fingerprint_of(lse, "lse", handle)
+    _prepared(
+        queries, keys, values, result, sums, bool(causal), scale, device, handle, portable
+    ).run()
     return out
 
 
 @functools.lru_cache(maxsize=4096)
-def _prepared(arguments: Arguments, device: Device, stream: int, portable: bool) -> Routine:
+def _result_of(q: Fingerprint) -> tuple[tuple[int, ...], DType]:
+    queries = View.of(q, "q")
+    return queries.shape, queries.dtype
+
+
+@functools.lru_cache(maxsize=4096)
+def _prepared(
+    q: Fingerprint,
+    k: Fingerprint,
+    v: Fingerprint,
+    out: Fingerprint,
+    lse: Fingerprint | None,
+    causal: bool,
+    scale: float | None,
+    device: Device,
+    stream: int,
+    portable: bool,
+) -> Routine:
+    queries = View.of(q, "q")
+    if scale is None:
+        scale = max((1, *queries.shape[-1:])) ** -0.5
+    others = View.of(k, "k"), View.of(v, "v"), View.of(out, "out"), lse and View.of(lse, "lse")
+    arguments = Arguments(queries, *others, causal, scale)
     arguments.check(device)
     shape = arguments.shape
     if not shape.rows:

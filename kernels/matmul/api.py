@@ -4,13 +4,14 @@ import functools
 import numbers
 from typing import Any
 
+from rankpin.kernels.dtypes import DType
 from rankpin.kernels.errors import BadArgument, BadType
 from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, result_shape
 from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
-from rankpin.kernels.runtime.views import View, view_of
+from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
 
 
 def gemm(
@@ -37,25 +38,43 @@ def gemm(
     """
     device = current_device()
     handle = stream_handle(stream, a)
-    left, right = view_of(a, "a", handle), view_of(b, "b", handle)
+    left, right = fingerprint_of(a, "a", handle), fingerprint_of(b, "b", handle)
     alpha, beta = _number(alpha, "alpha"), _number(beta, "beta")
     factor_a, scales_a = _scale(scale_a, "scale_a", handle)
     factor_b, scales_b = _scale(scale_b, "scale_b", handle)
+    alpha *= factor_a * factor_b
     if out is None:
         if beta:
             raise BadArgument("beta scales the old contents of out, so it needs out")
-        out = new_array(result_shape(left, right), RESULT_TYPES[left.dtype][0], handle)
-    result = view_of(out, "out", handle)
-    arguments = Arguments(
-        left, right, result, alpha * factor_a * factor_b, beta, scales_a, scales_b
-    )
-    _prepared(arguments, device, handle, portable).run()
+        out = new_array(*_result_of(left, right), handle)
+    result = fingerprint_of(out, "out", handle)
+    _prepared(left, right, result, alpha, beta, scales_a, scales_b, device, handle, portable).run()
     return out
 
 
 @functools.lru_cache(maxsize=4096)
-def _prepared(arguments: Arguments, device: Device, stream: int, portable: bool) -> Routine:
-    return prepare(arguments.checked_product(device), device, stream, force_portable=portable)
+def _result_of(a: Fingerprint, b: Fingerprint) -> tuple[tuple[int, ...], DType]:
+    left, right = View.of(a, "a"), View.of(b, "b")
+    return result_shape(left, right), RESULT_TYPES[left.dtype][0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _prepared(
+    a: Fingerprint,
+    b: Fingerprint,
+    out: Fingerprint,
+    alpha: float,
+    beta: float,
+    scale_a: Fingerprint | None,
+    scale_b: Fingerprint | None,
+    device: Device,
+    stream: int,
+    portable: bool,
+) -> Routine:
+    matrices = View.of(a, "a"), View.of(b, "b"), View.of(out, "out")
+    scales = scale_a and View.of(scale_a, "scale_a"), scale_b and View.of(scale_b, "scale_b")
+    product = Arguments(*matrices, alpha, beta, *scales).checked_product(device)
+    return prepare(product, device, stream, force_portable=portable)
 
 
 def _number(value: object, name: str) -> float:
@@ -64,9 +83,9 @@ def _number(value: object, name: str) -> float:
     return float(value)
 
 
-def _scale(scale: Any, name: str, stream: int) -> tuple[float, View | None]:
+def _scale(scale: Any, name: str, stream: int) -> tuple[float, Fingerprint | None]:
     if scale is None:
         return 1.0, None
     if isinstance(scale, (float, numbers.Real)):
         return float(scale), None
-    return 1.0, view_of(scale, name, stream)
+    return 1.0, fingerprint_of(scale, name, stream)

@@ -24,7 +24,7 @@ def stream_handle(stream: Any, array: Any) -> int:
     if stream is None:
         handle: int = cupy.cuda.get_current_stream().ptr
         if not handle and is_torch_tensor(array) and array.is_cuda:
-            handle = sys.modules["torch"].cuda.current_stream(array.device).cuda_stream
+            handle = _torch_stream_finder()(array.get_device())
         return handle
     if isinstance(stream, int):
         return stream
@@ -34,6 +34,14 @@ def stream_handle(stream: Any, array: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     raise BadType(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
+
+
+@functools.cache
+def _torch_stream_finder() -> Callable[[int], int]:
+    """PyTorch's public way takes 4 µs, so use its own compiler's way while that is there."""
+    torch = sys.modules["torch"]
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return quick or (lambda device: torch.cuda.current_stream(device).cuda_stream)
 
 
 @functools.cache
@@ -80,6 +88,7 @@ def _from_pool(stream: int, allocate: Callable[..., Any], *arguments: object) ->
         return allocate(*arguments)
 
 
+@functools.lru_cache(maxsize=256)
 def _as_cupy_stream(stream: int) -> Any:
     return cupy.cuda.Stream.from_external(_ForeignStream(stream))
 

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from rankpin.kernels.dtypes import STORED, DType
@@ -14,8 +14,13 @@ _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _LEGACY_STREAM = 1  # DLPack's name for stream 0
 
 
+# All that tells one array from another, in its owner's terms: pointer, element type, shape,
+# strides, whether those count bytes, and device. A warm call makes only these, which are quick.
+Fingerprint = tuple[int, Hashable, Sequence[int], Sequence[int], bool, int]
+
+
 class View(NamedTuple):
-    """A tuple, since it is made and hashed on every call. Strides are in bytes."""
+    """Strides are in bytes."""
 
     pointer: int
     dtype: DType
@@ -23,22 +28,30 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     device: int
 
+    @classmethod
+    def of(cls, fingerprint: Fingerprint, name: str) -> "View":
+        pointer, foreign_type, shape, strides, in_bytes, device = fingerprint
+        dtype = _stored_type(foreign_type) or _refuse_type(name, foreign_type)
+        unit = 1 if in_bytes else dtype.size
+        return cls(pointer, dtype, tuple(shape), tuple(unit * each for each in strides), device)
 
-def view_of(array: Any, name: str, stream: int) -> View:
+
+def fingerprint_of(array: Any, name: str, stream: int) -> Fingerprint:
     """`name` is the argument's, for errors; `stream` is where the array is about to be used."""
     if isinstance(array, cupy.ndarray):
         memory = array.data
-        dtype = _stored_type(array.dtype) or _refuse_type(name, array.dtype)
-        return View(memory.ptr, dtype, array.shape, array.strides, memory.device_id)
+        return memory.ptr, array.dtype, array.shape, array.strides, True, memory.device_id
     if is_torch_tensor(array) and array.is_cuda:  # its DLPack export alone takes several µs
-        dtype = _stored_type(array.dtype) or _refuse_type(name, array.dtype)
-        strides = tuple([stride * dtype.size for stride in array.stride()])
-        return View(array.data_ptr(), dtype, tuple(array.shape), strides, array.get_device())
+        return array.data_ptr(), array.dtype, array.shape, array.stride(), False, array.get_device()
     if not hasattr(array, "__dlpack_device__"):
         raise BadType(f"{name} must be a CuPy or DLPack array, not {type(array).__name__}")
     if array.__dlpack_device__()[0] not in (_DLPACK_CUDA, _DLPACK_MANAGED):
         raise BadArgument(f"{name} is not on an NVIDIA GPU; copy it there with cupy.asarray")
-    return _from_dlpack(array.__dlpack__(stream=stream or _LEGACY_STREAM), name)
+    return _from_dlpack(array.__dlpack__(stream=stream or _LEGACY_STREAM))
+
+
+def view_of(array: Any, name: str, stream: int) -> View:
+    return View.of(fingerprint_of(array, name, stream), name)
 
 
 def is_torch_tensor(array: object) -> bool:
@@ -53,8 +66,18 @@ def row_major_strides(shape: Sequence[int], element_size: int) -> tuple[int, ...
     return tuple(strides[1:])
 
 
+class _DLPackType(NamedTuple):
+    code: int
+    bits: int
+    lanes: int
+
+    def __str__(self) -> str:
+        known = (each for each in STORED if (each.dlpack_code, 8 * each.size, 1) == self)
+        return next((each.numpy for each in known), f"DLPack (code, bits, lanes) = {self[:]}")
+
+
 @functools.cache
-def _stored_type(foreign: object) -> DType | None:
+def _stored_type(foreign: Hashable) -> DType | None:
     name = str(foreign).removeprefix("torch.")
     return next((dtype for dtype in STORED if dtype.numpy == name), None)
 
@@ -84,15 +107,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _from_dlpack(capsule: object, name: str) -> View:
+def _from_dlpack(capsule: object) -> Fingerprint:
     """Read the capsule without consuming it. `cupy.from_dlpack` would refuse fp8."""
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    kind = (tensor.code, tensor.bits, tensor.lanes)
-    matches = (dtype for dtype in STORED if (dtype.dlpack_code, 8 * dtype.size, 1) == kind)
-    dtype = next(matches, None) or _refuse_type(name, f"DLPack (code, bits, lanes) = {kind}")
+    dtype = _DLPackType(tensor.code, tensor.bits, tensor.lanes)
     shape = tuple(tensor.shape[: tensor.ndim])
-    if tensor.strides:
-        strides = tuple(stride * dtype.size for stride in tensor.strides[: tensor.ndim])
-    else:
-        strides = row_major_strides(shape, dtype.size)
-    return View(tensor.data + tensor.byte_offset, dtype, shape, strides, tensor.device_id)
+    strides = tensor.strides[: tensor.ndim] if tensor.strides else row_major_strides(shape, 1)
+    return tensor.data + tensor.byte_offset, dtype, shape, tuple(strides), False, tensor.device_id
