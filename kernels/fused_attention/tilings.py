@@ -15,8 +15,8 @@ HOPPER = {
         _hopper(128, 128, 6): 0.55,
         _hopper(64, 128, 8): 0.39,
     },
-    128: {_hopper(192, 64, 8): 0.77, _hopper(128, 128, 4): 0.73, _hopper(64, 128, 6): 0.48},
-    256: {_hopper(128, 64, 5): 0.78, _hopper(64, 64, 6): 0.55},
+    128: {_hopper(192, 64, 8): 0.77, _hopper(128, 128, 4): 0.73, _hopper(64, 128, 4): 0.48},
+    256: {_hopper(128, 64, 5): 0.78, _hopper(64, 64, 4): 0.55},
 }
 
 # Each fits the 99 KB of shared memory that the smallest GPUs allow a block. These shares are rough.

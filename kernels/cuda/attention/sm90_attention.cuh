@@ -50,21 +50,22 @@ struct Sm90Attention : Kernel {
     Shared& shared;
     const Problem& problem = params.problem;
     // Decode reads each key once, and goes faster if L2 is told so.
-    const u64 policy =
-        l2_policy(problem.row_tiles * problem.packs == 1 ? Evict::kFirst : Evict::kNormal);
+    const bool decodes = problem.row_tiles * problem.packs == 1;
+    const u64 policy = l2_policy(decodes ? Evict::kFirst : Evict::kNormal);
     Cursor<kStages> at;
     Cursor<1> inbox_at;
 
     __device__ __forceinline__ void run() {
       Schedule<kRows, kKeys, kPack> schedule(problem);
       Corner values{0, -1};  // of the block whose keys went last
+      if (decodes) prefetch_first_blocks(schedule.tile());
       wait_for_earlier_kernels();
       for (; !schedule.done(); schedule.advance()) {
         const Tile tile = schedule.tile();
-        prefetch_queries(tile);
+        if (!decodes) prefetch_queries(tile);
 #pragma unroll 1
         for (int block = tile.first_block; block < tile.end_block; ++block) {
-          const Corner keys{0, problem.first_key<kKeys>(block), tile.kv_head, tile.batch};
+          const Corner keys = keys_of(tile, block);
           load(params.k, keys);
           if (values.y >= 0) load(params.v, values);
           if (block == tile.first_block) send(tile);
@@ -82,6 +83,21 @@ struct Sm90Attention : Kernel {
         tma_load(shared_address(shared.stages[at.stage][panel]), map, from, full, policy);
       }
       at.advance();
+    }
+
+    __device__ __forceinline__ Corner keys_of(const Tile& tile, int block, int panel = 0) const {
+      return {panel * kPanelColumns, problem.first_key<kKeys>(block), tile.kv_head, tile.batch};
+    }
+
+    // As many as the ring holds, while the kernel before this one ends.
+    __device__ __forceinline__ void prefetch_first_blocks(const Tile& tile) {
+      const int blocks = min(tile.end_block - tile.first_block, kStages / 2);
+#pragma unroll 1
+      for (int i = 0; i < blocks * kPanels; ++i) {
+        const Corner corner = keys_of(tile, tile.first_block + i / kPanels, i % kPanels);
+        tma_prefetch(params.k, corner);
+        tma_prefetch(params.v, corner);
+      }
     }
 
     __device__ __forceinline__ static Corner queries_of(const Tile& tile, int consumer, int panel) {

@@ -106,7 +106,7 @@ class Softmax {
   }
 
  private:
-  static constexpr float kHeadroom = 512, kNoHeadroom = -1;
+  static constexpr float kHeadroom = 32768, kNoHeadroom = -1;  // fp16 ends at 65504
   // Beyond this, the rounding of peak * scale would show in the weights.
   static constexpr float kLargestOffset = 1024;
 

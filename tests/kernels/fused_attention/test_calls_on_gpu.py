@@ -93,7 +93,7 @@ def test_token_major_torch_tensors():
 def test_the_error_is_at_most_twice_cudnns(dim, dtype):
     for queries, keys, causal in [(1000, 1000, True), (1, 4000, False), (64, 2, False)]:
         q, k, v = inputs(Shape(2, 8, 2, queries, keys, dim), dtype)
-        for magnitude in (1, 3, 30, 1000):
+        for magnitude in (1, 3, 10, 30, 100, 1000):
             scaled = (magnitude * q.astype("float32")).astype(q.dtype)
             expected, _ = exact_attention(scaled, k, v, causal)
             theirs = relative_error(TorchAttention(CUDNN, scaled, k, v, causal)(), expected)
