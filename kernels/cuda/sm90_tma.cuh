@@ -29,7 +29,8 @@ __device__ __forceinline__ u64 l2_policy(Evict evict) {
   if (evict == Evict::kFirst) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   } else {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    // Not evict_normal: that one demotes the line, which keeps requests for it from being merged.
+    asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(policy));
   }
   return policy;
 }
