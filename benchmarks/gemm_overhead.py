@@ -1,6 +1,6 @@
 """What a warm `gemm` call costs besides the product: host time, and extra device memory.
 
-Run from the checkout, on a GPU: python -m benchmarks.gemm_overhead
+Run from the checkout, on a GPU with PyTorch: python -m benchmarks.gemm_overhead
 """
 
 import statistics
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import cupy
+import torch
 
 from rankpin.cli.output import print_table
 from rankpin.kernels import gemm
@@ -29,16 +30,24 @@ def host_seconds(call: Callable[[], object]) -> float:
 
 
 def measure(m: int, n: int, k: int) -> list[str]:
-    a, b, out = (cupy.ones(shape, "float16") for shape in ((m, k), (n, k), (m, n)))
+    a, weights, out = (cupy.ones(shape, "float16") for shape in ((m, k), (n, k), (m, n)))
+    b = weights.T
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc):
-        ours = host_seconds(partial(gemm, a, b.T, out))
-    peer = host_seconds(partial(cupy.matmul, a, b.T, out=out))
+        gemm(a, b, out)
     extra, matrices = pool.total_bytes(), a.nbytes + b.nbytes + out.nbytes
-    figures = (f"{ours * 1e6:.1f}", f"{peer * 1e6:.1f}", f"{extra / 2**20:.1f}")
-    return [f"{m}x{n}x{k}", *figures, f"{extra / matrices:.2f}"]
+    calls = [
+        partial(gemm, a, b, out),
+        partial(gemm, a, b, out, cupy.cuda.Stream()),
+        partial(gemm, *map(torch.from_dlpack, (a, b, out))),
+        partial(gemm, a, b),
+        partial(cupy.matmul, a, b, out=out),
+    ]
+    times = (f"{host_seconds(call) * 1e6:.1f}" for call in calls)
+    return [f"{m}x{n}x{k}", *times, f"{extra / 2**20:.1f}", f"{extra / matrices:.2f}"]
 
 
 if __name__ == "__main__":
-    numbers = ("Host µs", "cupy.matmul's", "Extra MiB", "Over the matrices")
+    times = ("Host µs", "Other stream", "PyTorch", "No out", "cupy.matmul")
+    numbers = (*times, "Extra MiB", "Over the matrices")
     print_table(("Shape", *numbers), [measure(*shape) for shape in SHAPES], right=numbers)

@@ -21,6 +21,7 @@ PANEL = 64  # M or N indices in a row of an MN-major tile
 # Tile height: consumer warpgroups, and the most accumulators that each of their threads can hold.
 _CONSUMERS = {64: (1, 192), 128: (2, 192), 192: (3, 96), 256: (2, 192)}
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (1, 4), (4, 1))
+_NEIGHBOURS = 8  # clusters
 _MAX_STAGES = 12
 _BARRIER_BYTES = 256
 _MIN_STREAMED_STEPS = 4
@@ -99,15 +100,25 @@ class HopperConfig:
         rows, columns = self.grid(problem)
         units = rows * columns * problem.batch * self.splits
         steps = ceil_div(problem.steps, self.splits)
+        sideways = self.walks_sideways(rows, columns)
         # A square wave loads the least from memory.
         aspect = self.tile_n * self.cluster_n / (self.tile_m * self.cluster_m)
-        band = ceil_div(rows, max(1, round(rows / math.sqrt(room * aspect))))
+        breadth, square = (columns, room / aspect) if sideways else (rows, room * aspect)
+        band = ceil_div(breadth, max(1, round(breadth / math.sqrt(square))))
         streamed = units % room if self.stream_k else 0
         share = min(steps, max(_MIN_STREAMED_STEPS, ceil_div(streamed * steps, room)))
         whole = units - streamed
         clusters = max(min(room, whole), ceil_div(streamed * steps, share))
-        shares = whole, streamed, share
-        return Schedule(rows, columns, band, self.splits, steps, problem.steps, *shares), clusters
+        order, shares = (rows, columns, band, sideways), (whole, streamed, share)
+        return Schedule(*order, self.splits, steps, problem.steps, *shares), clusters
+
+    def walks_sideways(self, rows: int, columns: int) -> bool:
+        """Neighbouring clusters' loads of one line are merged on their way to L2, unless they are
+        multicast. So walk the way in which neighbours have more of the other loads in common."""
+        a = self.tile_m * self.cluster_m * (self.cluster_n == 1)
+        b = self.tile_n * self.cluster_n * (self.cluster_m == 1)
+        down = a * min(_NEIGHBOURS, rows) + b * ceil_div(_NEIGHBOURS, rows)
+        return a * ceil_div(_NEIGHBOURS, columns) + b * min(_NEIGHBOURS, columns) < down
 
     def source(self, problem: Problem, device: Device) -> Source:
         kernel = template(

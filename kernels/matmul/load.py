@@ -103,5 +103,11 @@ def _straddling(row_bytes: int) -> float:
 def _wave_lines(plan: Schedule, clusters: int, height: float, width: float) -> float:
     """The distinct lines of A and B that a full wave reads in a step."""
     layers = max(1, clusters / (plan.rows * plan.columns))
-    columns = min(plan.columns, clusters / plan.band)
-    return float(layers * (min(plan.rows, clusters / columns) * height + columns * width))
+    (breadth, across), (length, along) = _axes(plan, height, width)
+    walked = min(length, clusters / plan.band)
+    return float(layers * (min(breadth, clusters / walked) * across + walked * along))
+
+
+def _axes(plan: Schedule, height: float, width: float) -> list[tuple[int, float]]:
+    """Tiles, and the lines of each: across a band, then along it."""
+    return [(plan.rows, height), (plan.columns, width)][:: -1 if plan.sideways else 1]

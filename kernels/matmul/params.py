@@ -55,6 +55,7 @@ class Schedule(ctypes.Structure):
         ("rows", c_int),
         ("columns", c_int),
         ("band", c_int),
+        ("sideways", c_int),
         ("splits", c_int),
         ("steps", c_int),
         ("k_steps", c_int),

@@ -95,7 +95,7 @@ def launch(
         _Lines.of(product.a, problem.a.major),
         _Lines.of(product.b, problem.b.major),
         Output.of(product),
-        Schedule(rows, columns, min(band, rows), config.splits, steps, problem.steps, units),
+        Schedule(rows, columns, min(band, rows), False, config.splits, steps, problem.steps, units),
     )
     return Launch(load(config.source(problem, device), device), units, stream, params)
 

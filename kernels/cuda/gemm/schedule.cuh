@@ -13,7 +13,8 @@ struct Tile {
 // A unit is one cluster's tile of one layer, over `steps` steps of 128 bytes of K.
 struct Schedule {
   int rows, columns;  // of units in a layer
-  int band;           // rows walked together
+  int band;           // rows walked together...
+  int sideways;       // ...or, if this is set, columns
   int splits;
   int steps;
   int k_steps;         // in all of K, so the last split may have fewer than `steps`
@@ -22,15 +23,16 @@ struct Schedule {
   int streamed_share;  // ...this many to a cluster, at most `steps`
 
   // Bands keep one wave's tiles in a compact block, whose operands L2 can hold. Walking them
-  // back and forth finds the last columns still there at each turn.
+  // back and forth finds the last tiles' operands still there at each turn.
   __device__ __forceinline__ Tile locate(u32 unit) const {
-    const u32 per_layer = rows * columns, per_band = band * columns;
+    const u32 breadth = sideways ? columns : rows, length = sideways ? rows : columns;
+    const u32 per_layer = rows * columns, per_band = band * length;
     const u32 in_layer = unit % per_layer, in_band = in_layer % per_band;
-    const u32 band_index = in_layer / per_band, top = band_index * band;
-    const u32 height = min(u32(band), rows - top);
-    const u32 along = in_band / height;
-    return {int(unit / per_layer), int(top + in_band % height),
-            int(band_index % 2 ? columns - 1 - along : along)};
+    const u32 band_index = in_layer / per_band, edge = band_index * band;
+    const u32 width = min(u32(band), breadth - edge), walked = in_band / width;
+    const int across = edge + in_band % width;
+    const int along = band_index % 2 ? length - 1 - walked : walked;
+    return {int(unit / per_layer), sideways ? along : across, sideways ? across : along};
   }
 };
 

@@ -11,6 +11,7 @@ from rankpin.kernels.matmul.hopper import HopperConfig
 from rankpin.kernels.matmul.product import RESULT_TYPES
 from rankpin.kernels.matmul.reference import as_float64, normal, relative_error
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.matmul.arrays import LAYOUTS, check_product
 
@@ -148,6 +149,13 @@ def test_a_warm_call_can_be_captured_on_another_stream(shape):
         out.view("uint8").fill(0xFF)
         graph.launch(stream)
         assert_is_product(out, a, b)
+
+
+def test_views_of_one_address_are_not_taken_for_each_other():
+    a, b = operands(128, 128, 128, FP16)
+    retyped = a.view(numpy_type(BF16)), b.view(numpy_type(BF16))
+    for left, right in [(a, b), (a.T, b), (a[:64], b), (a[::2], b), retyped] * 2:
+        assert_is_product(gemm(left, right), left, right)
 
 
 def test_a_new_thread_can_call():
