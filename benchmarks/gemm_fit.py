@@ -16,20 +16,29 @@ import numpy as np
 
 from benchmarks.gemm_shapes import random_cases
 from rankpin.kernels.matmul import cost
+from rankpin.kernels.matmul.load import Feed, Load, load_of
 from rankpin.kernels.matmul.suite import SUITE
 from rankpin.kernels.matmul.trial import GemmCase
 from rankpin.kernels.measure.timing import Ratio, Regime, interleave
 from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES
 
-CASES = [*(case for case in SUITE["regular"] if case.flops < 1e12), *random_cases(1, 84)]
-_REGIME = Regime(span_seconds=4e-4, rounds=6, warm_up_rounds=2)
+CASES = [
+    *(case for case in SUITE["regular"] if case.flops < 2e12),
+    *(case for case in SUITE["other types"] if case.dtype in ("fp8", "tf32")),
+    *(case for seed, count in ((1, 84), (2, 36), (4, 150)) for case in random_cases(seed, count)),
+    *random_cases(5, 60, "nn"),
+    *(case for case in random_cases(6, 12, "tn") if case.m % 8 == 0),
+    *(case for case in random_cases(7, 150, "tt") if case.m % 8 == 0 and case.m < 200),
+]
+_REGIME = Regime(span_seconds=3e-4, rounds=8, warm_up_rounds=2)
 
 
 def sample(ranked: list[Any]) -> list[Any]:
     """Mostly the favourites, whose order matters, and some that the model may underrate."""
-    outsiders = ranked[20:160]
-    return ranked[:20] + random.Random(0).sample(outsiders, min(12, len(outsiders)))
+    outsiders = ranked[50:150]
+    return ranked[:50] + random.Random(0).sample(outsiders, min(15, len(outsiders)))
 
 
 def measure(case: GemmCase) -> list[dict[str, Any]]:
@@ -45,12 +54,17 @@ def measure(case: GemmCase) -> list[dict[str, Any]]:
         {
             "case": vars(case),
             "config": vars(config),
-            "load": cost.load_of(config, trial.problem, device),
-            "ratio": ratio,
+            "load": load_of(config, trial.problem, device),
             "nanoseconds": 1e9 * statistics.median(peer) / ratio,
         }
         for config, ratio in zip(configs, ratios, strict=True)
     ]
+
+
+def stacked(rows: list[dict[str, Any]]) -> Load:
+    """The rows' loads as one, with an array in place of each number."""
+    fields = (np.array(each, float) for each in zip(*(row["load"] for row in rows), strict=True))
+    return Load(*(Feed(*field.T) if field.ndim > 1 else field for field in fields))
 
 
 def fit(cases: list[list[dict[str, Any]]]) -> cost.Rates:
@@ -60,10 +74,10 @@ def fit(cases: list[list[dict[str, Any]]]) -> cost.Rates:
 
     rows = [row for case in cases for row in case]
     owner = np.repeat(range(len(cases)), [len(case) for case in cases])
-    loads = cost.Load(*np.array([row["load"] for row in rows], float).T)
+    loads = stacked(rows)
     measured = np.log([row["nanoseconds"] for row in rows])
     best = np.log([min(row["nanoseconds"] for row in case) for case in cases])
-    weights = np.maximum(0.4, np.exp((best[owner] - measured) / 0.15))
+    weights = np.maximum(0.25, np.exp((best[owner] - measured) / 0.08))
     start = np.log(dataclasses.astuple(cost.Rates()))
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
@@ -71,13 +85,14 @@ def fit(cases: list[list[dict[str, Any]]]) -> cost.Rates:
         means = np.bincount(owner, errors * weights**2) / np.bincount(owner, weights**2)
         return np.r_[(errors - means[owner]) * weights, 0.3 * means, 0.02 * (logarithms - start)]
 
-    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.05).x
+    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.02, ftol=1e-4).x
     return cost.Rates(*(float(f"{rate:.3g}") for rate in np.exp(found)))
 
 
-def first_choice_speed(case: list[dict[str, Any]], rates: cost.Rates) -> float:
-    chosen = min(case, key=lambda row: cost.nanoseconds(cost.Load(*row["load"]), rates))
-    return chosen["ratio"] / max(row["ratio"] for row in case)
+def favourites_speed(case: list[dict[str, Any]], rates: cost.Rates, count: int) -> float:
+    """Of the best of the model's first `count` configurations, over the best of all."""
+    times = np.array([row["nanoseconds"] for row in case])
+    return times.min() / times[np.argsort(cost.nanoseconds(stacked(case), rates))[:count]].min()
 
 
 def main(path: Path) -> None:
@@ -85,10 +100,13 @@ def main(path: Path) -> None:
         path.write_text(json.dumps([measure(case) for case in CASES]))
     cases = json.loads(path.read_text())
     for rates in (cost.Rates(), fit(cases)):
-        speeds = [first_choice_speed(case, rates) for case in cases]
-        print(
-            f"{rates}\nfirst choice over best: mean {np.mean(speeds):.1%}, least {min(speeds):.1%}"
-        )
+        print(rates)
+        for count in (1, DEFAULT_CANDIDATES):
+            speeds = np.array([favourites_speed(case, rates, count) for case in cases])
+            print(
+                f"top {count} over the best: mean {speeds.mean():.1%}, least {speeds.min():.1%}, "
+                f"{np.sum(speeds < 0.98)} of {len(cases)} under 98%"
+            )
 
 
 if __name__ == "__main__":

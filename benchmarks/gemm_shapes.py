@@ -19,7 +19,7 @@ _REGIMES = {
 _MULTIPLES = (8, 64, 64, 128, 256, 512)
 
 
-def random_cases(seed: int, count: int) -> list[GemmCase]:
+def random_cases(seed: int, count: int, layout: str = "nt") -> list[GemmCase]:
     draw = random.Random(seed)
 
     def size(least: int, most: int) -> int:
@@ -28,4 +28,4 @@ def random_cases(seed: int, count: int) -> list[GemmCase]:
         return round(rough / multiple) * multiple
 
     regimes = itertools.islice(itertools.cycle(_REGIMES.values()), count)
-    return [GemmCase(size(*m), size(*n), size(*k)) for m, n, k in regimes]
+    return [GemmCase(size(*m), size(*n), size(*k), layout=layout) for m, n, k in regimes]

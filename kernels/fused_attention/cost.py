@@ -9,8 +9,8 @@ from rankpin.kernels.runtime.device import Device
 # Of one SM of an H100. Only their ratios matter, and those hold well enough on other GPUs.
 _FLOPS_PER_SECOND = 7e12
 _BYTES_PER_SECOND = 45e9
-_TILE_SECONDS = 0.7e-6
-_MERGE_SECONDS = 2.5e-6
+_TILE_SECONDS, _ROW_SECONDS = 0.7e-6, 3e-9
+_MERGE_SECONDS = 3e-6
 
 
 def seconds(shape: Shape, configuration: Configuration, efficiency: float, device: Device) -> float:
@@ -21,11 +21,12 @@ def seconds(shape: Shape, configuration: Configuration, efficiency: float, devic
     block = max(
         rows * block_bytes / (_FLOPS_PER_SECOND * efficiency), block_bytes / _BYTES_PER_SECOND
     )
-    longest = schedule.blocks_per_split * block + _TILE_SECONDS
+    overhead = _TILE_SECONDS + rows * _ROW_SECONDS
+    longest = schedule.blocks_per_split * block + overhead
     busy = ceil_div(tiles, device.sms) * longest
     if shape.causal and schedule.splits == 1:
         overhang = (min(rows / configuration.pack, shape.queries) + keys) / 2
-        mean = (shape.scores / shape.queries + overhang) / keys * block + _TILE_SECONDS
+        mean = (shape.scores / shape.queries + overhang) / keys * block + overhead
         busy = min(busy, max(longest, (tiles / device.sms + 0.25) * mean))
     streaming = 2 * shape.elements / device.memory_bytes_per_second
     partials = 8 * shape.rows * shape.dim * schedule.splits / device.memory_bytes_per_second

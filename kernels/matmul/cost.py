@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from rankpin.kernels.matmul.hopper import HopperConfig
-from rankpin.kernels.matmul.load import Load, load_of
+from rankpin.kernels.matmul.load import Feed, Load, load_of
 from rankpin.kernels.matmul.portable import PortableConfig
 from rankpin.kernels.matmul.problem import ROW_BYTES, Problem
 from rankpin.kernels.rounding import ceil_div
@@ -16,89 +16,144 @@ class Rates:
     """Nanoseconds, or plain factors. benchmarks/gemm_fit.py fitted them on an H100."""
 
     # A step
-    cycle: float = 0.54
-    hot_cycle: float = 0.191  # more, as the whole GPU multiplies and power lowers the clock
-    shared_cycles: float = 0.991  # for each line that the tensor cores read
-    l2_line: float = 0.0181  # for the whole GPU
-    crowding: float = 0.317  # how little of L2's bandwidth idle SMs leave to the others
-    straddling: float = 0.682  # lines more
-    block_line: float = 0.973
-    latency: float = 1320.0  # of a load
-    step_overlap: float = 19.4
+    cycle: float = 0.516
+    hot_cycle: float = 0.188  # more, as the whole GPU multiplies and power lowers the clock
+    least_step: float = 130.0
+    block_line: float = 0.76
+    block_straddling: float = 0.265  # lines more
+    latency: float = 999.0  # of a load
+    cluster_latency: float = 0.112  # more, for each other block of the cluster
+    head_start: float = 0.918  # steps for each stage, that wait for no earlier load
+    step_overlap: float = 9.4
+    # L2
+    l2_line: float = 0.02  # for the whole GPU
+    crowding: float = 0.343  # how little of L2's bandwidth idle SMs leave to the others
+    l2_straddling: float = 0.13  # lines more
+    queued_request: float = 0.797  # among those for one line
+    cycled_neighbours: float = 28.5  # clusters whose requests can merge
+    kept_neighbours: float = 33.0
+    multicast_merging: float = 0.0676  # the share of those, for a multicast
+    staggered_merging: float = 0.181  # and in stream-K
+    straddled_merging: float = 0.113  # and for lines that straddle
+    parting_steps: float = 485.0  # after which half of the neighbours are out of step
+    unmerged: float = 0.253  # the least share of requests that reaches L2
     # Memory
-    bus_share: float = 0.95
-    idling: float = 0.137  # slower, with no SM at work
-    l2_share: float = 0.962  # of its size, that keeps a line for a later reader
-    scatter: float = 0.653  # of the lines that stream-K loses so, which cost time
-    memory_overlap: float = 5.06
-    # A tile
-    tile: float = 313.0
-    store_request: float = 0.663
-    swapped_box: float = 53.9
+    bus_share: float = 0.994
+    idling: float = 0.147  # slower, with no SM at work
+    ragged: float = 0.128  # more traffic
+    torn: float = 0.585
+    reread: float = 0.0254  # of the lines that later waves miss, which cost time
+    reread_reach: float = 1.87  # in sizes of L2, at which half are missed
+    scatter: float = 0.483  # the same for stream-K
+    scatter_reach: float = 0.364
+    memory_overlap: float = 4.92
+    # Between two tiles
+    tile: float = 352.0
+    box: float = 62.8
+    store_request: float = 0.21
+    unbuffered_line: float = 2.08
+    # Those, and the last tile
+    swapped_box: float = 24.8
     direct_line: float = 4.0
     # A launch
-    launch: float = 1290.0
-    first_line: float = 1.64
-    last_box: float = 33.2
-    last_line: float = 0.0147  # for the whole GPU
+    launch: float = 931.0
+    cluster_launch: float = 189.0
+    first_line: float = 3.03
+    last_box: float = 57.1
+    last_line: float = 0.0214  # for the whole GPU
+    cramped: float = 414.0  # more, if the next product must wait for this one's SMs
     # Stream-K and split-K
-    handover: float = 340.0
-    handed_line: float = 0.0139  # for the whole GPU
-    gather: float = 389.0
-    gathered_line: float = 1.09
-    reduce: float = 1160.0
-    reduced_line: float = 0.0499
+    gather: float = 340.0
+    gathered_line: float = 1.88
+    reduce: float = 559.0
+    reduce_round: float = 391.0
+    reduced_line: float = 0.055
 
 
 FITTED = Rates()
 
 
 def nanoseconds(load: Load, rates: Rates) -> float:
-    """Free of branches, so that the fit can pass arrays."""
-    between_tiles = rates.tile + rates.swapped_box * load.swapped * load.boxes
-    line = rates.store_request * load.store_requests + rates.direct_line * load.direct
-    between_tiles += line * load.tile_lines
-    full = load.waves * (load.steps * _step(load.room, load, rates) + between_tiles)
-    last = load.last_steps * _step(load.last_clusters, load, rates)
-    last += (load.last_steps > 0) * between_tiles
-
+    """This and its parts are free of branches, so that the fit can pass arrays."""
     last_blocks = load.cluster_blocks * (load.last_clusters + (load.last_steps == 0) * load.room)
+    start = rates.launch + rates.cluster_launch * (load.cluster_blocks > 1)
+    start += rates.first_line * load.block_lines
+    end = rates.last_box * load.boxes + rates.last_line * last_blocks * load.tile_lines
+    end += _awkward_stores(load, rates) + _reduction(load, rates)
+    return start + _busy(last_blocks, load, rates) + end + (1 - load.roomy) * rates.cramped
+
+
+def _busy(last_blocks: float, load: Load, rates: Rates) -> float:
+    """The full waves and then the last one, each beside its share of the memory traffic."""
+    changes = load.waves - (load.last_steps == 0)
+    full = load.waves * load.steps * _step(load.room, 1, load, rates)
+    full += changes * _between_tiles(load, rates)
+    merging = rates.staggered_merging**load.staggered
+    last = load.last_steps * _step(load.last_clusters, merging, load, rates)
+
     idle = (1 - last_blocks / load.sms) / (1 + load.waves)
-    byte = (1 + rates.idling * idle) / (rates.bus_share * load.bytes_per_nanosecond)
-    reread = load.reread_bytes * _lost(load.operand_bytes / (rates.l2_share * load.l2_bytes))
-    scattered = load.shared_bytes * _lost(load.drift_bytes / (rates.l2_share * load.l2_bytes))
-    memory = byte * (load.operand_bytes + load.result_bytes + reread)
+    waste = rates.idling * idle + rates.ragged * load.ragged + rates.torn * load.torn
+    byte = (1 + waste) / (rates.bus_share * load.bytes_per_nanosecond)
+    reread = load.reread_bytes * _lost(load.operand_bytes / (rates.reread_reach * load.l2_bytes))
+    scattered = load.shared_bytes * _lost(load.drift_bytes / (rates.scatter_reach * load.l2_bytes))
+    memory = byte * (load.operand_bytes + rates.reread * reread)
     last_work = load.last_clusters * load.last_steps
     in_last = last_work / (last_work + load.waves * load.room * load.steps)
-    busy = _at_once(rates.memory_overlap, full, memory * (1 - in_last))
-    busy += _at_once(
-        rates.memory_overlap, last, memory * in_last + byte * rates.scatter * scattered
-    )
-
-    start = rates.launch + rates.first_line * load.block_lines
-    end = rates.last_box * load.boxes + rates.last_line * last_blocks * load.tile_lines
-    return start + busy + end + _reduction(last_blocks, load, rates)
+    last_memory = memory * in_last + byte * rates.scatter * scattered
+    overlap = rates.memory_overlap
+    return _at_once(overlap, full, memory * (1 - in_last)) + _at_once(overlap, last, last_memory)
 
 
-def _step(clusters: float, load: Load, rates: Rates) -> float:
+def _step(clusters: float, merging: float, load: Load, rates: Rates) -> float:
     cycle = rates.cycle + rates.hot_cycle * clusters * load.cluster_blocks / load.sms
-    lines = load.cluster_lines + rates.straddling * load.straddling_lines
+    merging = merging / (1 + load.steps / rates.parting_steps)
+    l2_lines, queues = 0.0, []
+    for feed, near in (load.cycled, rates.cycled_neighbours), (load.kept, rates.kept_neighbours):
+        share = _unmerged(feed, near * merging, rates)
+        l2_lines += share * feed.lines * (1 + rates.l2_straddling * feed.straddling)
+        queues.append(share * feed.visits * clusters / feed.tiles)
+    straddling = sum(
+        feed.lines * feed.straddling * feed.sharers / load.cluster_blocks
+        for feed in (load.cycled, load.kept)
+    )
+    steps = load.waves * load.steps + load.last_steps
+    latency = rates.latency * (1 + rates.cluster_latency * (load.cluster_blocks - 1))
     return _at_once(
         rates.step_overlap,
-        cycle * load.strips * 2 * load.width,
-        cycle * load.strips * rates.shared_cycles * (64 + load.width),
-        rates.l2_line * lines * (clusters + rates.crowding * (load.room - clusters)),
-        rates.block_line * load.block_lines,
-        rates.latency / (load.stages - 1),
+        rates.least_step,
+        cycle * load.strips * 2 * load.width,  # in the tensor cores
+        cycle * load.strips * (64 + load.width),  # out of shared memory
+        rates.block_line * (load.block_lines + rates.block_straddling * straddling),
+        rates.l2_line * l2_lines * (clusters + rates.crowding * (load.room - clusters)),
+        *(rates.queued_request * queue for queue in queues),
+        latency / (load.stages - 1) * steps / (steps + rates.head_start * load.stages),
     )
 
 
-def _reduction(blocks: float, load: Load, rates: Rates) -> float:
-    sums_lines = 2 * load.strips * load.width
-    handover = rates.handover + rates.handed_line * blocks * sums_lines
-    gather = rates.gather + rates.gathered_line * sums_lines
+def _unmerged(feed: Feed, neighbours: float, rates: Rates) -> float:
+    """The share of a cluster's requests that no neighbour's request for the same line serves."""
+    merging = rates.multicast_merging ** (feed.sharers > 1)
+    merging *= rates.straddled_merging**feed.straddling
+    distinct: float = feed.tiles / (feed.tiles + neighbours * feed.company * merging)
+    return rates.unmerged + (1 - rates.unmerged) * distinct
+
+
+def _between_tiles(load: Load, rates: Rates) -> float:
+    line = rates.store_request * load.store_requests + rates.unbuffered_line * load.unbuffered
+    stores = rates.box * load.boxes + line * load.tile_lines + _awkward_stores(load, rates)
+    return rates.tile + stores
+
+
+def _awkward_stores(load: Load, rates: Rates) -> float:
+    swapping = rates.swapped_box * load.swapped * load.boxes
+    return swapping + rates.direct_line * load.direct * load.tile_lines
+
+
+def _reduction(load: Load, rates: Rates) -> float:
+    gather = rates.gather + rates.gathered_line * 2 * load.strips * load.width
     reduce = rates.reduce + rates.reduced_line * load.result_bytes / ROW_BYTES
-    return (load.parts > 0) * handover + load.parts * gather + (load.splits > 0) * reduce
+    split_k = (load.reduce_rounds > 0) * reduce + load.reduce_rounds * rates.reduce_round
+    return load.parts * gather + split_k
 
 
 def _at_once(overlap: float, *times: float) -> float:
@@ -109,7 +164,7 @@ def _at_once(overlap: float, *times: float) -> float:
 
 def _lost(distance: float) -> float:
     """The share of lines that are gone when asked for again, so many capacities later."""
-    return distance**4 / (1 + distance**4)
+    return distance**2 / (1 + distance**2)
 
 
 def hopper_cost(config: HopperConfig, problem: Problem, device: Device) -> float:

@@ -162,5 +162,6 @@ def _schedules(tiling: HopperConfig, problem: Problem, device: Device) -> Iterat
         for splits in split_k.useful_splits(problem, units, room)[1:]:
             yield HopperConfig(*shape, splits)
     fits = problem.aligned_result or tiling.spare_registers(problem) >= _STREAM_K_REGISTERS
-    if fits and units % room and problem.steps >= 2 * _MIN_STREAMED_STEPS:
+    shortens = 0 < ceil_div(units % room * problem.steps, room) < problem.steps
+    if fits and shortens and problem.steps >= 2 * _MIN_STREAMED_STEPS:
         yield HopperConfig(*shape, stream_k=True)

@@ -14,6 +14,7 @@ from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import Launch, load
 from rankpin.kernels.runtime.views import View
 
+LOADS_IN_FLIGHT = 16  # splits that reduce.cuh reads at once
 _MAX_PARTIAL_BYTES = 32 << 20
 _MIN_STEPS = 2  # in a split
 _VECTOR_BYTES = 16
