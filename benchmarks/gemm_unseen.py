@@ -14,7 +14,7 @@ from rankpin.kernels.measure.summary import document
 from rankpin.kernels.runtime.device import current_device
 
 
-def main(seed: int = 100, count: int = 48) -> None:
+def main(seed: int = 100, count: int = 36) -> None:
     groups = {
         f"unseen {layout}": [bench(case) for case in random_cases(seed + number, count, layout)]
         for number, layout in enumerate(LAYOUTS)

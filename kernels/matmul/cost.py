@@ -16,58 +16,57 @@ class Rates:
     """Nanoseconds, or plain factors. benchmarks/gemm_fit.py fitted them on an H100."""
 
     # A step
-    cycle: float = 0.516
-    hot_cycle: float = 0.188  # more, as the whole GPU multiplies and power lowers the clock
-    least_step: float = 130.0
-    block_line: float = 0.76
+    cycle: float = 0.512
+    hot_cycle: float = 0.195  # more, as the whole GPU multiplies and power lowers the clock
+    promotion: float = 73.7  # cycles
+    least_step: float = 131.0
+    block_line: float = 0.763
     block_straddling: float = 0.265  # lines more
-    latency: float = 999.0  # of a load
-    cluster_latency: float = 0.112  # more, for each other block of the cluster
-    head_start: float = 0.918  # steps for each stage, that wait for no earlier load
-    step_overlap: float = 9.4
+    latency: float = 1000.0  # of a load
+    cluster_latency: float = 0.111  # more, for each other block of the cluster
+    head_start: float = 0.996  # steps for each stage, that wait for no earlier load
+    step_overlap: float = 9.39
     # L2
-    l2_line: float = 0.02  # for the whole GPU
-    crowding: float = 0.343  # how little of L2's bandwidth idle SMs leave to the others
-    l2_straddling: float = 0.13  # lines more
-    queued_request: float = 0.797  # among those for one line
-    cycled_neighbours: float = 28.5  # clusters whose requests can merge
-    kept_neighbours: float = 33.0
-    multicast_merging: float = 0.0676  # the share of those, for a multicast
-    staggered_merging: float = 0.181  # and in stream-K
-    straddled_merging: float = 0.113  # and for lines that straddle
-    parting_steps: float = 485.0  # after which half of the neighbours are out of step
-    unmerged: float = 0.253  # the least share of requests that reaches L2
+    l2_line: float = 0.0201  # for the whole GPU
+    crowding: float = 0.351  # how little of L2's bandwidth idle SMs leave to the others
+    l2_straddling: float = 0.104  # lines more
+    queued_request: float = 0.609  # among those for one line
+    cycled_neighbours: float = 28.0  # clusters whose requests can merge
+    kept_neighbours: float = 34.8
+    multicast_merging: float = 0.0644  # the share of those, for a multicast
+    staggered_merging: float = 0.175  # and in stream-K
+    straddled_merging: float = 0.0608  # and for lines that straddle
+    parting_steps: float = 543.0  # after which half of the neighbours are out of step
+    unmerged: float = 0.257  # the least share of requests that reaches L2
     # Memory
-    bus_share: float = 0.994
-    idling: float = 0.147  # slower, with no SM at work
-    ragged: float = 0.128  # more traffic
-    torn: float = 0.585
-    reread: float = 0.0254  # of the lines that later waves miss, which cost time
-    reread_reach: float = 1.87  # in sizes of L2, at which half are missed
-    scatter: float = 0.483  # the same for stream-K
-    scatter_reach: float = 0.364
-    memory_overlap: float = 4.92
+    bus_share: float = 0.995
+    idling: float = 0.155  # slower, with no SM at work
+    ragged: float = 0.133  # more traffic
+    torn: float = 0.566
+    scatter: float = 0.538  # of the shared lines that stream-K misses in L2, which cost time
+    scatter_reach: float = 0.416  # in sizes of L2, at which half are missed
+    memory_overlap: float = 4.93
     # Between two tiles
     tile: float = 352.0
-    box: float = 62.8
-    store_request: float = 0.21
-    unbuffered_line: float = 2.08
+    box: float = 62.4
+    store_request: float = 0.202
+    unbuffered_line: float = 2.07
     # Those, and the last tile
-    swapped_box: float = 24.8
+    swapped_box: float = 25.1
     direct_line: float = 4.0
     # A launch
-    launch: float = 931.0
-    cluster_launch: float = 189.0
-    first_line: float = 3.03
-    last_box: float = 57.1
-    last_line: float = 0.0214  # for the whole GPU
+    launch: float = 909.0
+    cluster_launch: float = 185.0
+    first_line: float = 3.21
+    last_box: float = 57.3
+    last_line: float = 0.0208  # for the whole GPU
     cramped: float = 414.0  # more, if the next product must wait for this one's SMs
     # Stream-K and split-K
-    gather: float = 340.0
+    gather: float = 339.0
     gathered_line: float = 1.88
-    reduce: float = 559.0
-    reduce_round: float = 391.0
-    reduced_line: float = 0.055
+    reduce: float = 613.0
+    reduce_round: float = 367.0
+    reduced_line: float = 0.0542
 
 
 FITTED = Rates()
@@ -94,9 +93,8 @@ def _busy(last_blocks: float, load: Load, rates: Rates) -> float:
     idle = (1 - last_blocks / load.sms) / (1 + load.waves)
     waste = rates.idling * idle + rates.ragged * load.ragged + rates.torn * load.torn
     byte = (1 + waste) / (rates.bus_share * load.bytes_per_nanosecond)
-    reread = load.reread_bytes * _lost(load.operand_bytes / (rates.reread_reach * load.l2_bytes))
     scattered = load.shared_bytes * _lost(load.drift_bytes / (rates.scatter_reach * load.l2_bytes))
-    memory = byte * (load.operand_bytes + rates.reread * reread)
+    memory = byte * load.operand_bytes
     last_work = load.last_clusters * load.last_steps
     in_last = last_work / (last_work + load.waves * load.room * load.steps)
     last_memory = memory * in_last + byte * rates.scatter * scattered
@@ -105,13 +103,14 @@ def _busy(last_blocks: float, load: Load, rates: Rates) -> float:
 
 
 def _step(clusters: float, merging: float, load: Load, rates: Rates) -> float:
-    cycle = rates.cycle + rates.hot_cycle * clusters * load.cluster_blocks / load.sms
     merging = merging / (1 + load.steps / rates.parting_steps)
     l2_lines, queues = 0.0, []
     for feed, near in (load.cycled, rates.cycled_neighbours), (load.kept, rates.kept_neighbours):
         share = _unmerged(feed, near * merging, rates)
         l2_lines += share * feed.lines * (1 + rates.l2_straddling * feed.straddling)
         queues.append(share * feed.visits * clusters / feed.tiles)
+    cycles = load.strips * 2 * load.width + rates.promotion * load.promotes
+    cycle = rates.cycle + rates.hot_cycle * clusters * load.cluster_blocks / load.sms
     straddling = sum(
         feed.lines * feed.straddling * feed.sharers / load.cluster_blocks
         for feed in (load.cycled, load.kept)
@@ -121,7 +120,7 @@ def _step(clusters: float, merging: float, load: Load, rates: Rates) -> float:
     return _at_once(
         rates.step_overlap,
         rates.least_step,
-        cycle * load.strips * 2 * load.width,  # in the tensor cores
+        cycle * cycles,  # in the tensor cores
         cycle * load.strips * (64 + load.width),  # out of shared memory
         rates.block_line * (load.block_lines + rates.block_straddling * straddling),
         rates.l2_line * l2_lines * (clusters + rates.crowding * (load.room - clusters)),

@@ -11,8 +11,6 @@ from rankpin.kernels.matmul.problem import ROW_BYTES, Layout, Major, Problem
 from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.device import Device
 
-_PROMOTION = 1.12  # fp8's step takes so much longer, for adding its sums apart
-
 
 class Feed(NamedTuple):
     """One operand on its way into a cluster. A line is 128 bytes."""
@@ -35,6 +33,7 @@ class Load(NamedTuple):
     bytes_per_nanosecond: float
     # A step of one tile
     strips: float  # of 64 rows
+    promotes: float  # adds each step's sums apart, as fp8 does
     width: float
     cluster_blocks: float
     stages: float
@@ -55,7 +54,6 @@ class Load(NamedTuple):
     result_bytes: float
     ragged: float  # the share of the operands' lines that start within a cache line
     torn: float  # the share that clusters side by side each need a piece of
-    reread_bytes: float  # by later waves, if L2 has lost them
     shared_bytes: float  # that stream-K's clusters have in common...
     drift_bytes: float  # ...but ask for so far apart
     # A tile's result
@@ -74,12 +72,10 @@ def load_of(config: HopperConfig, problem: Problem, device: Device) -> Load:
     a, b = _feeds(config, problem, plan, clusters, device)
     room = device.room_for(config.cluster_blocks)
     waves, rest = divmod(plan.whole_units, room)
-    units = plan.whole_units + plan.streamed_units
     streamed_steps, share = plan.streamed_units * plan.steps, plan.streamed_share
     common_lines = a.lines * (1 - 1 / plan.columns) + b.lines * (1 - 1 / plan.rows)
     stagger = min(plan.steps % share, -plan.steps % share) if streamed_steps else 0
     drift_steps = min(stagger, share / max(plan.rows, plan.columns))
-    wave_bytes = (a.tiles * a.lines + b.tiles * b.lines) * plan.steps * ROW_BYTES
     a_share = problem.m / (problem.m + problem.n)
     size, box_columns = problem.result.size, config.box_columns(problem)
     boxes = config.tile_m // config.consumers // 64 * config.tile_n // box_columns
@@ -90,7 +86,8 @@ def load_of(config: HopperConfig, problem: Problem, device: Device) -> Load:
         room=room,
         l2_bytes=device.l2_bytes,
         bytes_per_nanosecond=device.memory_bytes_per_second / 1e9,
-        strips=config.tile_m // 64 * (_PROMOTION if problem.dtype is FP8 else 1),
+        strips=config.tile_m // 64,
+        promotes=problem.dtype is FP8,
         width=config.tile_n,
         cluster_blocks=config.cluster_blocks,
         stages=buffers.stages,
@@ -109,7 +106,6 @@ def load_of(config: HopperConfig, problem: Problem, device: Device) -> Load:
         result_bytes=problem.batch * config.splits * problem.m * problem.n * size,
         ragged=a.straddling * a_share + b.straddling * (1 - a_share),
         torn=_torn(a, problem.a) * a_share + _torn(b, problem.b) * (1 - a_share),
-        reread_bytes=max(0, wave_bytes * units / clusters - problem.operand_bytes) * (waves > 0),
         shared_bytes=streamed_steps * common_lines * ROW_BYTES,
         drift_bytes=drift_steps * clusters * (a.lines + b.lines) * ROW_BYTES,
         tile_lines=tile_bytes / ROW_BYTES,

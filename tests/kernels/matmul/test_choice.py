@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from rankpin.kernels.errors import NoKernel
 from rankpin.kernels.matmul import split_k
 from rankpin.kernels.matmul.choose import choose, ranked, tuning_key
+from rankpin.kernels.matmul.hopper import HopperConfig
 from rankpin.kernels.matmul.hopper_launch import scratch_bytes
 from rankpin.kernels.matmul.trial import LAYOUTS, GemmCase
 from rankpin.kernels.tuning.store import save_winner
@@ -38,6 +39,7 @@ def test_every_legal_schedule_covers_the_work_once_within_the_gpu(case):
         )
         assert (plan.splits - 1) * plan.steps < problem.steps <= plan.splits * plan.steps
         assert plan.streamed_share * clusters >= plan.streamed_units * plan.steps
+        assert not config.stream_k or plan.streamed_share < plan.steps
         assert config.buffers(config.seen(problem), H100).stages >= 3
         partials = split_k.partial_bytes(problem, plan.splits) if plan.splits > 1 else 0
         assert partials + scratch_bytes(config, H100) <= 32 << 20
@@ -85,3 +87,24 @@ def test_a_tuned_winner_overrides_the_model_for_its_own_problem_only():
     save_winner(tuning_key(tuned, H100, False), winner, 1e-5)
     assert choose(tuned, H100, False) == winner
     assert choose(other, H100, False) == ranked(other, H100)[0]
+
+
+@pytest.mark.parametrize(
+    ("config", "sideways"),
+    [
+        (HopperConfig(128, 128, 2, 1), True),
+        (HopperConfig(128, 128, 1, 2), False),
+        (HopperConfig(192, 64), True),
+        (HopperConfig(64, 192), False),
+    ],
+    ids=str,
+)
+def test_neighbours_share_the_larger_load_that_is_not_multicast(config, sideways):
+    plan, _ = config.schedule(problem_for(GemmCase(4096, 4096, 4096)), H100)
+    assert plan.sideways == sideways
+
+
+def test_a_few_short_rows_that_every_cluster_needs_are_multicast():
+    """Otherwise requests queue for those few cache lines, at 0.6 of the speed."""
+    config = ranked(problem_for(GemmCase(40, 7424, 1664, layout="tn")), H100)[0]
+    assert (config.cluster_m if config.swapped else config.cluster_n) > 1
