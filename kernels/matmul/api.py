@@ -39,16 +39,18 @@ def gemm(
     device = current_device()
     handle = stream_handle(stream, a)
     left, right = fingerprint_of(a, "a", handle), fingerprint_of(b, "b", handle)
-    alpha, beta = _number(alpha, "alpha"), _number(beta, "beta")
-    factor_a, scales_a = _scale(scale_a, "scale_a", handle)
-    factor_b, scales_b = _scale(scale_b, "scale_b", handle)
-    alpha *= factor_a * factor_b
+    if type(alpha) is not float or type(beta) is not float:
+        alpha, beta = _number(alpha, "alpha"), _number(beta, "beta")
+    if scale_a is not None or scale_b is not None:
+        factor_a, scale_a = _scale(scale_a, "scale_a", handle)
+        factor_b, scale_b = _scale(scale_b, "scale_b", handle)
+        alpha *= factor_a * factor_b
     if out is None:
         if beta:
             raise BadArgument("beta scales the old contents of out, so it needs out")
         out = new_array(*_result_of(left, right), handle)
     result = fingerprint_of(out, "out", handle)
-    _prepared(left, right, result, alpha, beta, scales_a, scales_b, device, handle, portable).run()
+    _prepared(left, right, result, alpha, beta, scale_a, scale_b, device, handle, portable).run()
     return out
 
 
@@ -78,7 +80,7 @@ def _prepared(
 
 
 def _number(value: object, name: str) -> float:
-    if not isinstance(value, (float, numbers.Real)):  # float first: the abstract check is slow
+    if not isinstance(value, (float, int, numbers.Real)):  # the abstract check is slow
         raise BadType(f"{name} must be a real number, not {type(value).__name__}")
     return float(value)
 
