@@ -29,16 +29,16 @@ def host_seconds(call: Callable[[], object]) -> float:
     return statistics.median(samples)
 
 
-def measure(m: int, n: int, k: int) -> list[str]:
+def measure(m: int, n: int, k: int, unused_stream: cupy.cuda.Stream) -> list[str]:
     a, weights, out = (cupy.ones(shape, "float16") for shape in ((m, k), (n, k), (m, n)))
     b = weights.T
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc):
-        gemm(a, b, out)
+        gemm(a, b, out, unused_stream)  # which has no workspace yet
     extra, matrices = pool.total_bytes(), a.nbytes + b.nbytes + out.nbytes
     calls = [
         partial(gemm, a, b, out),
-        partial(gemm, a, b, out, cupy.cuda.Stream()),
+        partial(gemm, a, b, out, unused_stream),
         partial(gemm, *map(torch.from_dlpack, (a, b, out))),
         partial(gemm, a, b),
         partial(cupy.matmul, a, b, out=out),
@@ -50,4 +50,6 @@ def measure(m: int, n: int, k: int) -> list[str]:
 if __name__ == "__main__":
     times = ("Host µs", "Other stream", "PyTorch", "No out", "cupy.matmul")
     numbers = (*times, "Extra MiB", "Over the matrices")
-    print_table(("Shape", *numbers), [measure(*shape) for shape in SHAPES], right=numbers)
+    streams = {shape: cupy.cuda.Stream() for shape in SHAPES}
+    rows = [measure(*shape, stream) for shape, stream in streams.items()]
+    print_table(("Shape", *numbers), rows, right=numbers)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,9 @@ from rankpin.kernels.errors import BadType
 from rankpin.kernels.runtime.device import checked
 from rankpin.kernels.runtime.packages import cupy, driver, ml_dtypes
 from rankpin.kernels.runtime.views import is_torch_tensor
+
+WORKSPACE_BYTES = 32 << 20
+_WORKSPACES = 16
 
 # A graph replays the addresses that it captured, so its scratch can never go back to the pool.
 _captured_scratch: dict[tuple[int, int], list[Any]] = {}
@@ -59,8 +63,31 @@ def new_array(shape: tuple[int, ...], dtype: DType, stream: int) -> Any:
 
 def scratch(size: int, stream: int) -> Any:
     """Uninitialised memory at `.ptr`. Hold the result until the kernels that use it are queued."""
-    if not _capturing(stream):
+    if _capturing(stream):
+        return _scratch_for_graphs(size, stream)
+    if size > WORKSPACE_BYTES:
         return _from_pool(stream, cupy.cuda.alloc, size)
+    workspace = _workspace_of(cupy.cuda.runtime.getDevice(), stream, threading.get_ident())
+    if workspace.size < size:
+        workspace.memory, workspace.size = _from_pool(stream, cupy.cuda.alloc, size), size
+    return workspace.memory
+
+
+@dataclass
+class _Workspace:
+    """Kept between calls, since a trip to the pool costs nearly as much as a launch."""
+
+    memory: Any = None
+    size: int = 0
+
+
+@functools.lru_cache(maxsize=_WORKSPACES)
+def _workspace_of(device: int, stream: int, thread: int) -> _Workspace:
+    """By thread too: on one stream, another's launches may come between the two of a call."""
+    return _Workspace()
+
+
+def _scratch_for_graphs(size: int, stream: int) -> Any:
     held = _captured_scratch.setdefault((cupy.cuda.runtime.getDevice(), stream), [])
     if not held or held[-1].mem.size < size:
         with _allocation_allowed():

@@ -5,8 +5,15 @@ import sys
 
 from tests.prerequisites import ROOT
 
-# Without CuPy's pool each array is an allocation of its own, whose bounds the tool can see.
-UNPOOLED = "import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main())"
+# Without CuPy's pool and our workspaces, each array is an allocation of its own, whose bounds the
+# tool can see.
+UNPOOLED = """
+import sys, cupy, pytest
+from rankpin.kernels.runtime import memory
+cupy.cuda.set_allocator(None)
+memory.WORKSPACE_BYTES = 0
+sys.exit(pytest.main())
+"""
 
 
 def assert_memcheck_passes(tests):

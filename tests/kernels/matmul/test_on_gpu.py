@@ -1,5 +1,6 @@
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -166,6 +167,36 @@ def test_a_new_thread_can_call():
     thread.start()
     thread.join()
     assert_is_product(out, a, b)
+
+
+@pytest.mark.parametrize("streams", [1, 4])
+def test_threads_do_not_share_partial_sums(streams):
+    a, b = operands(128, 128, 30000, FP16)
+    lanes = [cupy.cuda.Stream() for _ in range(streams)] * (4 // streams)
+    lefts = [a * sign for sign in (1, -1, 0.5, -0.5)]
+    outs = cupy.full((4, 50, 128, 128), np.nan, "float16")
+
+    def multiply(left, results, stream):
+        for out in [*results] * 4:
+            gemm(left, b, out, stream)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(multiply, lefts, outs, lanes))
+    for left, results in zip(lefts, outs, strict=True):
+        assert_is_product(results[0], left, b)
+        assert (results == results[0]).all()
+
+
+def test_workspaces_are_kept_for_a_few_streams_only():
+    a, b = operands(128, 128, 30000)
+    out, pool = gemm(a, b), cupy.cuda.MemoryPool()
+    streams, held = [cupy.cuda.Stream() for _ in range(60)], []
+    with cupy.cuda.using_allocator(pool.malloc):
+        for stream in streams:
+            gemm(a, b, out, stream)
+            stream.synchronize()
+            held.append(pool.used_bytes())
+    assert 0 < held[-1] == held[-20] < 20 * max(np.diff(held))
 
 
 def test_dlpack_arrays_on_a_raw_stream():
