@@ -45,7 +45,7 @@ def compare(case: GemmCase) -> tuple[float, float]:
     return speed, brief / full
 
 
-def main(seed: int = 300, count: int = 6) -> None:
+def main(seed: int = 300, count: int = 10) -> None:
     speeds, times = zip(*map(compare, random_cases(seed, count)), strict=True)
     print(f"speed: geometric mean {statistics.geometric_mean(speeds):.1%}, least {min(speeds):.1%}")
     print(f"time: geometric mean {statistics.geometric_mean(times):.0%}, most {max(times):.0%}")
