@@ -1,17 +1,16 @@
 """`rankpin.kernels.attention`."""
 
 import functools
-import numbers
 from typing import Any
 
 from rankpin.kernels.dtypes import DType
-from rankpin.kernels.errors import BadType
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.choose import choose
 from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
+from rankpin.kernels.runtime.validate import real_number
 from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
 
 
@@ -44,9 +43,7 @@ def attention(
     queries = fingerprint_of(q, "q", handle)
     keys, values = fingerprint_of(k, "k", handle), fingerprint_of(v, "v", handle)
     if scale is not None:
-        if not isinstance(scale, (float, numbers.Real)):
-            raise BadType(f"scale must be a real number, not {type(scale).__name__}")
-        scale = float(scale)
+        scale = real_number(scale, "scale")
     if out is None:
         out = new_array(*_result_of(queries), handle)
     result = fingerprint_of(out, "out", handle)

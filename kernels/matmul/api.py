@@ -5,12 +5,13 @@ import numbers
 from typing import Any
 
 from rankpin.kernels.dtypes import DType
-from rankpin.kernels.errors import BadArgument, BadType
+from rankpin.kernels.errors import BadArgument
 from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, result_shape
 from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
+from rankpin.kernels.runtime.validate import real_number
 from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
 
 
@@ -40,7 +41,7 @@ def gemm(
     handle = stream_handle(stream, a)
     left, right = fingerprint_of(a, "a", handle), fingerprint_of(b, "b", handle)
     if type(alpha) is not float or type(beta) is not float:
-        alpha, beta = _number(alpha, "alpha"), _number(beta, "beta")
+        alpha, beta = real_number(alpha, "alpha"), real_number(beta, "beta")
     if scale_a is not None or scale_b is not None:
         factor_a, scale_a = _scale(scale_a, "scale_a", handle)
         factor_b, scale_b = _scale(scale_b, "scale_b", handle)
@@ -77,12 +78,6 @@ def _prepared(
     scales = scale_a and View.of(scale_a, "scale_a"), scale_b and View.of(scale_b, "scale_b")
     product = Arguments(*matrices, alpha, beta, *scales).checked_product(device)
     return prepare(product, device, stream, force_portable=portable)
-
-
-def _number(value: object, name: str) -> float:
-    if not isinstance(value, (float, int, numbers.Real)):  # the abstract check is slow
-        raise BadType(f"{name} must be a real number, not {type(value).__name__}")
-    return float(value)
 
 
 def _scale(scale: Any, name: str, stream: int) -> tuple[float, Fingerprint | None]:

@@ -67,6 +67,10 @@ class HopperConfig:
     def box_columns(self, problem: Problem) -> int:
         return math.gcd(self.tile_n, ROW_BYTES // problem.result.size)
 
+    def boxes(self, problem: Problem) -> int:
+        """That each warp stores for a tile."""
+        return self.tile_m // self.consumers // 64 * self.tile_n // self.box_columns(problem)
+
     def loaded_columns(self, problem: Problem) -> int:
         return self.tile_n if problem.b.major is Major.K else round_up(self.tile_n, PANEL)
 
@@ -83,7 +87,7 @@ class HopperConfig:
         rows = 64 * self.consumers
         box_row_bytes = self.box_columns(problem) * problem.result.size
         stages = min(_MAX_STAGES, (room - rows * min(ROW_BYTES, 2 * box_row_bytes)) // stage_bytes)
-        boxes = self.tile_m // rows * self.tile_n // self.box_columns(problem)
+        boxes = self.boxes(problem)
         buffers = min(boxes, (room - stages * stage_bytes) // (rows * box_row_bytes))
         spare = self.spare_registers(problem)
         holding = 0 if self.stream_k and spare < _STREAM_K_REGISTERS else spare

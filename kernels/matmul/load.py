@@ -78,7 +78,7 @@ def load_of(config: HopperConfig, problem: Problem, device: Device) -> Load:
     drift_steps = min(stagger, share / max(plan.rows, plan.columns))
     a_share = problem.m / (problem.m + problem.n)
     size, box_columns = problem.result.size, config.box_columns(problem)
-    boxes = config.tile_m // config.consumers // 64 * config.tile_n // box_columns
+    boxes = config.boxes(problem)
     stored_row, box_row = (problem.m, 64) if config.swapped else (problem.n, box_columns)
     tile_bytes = problem.m * problem.n * size / (plan.rows * plan.columns * config.cluster_blocks)
     return Load(

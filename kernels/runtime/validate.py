@@ -1,16 +1,23 @@
-"""Checks that every kernel makes on its arrays before it launches anything."""
+"""Checks that every kernel makes on its arguments before it launches anything."""
 
+import numbers
 import types
 from collections.abc import Mapping
 
 import numpy as np
 
-from rankpin.kernels.errors import BadArgument
+from rankpin.kernels.errors import BadArgument, BadType
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.views import View
 
 MAX_EXTENT = 2**31 - 2**16  # kernels index with 32 bits, and round up to whole tiles
 _OVERLAP_EFFORT = 100_000  # candidates that NumPy may try before we assume the worst
+
+
+def real_number(value: object, name: str) -> float:
+    if not isinstance(value, (float, int, numbers.Real)):  # the abstract check is slow
+        raise BadType(f"{name} must be a real number, not {type(value).__name__}")
+    return float(value)
 
 
 def check_arrays(device: Device, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> None:

@@ -76,12 +76,12 @@ def search(
 
     scale = min(final.values()) / pace[order[0]]
     seconds = {place: scale * pace[place] for place in order} | final
-    outcomes = [(place, seconds[place], None) for place in sorted(order, key=seconds.__getitem__)]
-    candidates = [
-        Candidate(place + 1, entrants[place], time, why)
-        for place, time, why in [*outcomes, *((place, None, why) for place, why in dropped.items())]
+    timed = [
+        Candidate(place + 1, entrants[place], seconds[place])
+        for place in sorted(order, key=seconds.__getitem__)
     ]
-    return Search(field.key, len(field.configurations), candidates)
+    failed = [Candidate(place + 1, entrants[place], dropped=why) for place, why in dropped.items()]
+    return Search(field.key, len(field.configurations), timed + failed)
 
 
 def _final(
