@@ -1,7 +1,6 @@
 """The search, with real child processes. Without a GPU, a scripted track stands in for one."""
 
 import dataclasses
-import json
 import multiprocessing
 import os
 import time
@@ -123,19 +122,3 @@ def test_kernels_that_really_hang_or_fault_are_dropped():
     assert "illegal" in dropped[3].lower()
 
 
-@pytest.mark.needs("gpu")
-def test_later_calls_get_the_stored_winner(rankpin, tmp_path, monkeypatch):
-    from rankpin.kernels.matmul.choose import choose
-    from rankpin.kernels.runtime.device import current_device
-
-    monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path))
-    (result,) = json.loads(rankpin("tune", "gemm", "640x384x896", "--json").stdout)["results"]
-    (entry,) = (tmp_path / "tuning").iterdir()
-    assert (
-        json.loads(entry.read_text())["configuration"] == result["candidates"][0]["configuration"]
-    )
-
-    slowest = result["candidates"][-1]["configuration"]
-    entry.write_text(json.dumps({"format": 1, "configuration": slowest}))
-    problem = GemmCase(640, 384, 896).prepare().problem
-    assert vars(choose(problem, current_device(), False)) == slowest

@@ -1,0 +1,60 @@
+"""From `rankpin tune` to the configuration that a later process runs."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.needs("gpu")
+
+CALLER = """
+import json, cupy
+import rankpin.kernels.{module} as caller
+from rankpin.kernels import attention, gemm
+
+def telling(*arguments, choose=caller.choose):
+    print(json.dumps(vars(chosen := choose(*arguments))))
+    return chosen
+
+def ones(*shape):
+    return cupy.ones(shape, "float16")
+
+caller.choose = telling
+assert ({call} == {element}).all()
+"""
+CASES = {
+    "gemm 640x384x896": ("matmul.call", "gemm(ones(640, 896), ones(384, 896).T)", 896),
+    "attention 2x8x1000x128 --causal": (
+        "fused_attention.api",
+        "attention(*[ones(2, 8, 1000, 128)] * 3, causal=True)",
+        1,
+    ),
+    "attention 1x32/8x1/2000x128": (
+        "fused_attention.api",
+        "attention(ones(1, 32, 1, 128), *[ones(1, 8, 2000, 128)] * 2)",
+        1,
+    ),
+}
+
+
+def configuration_in_a_new_process(module, call, element):
+    program = CALLER.format(module=module, call=call, element=element)
+    return json.loads(subprocess.check_output([sys.executable, "-c", program]))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_later_calls_get_the_stored_winner(rankpin, tmp_path, monkeypatch, case):
+    monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path))
+    tuned = rankpin("tune", *case.split(), "--dtype", "fp16", "--json")
+    (result,) = json.loads(tuned.stdout)["results"]
+    candidates = result["candidates"]
+    assert not any(each["dropped"] for each in candidates)
+    (entry,) = (tmp_path / "tuning").iterdir()
+    assert json.loads(entry.read_text())["configuration"] == candidates[0]["configuration"]
+
+    # The winner may be what an untuned call gets anyway.
+    outsider = max(candidates, key=lambda each: each["rank"])
+    assert outsider["rank"] > 1
+    entry.write_text(json.dumps({"format": 1, "configuration": outsider["configuration"]}))
+    assert configuration_in_a_new_process(*CASES[case]) == outsider["configuration"]
