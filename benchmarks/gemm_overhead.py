@@ -14,7 +14,13 @@ import torch
 from rankpin.cli.output import print_table
 from rankpin.kernels import gemm
 
-SHAPES = [(1024, 1024, 1024), (256, 256, 65536), (8192, 8192, 8192), (4095, 4097, 4099)]
+SHAPES = [
+    (1024, 1024, 1024),
+    (8192, 8192, 8192),  # stream-K
+    (256, 256, 65536),  # split-K
+    (4095, 4097, 4099),  # copied
+    (255, 257, 20001),  # copied and split
+]
 _CALLS = 40  # few enough that the launch queue never fills
 
 

@@ -8,8 +8,8 @@ from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.choose import choose
 from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.runtime.device import Device, current_device
-from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
+from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.validate import real_number
 from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
 

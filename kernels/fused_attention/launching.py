@@ -10,7 +10,8 @@ from rankpin.kernels.fused_attention.schedule import Schedule
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch, Routine, load
+from rankpin.kernels.runtime.launch import Launch, load
+from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.tensor_map import TensorMap, tensor_map
 from rankpin.kernels.runtime.views import View
 
@@ -44,12 +45,12 @@ def scratch_bytes(shape: Shape, configuration: Configuration) -> int:
 
 
 def prepare(call: Arguments, configuration: Configuration, device: Device, stream: int) -> Routine:
-    launches_at = functools.partial(_launches, call, configuration, device, stream)
+    launches_at = functools.partial(_launches, call, configuration, device)
     return Routine(launches_at, scratch_bytes(call.shape, configuration), stream)
 
 
 def _launches(
-    call: Arguments, configuration: Configuration, device: Device, stream: int, partials: int
+    call: Arguments, configuration: Configuration, device: Device, partials: int
 ) -> list[Launch]:
     shape = call.shape
     sources = configuration.sources(call.q.dtype, shape.dim, negated=call.scale < 0)
@@ -67,11 +68,8 @@ def _launches(
     params = problem if configuration.portable else _sm90_params(call, configuration, problem)
     merging_threads = shape.rows * shape.dim // _MERGED_COLUMNS * configuration.merge_ways
     return [
-        Launch(main, min(main.resident_blocks, schedule.jobs), stream, params),
-        *(
-            Launch(each, ceil_div(merging_threads, each.threads), stream, problem)
-            for each in merges
-        ),
+        Launch(main, min(main.resident_blocks, schedule.jobs), params),
+        *(Launch(each, ceil_div(merging_threads, each.threads), problem) for each in merges),
     ]
 
 

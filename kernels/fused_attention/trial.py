@@ -20,8 +20,8 @@ from rankpin.kernels.matmul.reference import normal, relative_error
 from rankpin.kernels.measure.trial import Contender, buffer_sets
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
-from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.views import view_of
 from rankpin.kernels.tuning.store import TuningKey
 

@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+from dataclasses import dataclass
 from typing import Any
 
 from rankpin.kernels.dtypes import DType
@@ -9,10 +10,12 @@ from rankpin.kernels.errors import BadArgument
 from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, result_shape
 from rankpin.kernels.runtime.device import Device, current_device
-from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import new_array, stream_handle
+from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.validate import real_number
-from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
+from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of, row_major_strides
+
+_WARM_CALLS = 4096
 
 
 def gemm(
@@ -46,38 +49,60 @@ def gemm(
         factor_a, scale_a = _scale(scale_a, "scale_a", handle)
         factor_b, scale_b = _scale(scale_b, "scale_b", handle)
         alpha *= factor_a * factor_b
+    call = _call(left, right, alpha, beta, scale_a, scale_b, device, handle, portable)
     if out is None:
-        if beta:
-            raise BadArgument("beta scales the old contents of out, so it needs out")
-        out = new_array(*_result_of(left, right), handle)
-    result = fingerprint_of(out, "out", handle)
-    _prepared(left, right, result, alpha, beta, scale_a, scale_b, device, handle, portable).run()
+        shape, dtype = call.result
+        out = new_array(shape, dtype, handle)
+        _into_new(call, out.data.ptr).run()
+    else:
+        _into(call, fingerprint_of(out, "out", handle)).run()
     return out
 
 
-@functools.lru_cache(maxsize=4096)
-def _result_of(a: Fingerprint, b: Fingerprint) -> tuple[tuple[int, ...], DType]:
-    left, right = View.of(a, "a"), View.of(b, "b")
-    return result_shape(left, right), RESULT_TYPES[left.dtype][0]
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """Every argument but `out`. Equal calls share one object, which is quick to look up."""
+
+    a: Fingerprint
+    b: Fingerprint
+    alpha: float
+    beta: float
+    scale_a: Fingerprint | None
+    scale_b: Fingerprint | None
+    device: Device
+    stream: int
+    portable: bool
+
+    @functools.cached_property
+    def result(self) -> tuple[tuple[int, ...], DType]:
+        """The shape and type of a new `out`."""
+        if self.beta:
+            raise BadArgument("beta scales the old contents of out, so it needs out")
+        a, b = View.of(self.a, "a"), View.of(self.b, "b")
+        return result_shape(a, b), RESULT_TYPES[a.dtype][0]
+
+    def routine(self, out: View) -> Routine:
+        a, b = View.of(self.a, "a"), View.of(self.b, "b")
+        scale_a = self.scale_a and View.of(self.scale_a, "scale_a")
+        scale_b = self.scale_b and View.of(self.scale_b, "scale_b")
+        arguments = Arguments(a, b, out, self.alpha, self.beta, scale_a, scale_b)
+        product = arguments.checked_product(self.device)
+        return prepare(product, self.device, self.stream, force_portable=self.portable)
 
 
-@functools.lru_cache(maxsize=4096)
-def _prepared(
-    a: Fingerprint,
-    b: Fingerprint,
-    out: Fingerprint,
-    alpha: float,
-    beta: float,
-    scale_a: Fingerprint | None,
-    scale_b: Fingerprint | None,
-    device: Device,
-    stream: int,
-    portable: bool,
-) -> Routine:
-    matrices = View.of(a, "a"), View.of(b, "b"), View.of(out, "out")
-    scales = scale_a and View.of(scale_a, "scale_a"), scale_b and View.of(scale_b, "scale_b")
-    product = Arguments(*matrices, alpha, beta, *scales).checked_product(device)
-    return prepare(product, device, stream, force_portable=portable)
+_call = functools.lru_cache(maxsize=_WARM_CALLS)(_Call)
+
+
+@functools.lru_cache(maxsize=_WARM_CALLS)
+def _into(call: _Call, out: Fingerprint) -> Routine:
+    return call.routine(View.of(out, "out"))
+
+
+@functools.lru_cache(maxsize=_WARM_CALLS)
+def _into_new(call: _Call, pointer: int) -> Routine:
+    shape, dtype = call.result
+    strides = row_major_strides(shape, dtype.size)
+    return call.routine(View(pointer, dtype, shape, strides, call.device.index))
 
 
 def _scale(scale: Any, name: str, stream: int) -> tuple[float, Fingerprint | None]:

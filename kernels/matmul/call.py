@@ -13,7 +13,8 @@ from rankpin.kernels.matmul.product import COLUMNS, Product
 from rankpin.kernels.rounding import round_up
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch, Routine
+from rankpin.kernels.runtime.launch import Launch
+from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.views import View
 
 _SCRATCH_ALIGNMENT = 256
@@ -83,26 +84,26 @@ class _Multiplication:
             return self.copy_bytes + hopper_launch.scratch_bytes(self.config, self.device)
         return self.copy_bytes
 
-    def launches(self, stream: int, base: int) -> Iterator[Launch]:
+    def launches(self, base: int) -> Iterator[Launch]:
         product = _loadable(self.product, base)
         operands = (self.product.a, product.a), (self.product.b, product.b)
         if copied := [
             (original, loaded) for original, loaded in operands if loaded is not original
         ]:
-            yield repack.launch(copied, self.device, stream)
+            yield repack.launch(copied, self.device)
         sums, splits = base + self.copy_bytes, self.config.splits
         if splits == 1:
-            yield self._gemm(product, stream, sums)
+            yield self._gemm(product, sums)
         else:
             partials = split_k.partials_at(product.out, self.problem.accumulator, splits, sums)
-            yield self._gemm(Product(product.a, product.b, partials), stream, 0)
-            yield split_k.launch(product, partials, self.device, stream)
+            yield self._gemm(Product(product.a, product.b, partials), 0)
+            yield split_k.launch(product, partials, self.device)
 
-    def _gemm(self, product: Product, stream: int, sums: int) -> Launch:
+    def _gemm(self, product: Product, sums: int) -> Launch:
         config, problem = self.config, self.config.seen(self.problem)
         if isinstance(config, HopperConfig):
-            return hopper_launch.launch(config, product, problem, self.device, stream, sums)
-        return portable.launch(config, product, problem, self.device, stream)
+            return hopper_launch.launch(config, product, problem, self.device, sums)
+        return portable.launch(config, product, problem, self.device)
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,12 @@ class _Scaling:
 
     product: Product
     device: Device
-    scratch_bytes = 0
+    copy_bytes = scratch_bytes = 0
 
-    def launches(self, stream: int, base: int) -> Iterator[Launch]:
+    def launches(self, base: int) -> Iterator[Launch]:
         out = self.product.out
         nothing = split_k.partials_at(out, FP64 if out.dtype is FP64 else FP32, 0, base)
-        yield split_k.launch(self.product, nothing, self.device, stream)
+        yield split_k.launch(self.product, nothing, self.device)
 
 
 def prepare(
@@ -138,7 +139,9 @@ def prepare(
             chosen = config or choose(problem, device, force_portable)
             steps.append(_Multiplication(part, problem, chosen, device))
     return Routine(
-        lambda base: (launch for step in steps for launch in step.launches(stream, base)),
+        lambda base: (launch for step in steps for launch in step.launches(base)),
         max((step.scratch_bytes for step in steps), default=0),
         stream,
+        # Not for split-K alone, which would lose 3 µs of prefetching under the kernel before it.
+        as_graph=any(step.copy_bytes for step in steps),
     )

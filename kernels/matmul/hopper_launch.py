@@ -52,12 +52,7 @@ def _sums_bytes(config: HopperConfig, device: Device) -> int:
 
 
 def launch(
-    config: HopperConfig,
-    product: Product,
-    problem: Problem,
-    device: Device,
-    stream: int,
-    scratch: int,
+    config: HopperConfig, product: Product, problem: Problem, device: Device, scratch: int
 ) -> Launch:
     schedule, clusters = config.schedule(problem, device)
     result_map = _result_map(config, product.out, problem) if problem.aligned_result else None
@@ -72,7 +67,7 @@ def launch(
         *_cache_hints(problem, schedule, clusters, device),
     )
     kernel = load(config.source(problem, device), device)
-    return Launch(kernel, clusters * config.cluster_blocks, stream, params)
+    return Launch(kernel, clusters * config.cluster_blocks, params)
 
 
 def _cache_hints(

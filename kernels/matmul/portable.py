@@ -84,9 +84,7 @@ class PortableConfig:
         return Source("rankpin_sm80_gemm", HEADER, kernel)
 
 
-def launch(
-    config: PortableConfig, product: Product, problem: Problem, device: Device, stream: int
-) -> Launch:
+def launch(config: PortableConfig, product: Product, problem: Problem, device: Device) -> Launch:
     rows, columns = config.grid(problem)
     units = rows * columns * problem.batch * config.splits
     band = round(math.sqrt(device.sms * config.blocks_per_sm * config.tile_n / config.tile_m))
@@ -97,7 +95,7 @@ def launch(
         Output.of(product),
         Schedule(rows, columns, min(band, rows), False, config.splits, steps, problem.steps, units),
     )
-    return Launch(load(config.source(problem, device), device), units, stream, params)
+    return Launch(load(config.source(problem, device), device), units, params)
 
 
 def configurations(problem: Problem, device: Device) -> Iterator[PortableConfig]:

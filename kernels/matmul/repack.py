@@ -60,13 +60,13 @@ def source(element_size: int, first: Major, second: Major) -> Source:
     return Source("rankpin_repack", "gemm/repack.cuh", kernel)
 
 
-def launch(pairs: Sequence[tuple[View, View]], device: Device, stream: int) -> Launch:
+def launch(pairs: Sequence[tuple[View, View]], device: Device) -> Launch:
     """For one or two operands, each with the place of its copy."""
     copies = [_copy(operand, target) for operand, target in pairs]
     blocks = [_tiles(operand) for operand, _ in pairs]
     (first, _), (last, _) = pairs[0], pairs[-1]
     kernel = load(source(first.dtype.size, _faster_index(first), _faster_index(last)), device)
-    return Launch(kernel, sum(blocks), stream, _Params(copies[0], copies[-1], blocks[0]))
+    return Launch(kernel, sum(blocks), _Params(copies[0], copies[-1], blocks[0]))
 
 
 def _copy(operand: View, target: View) -> _Copy:

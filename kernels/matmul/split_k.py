@@ -67,10 +67,10 @@ def source(accumulator: DType, result: DType) -> Source:
     return Source("rankpin_reduce", "gemm/reduce.cuh", kernel)
 
 
-def launch(product: Product, partials: View, device: Device, stream: int) -> Launch:
+def launch(product: Product, partials: View, device: Device) -> Launch:
     batch, m, _ = product.out.shape
     row_vectors = partials.strides[1] // _VECTOR_BYTES
     splits = partials.shape[0] // batch
     kernel = load(source(partials.dtype, product.out.dtype), device)
     params = _Params(partials.pointer, Output.of(product), batch, splits, row_vectors)
-    return Launch(kernel, ceil_div(batch * m * row_vectors, kernel.threads), stream, params)
+    return Launch(kernel, ceil_div(batch * m * row_vectors, kernel.threads), params)

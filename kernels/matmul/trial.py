@@ -15,9 +15,9 @@ from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
 from rankpin.kernels.measure.trial import Contender, buffer_sets
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
-from rankpin.kernels.runtime.launch import Routine
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.views import view_of
 from rankpin.kernels.tuning.store import TuningKey
 

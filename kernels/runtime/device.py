@@ -9,6 +9,8 @@ from rankpin.common.errors import RankpinError
 from rankpin.kernels.errors import DeviceFault
 from rankpin.kernels.runtime.packages import cupy, driver
 
+DriverCall = Callable[[], tuple[Any, ...]]  # which returns its status first
+
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.entry empty() { ret; }\n\0"
 
 
@@ -92,7 +94,7 @@ def make_current(device: Device) -> None:
     cupy.cuda.runtime.setDevice(device.index)
 
 
-def in_context(call: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+def in_context(call: DriverCall) -> tuple[Any, ...]:
     """A driver call's result, from a second try if this thread had no context at the first."""
     result = call()
     if result[0]:

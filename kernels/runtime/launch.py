@@ -7,21 +7,19 @@ before it finishes.
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from rankpin.kernels.runtime.compiler import Source, cubin_of
 from rankpin.kernels.runtime.device import (
     Device,
+    DriverCall,
     allow_shared_bytes,
     checked,
     cluster_attribute,
-    in_context,
     launch_attribute,
     make_current,
 )
-from rankpin.kernels.runtime.memory import scratch
 from rankpin.kernels.runtime.packages import driver
 
 
@@ -35,25 +33,16 @@ class Kernel:
     parameter_bytes: int
     parameter_alignment: int
 
+    @property
+    def starts_early(self) -> bool:
+        return self.device.capability >= 90
+
     @functools.cached_property
     def resident_blocks(self) -> int:
         """How many blocks the GPU runs at once, of a kernel without clusters."""
         query = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
         per_sm: int = checked(query(self.function, self.threads, self.shared_bytes))
         return per_sm * self.device.sms
-
-    def configure(self, blocks: int, stream: int) -> Any:
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = self.threads, 1, 1
-        config.sharedMemBytes = self.shared_bytes
-        config.hStream = driver.CUstream(stream)
-        attributes = [cluster_attribute(self.cluster_blocks)] if self.cluster_blocks > 1 else []
-        if self.device.capability >= 90:
-            attributes.append(early := launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
-            early.value.programmaticStreamSerializationAllowed = 1
-        config.attrs, config.numAttrs = attributes, len(attributes)
-        return config
 
 
 @functools.cache
@@ -73,28 +62,39 @@ def load(source: Source, device: Device) -> Kernel:
 class Launch:
     """A kernel with its arguments packed, so that each call costs one call to the driver."""
 
-    def __init__(self, kernel: Kernel, blocks: int, stream: int, params: ctypes.Structure) -> None:
+    def __init__(self, kernel: Kernel, blocks: int, params: ctypes.Structure) -> None:
         padding = kernel.parameter_bytes - ctypes.sizeof(params)
         assert 0 <= padding < kernel.parameter_alignment, "Params differs between Python and CUDA"
+        self.kernel, self._blocks = kernel, blocks
         self._params = ctypes.create_string_buffer(bytes(params), kernel.parameter_bytes)
         self._pointers = (ctypes.c_void_p * 1)(ctypes.addressof(self._params))
-        config = kernel.configure(blocks, stream)
-        self.attempt = functools.partial(
-            driver.cuLaunchKernelEx, config, kernel.function, ctypes.addressof(self._pointers), 0
-        )
 
+    def on(self, stream: int) -> DriverCall:
+        """Good for as long as this object lives."""
+        kernel, config = self.kernel, self._sized(driver.CUlaunchConfig())
+        config.hStream = driver.CUstream(stream)
+        attributes = [cluster_attribute(kernel.cluster_blocks)] if kernel.cluster_blocks > 1 else []
+        if kernel.starts_early:
+            attributes.append(early := launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
+            early.value.programmaticStreamSerializationAllowed = 1
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        arguments = ctypes.addressof(self._pointers)
+        return functools.partial(driver.cuLaunchKernelEx, config, kernel.function, arguments, 0)
 
-class Routine:
-    """Launches that share scratch memory, made ready to run again and again on one stream."""
+    def add_to(self, graph: Any) -> Any:
+        """As a node of a CUDA graph, which takes its own copy of the arguments."""
+        kernel, params = self.kernel, self._sized(driver.CUDA_KERNEL_NODE_PARAMS())
+        params.func, params.kernelParams = kernel.function, ctypes.addressof(self._pointers)
+        node = checked(driver.cuGraphAddKernelNode(graph, [], 0, params))
+        if kernel.cluster_blocks > 1:
+            value = driver.CUkernelNodeAttrValue()
+            value.clusterDim.x, value.clusterDim.y, value.clusterDim.z = kernel.cluster_blocks, 1, 1
+            name = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            checked(driver.cuGraphKernelNodeSetAttribute(node, name, value))
+        return node
 
-    def __init__(
-        self, launches_at: Callable[[int], Iterable[Launch]], scratch_bytes: int, stream: int
-    ) -> None:
-        self._scratch_bytes, self._stream = scratch_bytes, stream
-        # The pool keeps handing out the same few addresses.
-        self._launches_at = functools.lru_cache(maxsize=8)(lambda base: [*launches_at(base)])
-
-    def run(self) -> None:
-        memory = scratch(self._scratch_bytes, self._stream) if self._scratch_bytes else None
-        for launch in self._launches_at(0 if memory is None else memory.ptr):
-            in_context(launch.attempt)
+    def _sized(self, config: Any) -> Any:
+        config.gridDimX, config.gridDimY, config.gridDimZ = self._blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = self.kernel.threads, 1, 1
+        config.sharedMemBytes = self.kernel.shared_bytes
+        return config

@@ -1,10 +1,9 @@
 """Streams, and device memory that is safe to use on one, from CuPy's pool."""
 
-import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +11,9 @@ import numpy as np
 
 from rankpin.kernels.dtypes import DType
 from rankpin.kernels.errors import BadType
-from rankpin.kernels.runtime.device import checked
-from rankpin.kernels.runtime.packages import cupy, driver, ml_dtypes
-from rankpin.kernels.runtime.views import is_torch_tensor
+from rankpin.kernels.runtime.capture import beside_any_capture, capturing
+from rankpin.kernels.runtime.packages import cupy, ml_dtypes
+from rankpin.kernels.runtime.views import is_torch_type
 
 WORKSPACE_BYTES = 32 << 20
 _WORKSPACES = 16
@@ -27,7 +26,7 @@ def stream_handle(stream: Any, array: Any) -> int:
     """The raw handle of `stream`; by default the current stream of CuPy, or of `array`'s owner."""
     if stream is None:
         handle: int = cupy.cuda.get_current_stream().ptr
-        if not handle and is_torch_tensor(array) and array.is_cuda:
+        if not handle and is_torch_type(type(array)) and array.is_cuda:
             handle = _torch_stream_finder()(array.get_device())
         return handle
     if isinstance(stream, int):
@@ -55,15 +54,15 @@ def numpy_type(dtype: DType) -> Any:
 
 def new_array(shape: tuple[int, ...], dtype: DType, stream: int) -> Any:
     """An uninitialised CuPy array, to be written on `stream`."""
-    if not _capturing(stream):
+    if not capturing(stream):
         return _from_pool(stream, cupy.ndarray, shape, numpy_type(dtype))
-    with _allocation_allowed():
+    with beside_any_capture():
         return _from_pool(stream, cupy.ndarray, shape, numpy_type(dtype))
 
 
 def scratch(size: int, stream: int) -> Any:
     """Uninitialised memory at `.ptr`. Hold the result until the kernels that use it are queued."""
-    if _capturing(stream):
+    if capturing(stream):
         return _scratch_for_graphs(size, stream)
     if size > WORKSPACE_BYTES:
         return _from_pool(stream, cupy.cuda.alloc, size)
@@ -90,7 +89,7 @@ def _workspace_of(device: int, stream: int, thread: int) -> _Workspace:
 def _scratch_for_graphs(size: int, stream: int) -> Any:
     held = _captured_scratch.setdefault((cupy.cuda.runtime.getDevice(), stream), [])
     if not held or held[-1].mem.size < size:
-        with _allocation_allowed():
+        with beside_any_capture():
             held.append(cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0))
     return held[-1]
 
@@ -101,10 +100,6 @@ class _ForeignStream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
-
-
-def _capturing(stream: int) -> bool:
-    return bool(stream and cupy.cuda.runtime.streamIsCapturing(stream))
 
 
 def _from_pool(stream: int, allocate: Callable[..., Any], *arguments: object) -> Any:
@@ -118,14 +113,3 @@ def _from_pool(stream: int, allocate: Callable[..., Any], *arguments: object) ->
 @functools.lru_cache(maxsize=256)
 def _as_cupy_stream(stream: int) -> Any:
     return cupy.cuda.Stream.from_external(_ForeignStream(stream))
-
-
-@contextlib.contextmanager
-def _allocation_allowed() -> Iterator[None]:
-    """PyTorch captures in a mode in which any allocation would spoil the graph."""
-    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    previous = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed))
-    try:
-        yield
-    finally:
-        checked(driver.cuThreadExchangeStreamCaptureMode(previous))

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from rankpin.kernels.dtypes import STORED, DType
@@ -41,7 +41,7 @@ def fingerprint_of(array: Any, name: str, stream: int) -> Fingerprint:
     if isinstance(array, cupy.ndarray):
         memory = array.data
         return memory.ptr, array.dtype, array.shape, array.strides, True, memory.device_id
-    if is_torch_tensor(array) and array.is_cuda:  # its DLPack export alone takes several µs
+    if is_torch_type(type(array)) and array.is_cuda:  # its DLPack export takes several µs
         return array.data_ptr(), array.dtype, array.shape, array.stride(), False, array.get_device()
     if not hasattr(array, "__dlpack_device__"):
         raise BadType(f"{name} must be a CuPy or DLPack array, not {type(array).__name__}")
@@ -54,9 +54,12 @@ def view_of(array: Any, name: str, stream: int) -> View:
     return View.of(fingerprint_of(array, name, stream), name)
 
 
-def is_torch_tensor(array: object) -> bool:
+def _is_torch_type(kind: type) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
+    return torch is not None and issubclass(kind, torch.Tensor)
+
+
+is_torch_type: Callable[[type], bool] = functools.lru_cache(maxsize=64)(_is_torch_type)
 
 
 def row_major_strides(shape: Sequence[int], element_size: int) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Operands in awkward layouts, and a check of one product against float64."""
 
 from rankpin.kernels import gemm
+from rankpin.kernels.dtypes import BF16
 from rankpin.kernels.matmul.call import prepare, problem_of
 from rankpin.kernels.matmul.product import Arguments
 from rankpin.kernels.matmul.reference import TOLERANCES, as_float64, normal, relative_error
@@ -42,6 +43,15 @@ class Matrix:
         changed = ~self.whole.view(self._bits)
         self._take(changed)[...] = 0
         return not changed.any()
+
+
+def operands(m, n, k, dtype=BF16):
+    generator = cupy.random.default_rng(0)
+    return normal(generator, (m, k), dtype), normal(generator, (n, k), dtype).T
+
+
+def assert_is_product(result, a, b):
+    assert relative_error(result, as_float64(a) @ as_float64(b.T).T) < 4e-3
 
 
 def product_of(a, b, out, alpha=1.0, beta=0.0):

@@ -15,3 +15,10 @@ def test_the_gemm_stays_within_its_arrays(path):
             for seed in range(4)
         ]
     )
+
+
+@pytest.mark.system
+@pytest.mark.needs("gpu", "compute-sanitizer")
+def test_its_graphs_do_too():
+    name = "test_a_graph_gives_the_bits_of_plain_launches"
+    assert_memcheck_passes([f"tests/kernels/matmul/test_graphs_on_gpu.py::{name}"])

@@ -14,7 +14,7 @@ from rankpin.kernels.matmul.reference import as_float64, normal, relative_error
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
-from tests.kernels.matmul.arrays import LAYOUTS, check_product
+from tests.kernels.matmul.arrays import LAYOUTS, assert_is_product, check_product, operands
 
 pytestmark = pytest.mark.needs("gpu")
 hopper = pytest.mark.needs("hopper")
@@ -24,15 +24,6 @@ PATHS = [
     *(pytest.param(t, True, id=f"portable-{t.name}") for t in (BF16, FP16, FP64)),
 ]
 LOADABLE = ["padded", "padded transposed"]
-
-
-def operands(m, n, k, dtype=BF16):
-    generator = cupy.random.default_rng(0)
-    return normal(generator, (m, k), dtype), normal(generator, (n, k), dtype).T
-
-
-def assert_is_product(result, a, b):
-    assert relative_error(result, as_float64(a) @ as_float64(b.T).T) < 4e-3
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -169,16 +160,18 @@ def test_a_new_thread_can_call():
     assert_is_product(out, a, b)
 
 
+@pytest.mark.parametrize("k", [30000, 30001], ids=["in place", "copied"])
 @pytest.mark.parametrize("streams", [1, 4])
-def test_threads_do_not_share_partial_sums(streams):
-    a, b = operands(128, 128, 30000, FP16)
+def test_threads_do_not_share_scratch(streams, k):
+    a, b = operands(128, 128, k, FP16)
     lanes = [cupy.cuda.Stream() for _ in range(streams)] * (4 // streams)
     lefts = [a * sign for sign in (1, -1, 0.5, -0.5)]
     outs = cupy.full((4, 50, 128, 128), np.nan, "float16")
 
     def multiply(left, results, stream):
-        for out in [*results] * 4:
-            gemm(left, b, out, stream)
+        for out in results:
+            for _ in range(6):
+                gemm(left, b, out, stream)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(multiply, lefts, outs, lanes))

@@ -120,5 +120,3 @@ def test_kernels_that_really_hang_or_fault_are_dropped():
     assert dropped.keys() == {2, 3}
     assert "no answer" in dropped[2]
     assert "illegal" in dropped[3].lower()
-
-

@@ -1,0 +1,141 @@
+"""Calls that copy an operand become CUDA graphs when they repeat."""
+
+import collections
+
+import pytest
+
+from rankpin.kernels import gemm
+from rankpin.kernels.dtypes import BF16, FP8, FP16, FP64
+from rankpin.kernels.matmul.call import prepare
+from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.matmul.product import Arguments
+from rankpin.kernels.matmul.reference import normal
+from rankpin.kernels.runtime import routine
+from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.launch import Kernel
+from rankpin.kernels.runtime.packages import cupy, driver
+from rankpin.kernels.runtime.routine import GRAPHS, RUNS_BEFORE_GRAPH
+from rankpin.kernels.runtime.views import view_of
+from tests.kernels.matmul.arrays import assert_is_product, operands
+
+pytestmark = [pytest.mark.needs("gpu"), pytest.mark.filterwarnings("error:rankpin")]
+hopper = pytest.mark.needs("hopper")
+
+
+@pytest.fixture
+def driver_calls(monkeypatch):
+    """Counts the real calls that succeed, starting with no graphs."""
+    counts = collections.Counter()
+
+    def count(name, real):
+        def counted(*arguments):
+            result = real(*arguments)
+            counts[name] += not result[0]
+            return result
+
+        monkeypatch.setattr(driver, name, counted)
+
+    routine._latest_graphs.clear()
+    for name in ("cuGraphLaunch", "cuGraphInstantiate", "cuGraphExecDestroy"):
+        count(name, getattr(driver, name))
+    return counts
+
+
+def new_routine(a, b, out, stream=0, **options):
+    views = [view_of(array, "array", stream) for array in (a, b, out)]
+    product = Arguments(*views, 1.0, 0.0, None, None).checked_product(current_device())
+    return prepare(product, current_device(), stream, **options)
+
+
+def repeat(call):
+    for _ in range(RUNS_BEFORE_GRAPH + 1):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((257, 255, 259), BF16, {}),
+        ((63, 65, 20001), FP16, {}),  # split-K
+        ((3_000_000, 1, 3), FP16, {}),  # in parts
+        ((257, 255, 259), FP64, {}),
+        ((257, 255, 259), BF16, {"force_portable": True}),
+        pytest.param((257, 255, 259), FP8, {}, marks=hopper),
+        pytest.param((700, 900, 259), BF16, {"config": HopperConfig(128, 128, 2, 2)}, marks=hopper),
+    ],
+)
+def test_a_graph_gives_the_bits_of_plain_launches(driver_calls, shape, dtype, options):
+    a, b = operands(*shape, dtype)
+    out = gemm(a, b)
+    call, results = new_routine(a, b, out, **options), []
+    for _ in range(3 * RUNS_BEFORE_GRAPH):
+        out.view("uint8").fill(0xFF)
+        call.run()
+        results.append(out.view("uint8").get())
+    assert driver_calls["cuGraphLaunch"] > 0
+    assert all((each == results[0]).all() for each in results)
+    assert_is_product(out, a, b)
+
+
+def test_graphs_and_plain_launches_see_each_others_results(driver_calls):
+    shift = cupy.roll(cupy.eye(2048, dtype="float16"), 1, axis=0)
+    unaligned = cupy.pad(shift, ((0, 0), (1, 0)))[:, 1:]
+    start = normal(cupy.random.default_rng(0), (2048, 2048), FP16)
+    first, second, third = start.copy(), cupy.empty_like(start), cupy.empty_like(start)
+    for _ in range(50):
+        gemm(unaligned, first, second)
+        gemm(unaligned, second, third)
+        gemm(shift, third, first)
+    assert driver_calls["cuGraphLaunch"] > 80
+    assert (first == cupy.roll(start, 150, axis=0)).all()
+
+
+def test_graphs_are_few_and_may_be_dropped_while_queued(driver_calls):
+    a, b = operands(129, 131, 133, FP16)
+    outs = cupy.zeros((3 * GRAPHS, 129, 131), "float32")
+    calls = [new_routine(a, b, out) for out in outs]
+    body = "for (auto start = clock64(); clock64() - start < 10000000;);"
+    delay = cupy.RawKernel(f'extern "C" __global__ void delay() {{ {body} }}', "delay")
+    for call, out in zip(calls, outs, strict=True):
+        repeat(call.run)
+        out.fill(cupy.nan)
+        delay((1,), (1,), ())
+        call.run()
+    assert driver_calls["cuGraphInstantiate"] == 3 * GRAPHS
+    assert driver_calls["cuGraphExecDestroy"] == 2 * GRAPHS
+    assert (outs == outs[0]).all()
+    assert_is_product(outs[0], a, b)
+
+
+def test_a_graph_for_a_gpu_without_early_starts(driver_calls, monkeypatch):
+    monkeypatch.setattr(Kernel, "starts_early", False)
+    a, b = operands(63, 65, 20001, FP16)
+    call = new_routine(a, b, out := cupy.empty((63, 65), "float16"), force_portable=True)
+    repeat(call.run)
+    out.fill(cupy.nan)
+    call.run()
+    assert driver_calls["cuGraphLaunch"] == 2
+    assert_is_product(out, a, b)
+
+
+@pytest.mark.needs("module:torch")
+def test_graphs_come_and_go_beside_a_callers_capture(driver_calls):
+    import torch
+
+    a, b = operands(129, 131, 133, FP16)
+    captured, beside = gemm(a, b), gemm(a, b)
+    stream, other = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+    call = new_routine(a, b, captured, stream.cuda_stream)
+    later = new_routine(a, b, beside, other.ptr)
+    cupy.cuda.Device().synchronize()
+    repeat(call.run)
+    later.run()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        repeat(call.run)
+        repeat(later.run)
+        routine._latest_graphs.clear()
+    assert driver_calls["cuGraphInstantiate"] == driver_calls["cuGraphExecDestroy"] == 2
+    captured.fill(cupy.nan)
+    cupy.cuda.Device().synchronize()
+    graph.replay()
+    assert_is_product(captured, a, b)
