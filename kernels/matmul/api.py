@@ -49,13 +49,13 @@ def gemm(
         factor_a, scale_a = _scale(scale_a, "scale_a", handle)
         factor_b, scale_b = _scale(scale_b, "scale_b", handle)
         alpha *= factor_a * factor_b
-    call = _call(left, right, alpha, beta, scale_a, scale_b, device, handle, portable)
+    call = _shared_call(left, right, alpha, beta, scale_a, scale_b, device, handle, portable)
     if out is None:
         shape, dtype = call.result
         out = new_array(shape, dtype, handle)
-        _into_new(call, out.data.ptr).run()
+        _routine_into_new(call, out.data.ptr).run()
     else:
-        _into(call, fingerprint_of(out, "out", handle)).run()
+        _routine_into(call, fingerprint_of(out, "out", handle)).run()
     return out
 
 
@@ -90,16 +90,16 @@ class _Call:
         return prepare(product, self.device, self.stream, force_portable=self.portable)
 
 
-_call = functools.lru_cache(maxsize=_WARM_CALLS)(_Call)
+_shared_call = functools.lru_cache(maxsize=_WARM_CALLS)(_Call)
 
 
 @functools.lru_cache(maxsize=_WARM_CALLS)
-def _into(call: _Call, out: Fingerprint) -> Routine:
+def _routine_into(call: _Call, out: Fingerprint) -> Routine:
     return call.routine(View.of(out, "out"))
 
 
 @functools.lru_cache(maxsize=_WARM_CALLS)
-def _into_new(call: _Call, pointer: int) -> Routine:
+def _routine_into_new(call: _Call, pointer: int) -> Routine:
     shape, dtype = call.result
     strides = row_major_strides(shape, dtype.size)
     return call.routine(View(pointer, dtype, shape, strides, call.device.index))

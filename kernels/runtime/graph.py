@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from rankpin.kernels.errors import DeviceFault
 from rankpin.kernels.runtime.capture import beside_any_capture
 from rankpin.kernels.runtime.device import DriverCall, checked, make_current
 from rankpin.kernels.runtime.launch import Launch
@@ -16,6 +17,9 @@ class Graph:
 
     def __init__(self, launches: Sequence[Launch], stream: int) -> None:
         make_current(launches[0].kernel.device)
+        handle = driver.CUstream(stream)
+        if int(checked(driver.cuStreamGetCtx(handle))) != int(checked(driver.cuCtxGetCurrent())):
+            raise DeviceFault("the stream has a context of its own, whose SMs a graph may leave")
         # Node by node: another thread could spoil a capture, just by synchronising the device.
         graph = checked(driver.cuGraphCreate(0))
         try:
@@ -29,7 +33,6 @@ class Graph:
         finally:
             driver.cuGraphDestroy(graph)
         weakref.finalize(self, _destroy, executable).atexit = False
-        handle = driver.CUstream(stream)
         self.launch: DriverCall = functools.partial(driver.cuGraphLaunch, executable, handle)
 
 

@@ -26,7 +26,7 @@ def stream_handle(stream: Any, array: Any) -> int:
     """The raw handle of `stream`; by default the current stream of CuPy, or of `array`'s owner."""
     if stream is None:
         handle: int = cupy.cuda.get_current_stream().ptr
-        if not handle and is_torch_type(type(array)) and array.is_cuda:
+        if not handle and is_torch_type(array.__class__) and array.is_cuda:
             handle = _torch_stream_finder()(array.get_device())
         return handle
     if isinstance(stream, int):

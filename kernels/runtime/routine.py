@@ -3,7 +3,6 @@
 import collections
 import functools
 import warnings
-import weakref
 from collections.abc import Callable, Iterable
 
 from rankpin.kernels.errors import DeviceFault
@@ -16,15 +15,16 @@ from rankpin.kernels.runtime.memory import scratch
 # A graph takes 150 µs to build and 110 KiB of device memory, so only calls that repeat get one.
 RUNS_BEFORE_GRAPH = 3
 GRAPHS = 64
+_BACK_OFF = 8  # a chain that lost its graph waits longer, or busy ones would evict each other
 
-_latest_graphs: collections.deque[Graph] = collections.deque(maxlen=GRAPHS)
+_graphs: collections.OrderedDict["_GraphedChain", Graph] = collections.OrderedDict()  # by last use
 
 
 class Routine:
     """`launches_at` is given the address of the scratch memory that the launches share.
 
-    `as_graph` is for launches with scratch, whose address no two threads hold at once. It saves
-    host time, but the first kernel no longer starts while the one before it ends.
+    `as_graph` saves host time, but the first kernel no longer starts while the one before it ends.
+    It needs scratch: each thread holds its own, so no two threads launch one graph at once.
     """
 
     def __init__(
@@ -55,31 +55,29 @@ class _Chain:
 
 
 class _GraphedChain(_Chain):
-    """Its graph lasts until newer ones push it out."""
-
     def __init__(self, launches: Iterable[Launch], stream: int) -> None:
         super().__init__(launches, stream)
-        self._graph: Callable[[], Graph | None] = lambda: None
         self._plain_runs, self._build_after = 0, RUNS_BEFORE_GRAPH
 
     def run(self) -> None:
         if capturing(self._stream):  # a capture takes kernels, but no graph
             super().run()
-        elif graph := self._graph():
+        elif graph := _graphs.pop(self, None) or self._new_graph_if_due():
+            _graphs[self] = graph
             in_context(graph.launch)
         else:
-            super().run()
             self._plain_runs += 1
-            if self._plain_runs == self._build_after:
-                self._build_after *= 8  # or too many busy chains would keep evicting each other
-                self._build_graph()
+            super().run()
 
-    def _build_graph(self) -> None:
+    def _new_graph_if_due(self) -> Graph | None:
+        if self._plain_runs < self._build_after:
+            return None
+        self._build_after *= _BACK_OFF
+        while len(_graphs) >= GRAPHS:
+            _graphs.popitem(last=False)
         try:
-            graph = Graph(self._launches, self._stream)
-        except (DeviceFault, RuntimeError) as error:  # no memory, or a driver before CUDA 12.3
+            return Graph(self._launches, self._stream)
+        except (DeviceFault, RuntimeError) as error:  # the latter from a driver before CUDA 12.3
             message = f"rankpin launches kernels one by one, since it has no CUDA graph: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
-        else:
-            _latest_graphs.append(graph)
-            self._graph = weakref.ref(graph)
+            return None

@@ -41,7 +41,7 @@ def fingerprint_of(array: Any, name: str, stream: int) -> Fingerprint:
     if isinstance(array, cupy.ndarray):
         memory = array.data
         return memory.ptr, array.dtype, array.shape, array.strides, True, memory.device_id
-    if is_torch_type(type(array)) and array.is_cuda:  # its DLPack export takes several µs
+    if is_torch_type(array.__class__) and array.is_cuda:  # its DLPack export takes several µs
         return array.data_ptr(), array.dtype, array.shape, array.stride(), False, array.get_device()
     if not hasattr(array, "__dlpack_device__"):
         raise BadType(f"{name} must be a CuPy or DLPack array, not {type(array).__name__}")
@@ -55,6 +55,7 @@ def view_of(array: Any, name: str, stream: int) -> View:
 
 
 def _is_torch_type(kind: type) -> bool:
+    """Pass an array's `__class__`, which sees through proxies as `isinstance` does."""
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(kind, torch.Tensor)
 

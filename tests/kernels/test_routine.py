@@ -24,22 +24,25 @@ def events(monkeypatch):
             return SUCCESS
 
     monkeypatch.setattr(routine, "Graph", Graph)
-    monkeypatch.setattr(routine, "_latest_graphs", collections.deque(maxlen=GRAPHS))
+    monkeypatch.setattr(routine, "_graphs", collections.OrderedDict())
     return counts
 
 
-def run(events, routines, rounds, as_graph=True):
+def new_routine(events, as_graph=True):
     class Launch:
         def on(self, stream):
             return lambda: events.update(["plain"]) or SUCCESS
 
-    ready = [Routine(lambda _: [Launch()], 0, 0, as_graph) for _ in range(routines)]
-    for each in ready * rounds:
+    return Routine(lambda _: [Launch()], 0, 0, as_graph)
+
+
+def run(events, routines, rounds, as_graph=True):
+    for each in [new_routine(events, as_graph) for _ in range(routines)] * rounds:
         each.run()
 
 
 def test_only_a_call_that_repeats_gets_a_graph(events):
-    run(events, 1000, rounds=RUNS_BEFORE_GRAPH - 1)
+    run(events, 1000, rounds=RUNS_BEFORE_GRAPH)
     run(events, 1, rounds=100, as_graph=False)
     assert events.keys() == {"plain"}
 
@@ -48,6 +51,15 @@ def test_a_graph_is_built_once_and_takes_over(events):
     run(events, GRAPHS, rounds=100)
     plain = GRAPHS * RUNS_BEFORE_GRAPH
     assert events == {"built": GRAPHS, "plain": plain, "graph": GRAPHS * 100 - plain}
+
+
+def test_a_busy_call_keeps_its_graph_while_others_come_and_go(events):
+    busy, others = new_routine(events), 10 * GRAPHS
+    for _ in range(others):
+        busy.run()
+        run(events, 1, rounds=RUNS_BEFORE_GRAPH + 1)
+    assert events["built"] == 1 + others
+    assert events["plain"] == (1 + others) * RUNS_BEFORE_GRAPH
 
 
 def test_more_busy_calls_than_graphs_soon_stop_rebuilding(events):

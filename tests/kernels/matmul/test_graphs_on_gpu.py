@@ -10,8 +10,8 @@ from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.hopper import HopperConfig
 from rankpin.kernels.matmul.product import Arguments
 from rankpin.kernels.matmul.reference import normal
-from rankpin.kernels.runtime import routine
-from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime import memory, routine
+from rankpin.kernels.runtime.device import checked, current_device
 from rankpin.kernels.runtime.launch import Kernel
 from rankpin.kernels.runtime.packages import cupy, driver
 from rankpin.kernels.runtime.routine import GRAPHS, RUNS_BEFORE_GRAPH
@@ -20,6 +20,8 @@ from tests.kernels.matmul.arrays import assert_is_product, operands
 
 pytestmark = [pytest.mark.needs("gpu"), pytest.mark.filterwarnings("error:rankpin")]
 hopper = pytest.mark.needs("hopper")
+
+WORKSPACE_BYTES = 64 << 20
 
 
 @pytest.fixture
@@ -35,7 +37,9 @@ def driver_calls(monkeypatch):
 
         monkeypatch.setattr(driver, name, counted)
 
-    routine._latest_graphs.clear()
+    # Under memcheck there is none by default, and no scratch address would ever repeat.
+    monkeypatch.setattr(memory, "WORKSPACE_BYTES", WORKSPACE_BYTES)
+    routine._graphs.clear()
     for name in ("cuGraphLaunch", "cuGraphInstantiate", "cuGraphExecDestroy"):
         count(name, getattr(driver, name))
     return counts
@@ -45,6 +49,17 @@ def new_routine(a, b, out, stream=0, **options):
     views = [view_of(array, "array", stream) for array in (a, b, out)]
     product = Arguments(*views, 1.0, 0.0, None, None).checked_product(current_device())
     return prepare(product, current_device(), stream, **options)
+
+
+def poison(out):
+    """Scratch too, where earlier runs left the right copies and partial sums."""
+    out.view("uint8").fill(0xFF)
+    memory.scratch(WORKSPACE_BYTES, 0).memset(0xFF, WORKSPACE_BYTES)
+
+
+def new_result(a, b):
+    poison(out := cupy.empty((len(a), b.shape[1]), "float64" if a.itemsize == 8 else "float32"))
+    return out
 
 
 def repeat(call):
@@ -66,10 +81,10 @@ def repeat(call):
 )
 def test_a_graph_gives_the_bits_of_plain_launches(driver_calls, shape, dtype, options):
     a, b = operands(*shape, dtype)
-    out = gemm(a, b)
+    out = new_result(a, b)
     call, results = new_routine(a, b, out, **options), []
     for _ in range(3 * RUNS_BEFORE_GRAPH):
-        out.view("uint8").fill(0xFF)
+        poison(out)
         call.run()
         results.append(out.view("uint8").get())
     assert driver_calls["cuGraphLaunch"] > 0
@@ -79,40 +94,64 @@ def test_a_graph_gives_the_bits_of_plain_launches(driver_calls, shape, dtype, op
 
 def test_graphs_and_plain_launches_see_each_others_results(driver_calls):
     shift = cupy.roll(cupy.eye(2048, dtype="float16"), 1, axis=0)
-    unaligned = cupy.pad(shift, ((0, 0), (1, 0)))[:, 1:]
     start = normal(cupy.random.default_rng(0), (2048, 2048), FP16)
-    first, second, third = start.copy(), cupy.empty_like(start), cupy.empty_like(start)
+    aligned = start.copy()
+    copied, also_copied = cupy.empty((2, 2048, 2049), "float16")[..., 1:]
     for _ in range(50):
-        gemm(unaligned, first, second)
-        gemm(unaligned, second, third)
-        gemm(shift, third, first)
+        gemm(shift, aligned, copied)
+        gemm(shift, copied, also_copied)
+        gemm(shift, also_copied, aligned)
     assert driver_calls["cuGraphLaunch"] > 80
-    assert (first == cupy.roll(start, 150, axis=0)).all()
+    assert (aligned == cupy.roll(start, 150, axis=0)).all()
 
 
-def test_graphs_are_few_and_may_be_dropped_while_queued(driver_calls):
+def test_only_the_latest_graphs_are_kept(driver_calls):
     a, b = operands(129, 131, 133, FP16)
-    outs = cupy.zeros((3 * GRAPHS, 129, 131), "float32")
-    calls = [new_routine(a, b, out) for out in outs]
-    body = "for (auto start = clock64(); clock64() - start < 10000000;);"
-    delay = cupy.RawKernel(f'extern "C" __global__ void delay() {{ {body} }}', "delay")
-    for call, out in zip(calls, outs, strict=True):
+    out = new_result(a, b)
+    for call in [new_routine(a, b, out) for _ in range(3 * GRAPHS)]:
         repeat(call.run)
-        out.fill(cupy.nan)
-        delay((1,), (1,), ())
-        call.run()
     assert driver_calls["cuGraphInstantiate"] == 3 * GRAPHS
     assert driver_calls["cuGraphExecDestroy"] == 2 * GRAPHS
-    assert (outs == outs[0]).all()
-    assert_is_product(outs[0], a, b)
+
+
+def test_a_graph_may_be_dropped_while_it_is_queued(driver_calls):
+    a, b = operands(129, 131, 133, FP16)
+    out = new_result(a, b)
+    repeat((call := new_routine(a, b, out)).run)
+    poison(out)
+    body = "for (auto start = clock64(); clock64() - start < 2e9;);"
+    cupy.RawKernel(f'extern "C" __global__ void delay() {{ {body} }}', "delay")((1,), (1,), ())
+    call.run()
+    routine._graphs.clear()
+    assert not cupy.cuda.Stream.null.done
+    assert (driver_calls["cuGraphLaunch"], driver_calls["cuGraphExecDestroy"]) == (2, 1)
+    assert_is_product(out, a, b)
+
+
+def test_a_stream_with_a_share_of_the_sms_gets_no_graph(driver_calls):
+    a, b = operands(129, 131, 133, FP16)
+    out = new_result(a, b)
+    cupy.cuda.Device().synchronize()
+    device = checked(driver.cuDeviceGet(current_device().index))
+    sms = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+    whole = checked(driver.cuDeviceGetDevResource(device, sms))
+    shares, _, _ = checked(driver.cuDevSmResourceSplitByCount(1, whole, 0, 16))
+    share = checked(driver.cuDevResourceGenerateDesc(shares, 1))
+    context = checked(driver.cuGreenCtxCreate(share, device, 1))
+    stream = checked(driver.cuGreenCtxStreamCreate(context, 1, 0))
+    with pytest.warns(RuntimeWarning, match="a context of its own"):
+        repeat(new_routine(a, b, out, int(stream), force_portable=True).run)
+    checked(driver.cuStreamSynchronize(stream))
+    assert not driver_calls["cuGraphLaunch"]
+    assert_is_product(out, a, b)
 
 
 def test_a_graph_for_a_gpu_without_early_starts(driver_calls, monkeypatch):
     monkeypatch.setattr(Kernel, "starts_early", False)
     a, b = operands(63, 65, 20001, FP16)
-    call = new_routine(a, b, out := cupy.empty((63, 65), "float16"), force_portable=True)
-    repeat(call.run)
-    out.fill(cupy.nan)
+    out = new_result(a, b)
+    repeat((call := new_routine(a, b, out, force_portable=True)).run)
+    poison(out)
     call.run()
     assert driver_calls["cuGraphLaunch"] == 2
     assert_is_product(out, a, b)
@@ -123,7 +162,7 @@ def test_graphs_come_and_go_beside_a_callers_capture(driver_calls):
     import torch
 
     a, b = operands(129, 131, 133, FP16)
-    captured, beside = gemm(a, b), gemm(a, b)
+    captured, beside = new_result(a, b), new_result(a, b)
     stream, other = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
     call = new_routine(a, b, captured, stream.cuda_stream)
     later = new_routine(a, b, beside, other.ptr)
@@ -133,7 +172,7 @@ def test_graphs_come_and_go_beside_a_callers_capture(driver_calls):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
         repeat(call.run)
         repeat(later.run)
-        routine._latest_graphs.clear()
+        routine._graphs.clear()
     assert driver_calls["cuGraphInstantiate"] == driver_calls["cuGraphExecDestroy"] == 2
     captured.fill(cupy.nan)
     cupy.cuda.Device().synchronize()

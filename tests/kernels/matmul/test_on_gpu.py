@@ -1,5 +1,6 @@
 import random
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -213,7 +214,7 @@ def test_torch_tensors_in_a_torch_graph(dtype):
     a, b = (torch.randn(67, 9001, device="cuda").to(getattr(torch, dtype)) for _ in "ab")
     out = gemm(a, b.T, torch.empty(67, 67, device="cuda"))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        gemm(a, b.T, out)
+        gemm(weakref.proxy(a), b.T, out)  # which must still count as a tensor
     out.fill_(torch.nan)
     graph.replay()
     expected = a.double() @ b.double().T
