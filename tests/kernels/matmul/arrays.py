@@ -55,7 +55,7 @@ def assert_is_product(result, a, b):
 
 
 def product_of(a, b, out, alpha=1.0, beta=0.0):
-    views = [view_of(matrix.view, "array", 0) for matrix in (a, b, out)]
+    views = [view_of(array, "array", 0) for array in (a, b, out)]
     return Arguments(*views, alpha, beta, None, None).checked_product(current_device())
 
 
@@ -74,7 +74,7 @@ def check_product(
     if pick is None:
         gemm(a.view, b.view, out.view, alpha=alpha, beta=beta, **options)
     else:
-        product = product_of(a, b, out, alpha, beta)
+        product = product_of(a.view, b.view, out.view, alpha, beta)
         prepare(product, current_device(), 0, config=pick(problem_of(product))).run()
 
     # A handful of elements can cancel by chance, where a norm over many cannot.

@@ -8,15 +8,13 @@ from rankpin.kernels import gemm
 from rankpin.kernels.dtypes import BF16, FP8, FP16, FP64
 from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.hopper import HopperConfig
-from rankpin.kernels.matmul.product import Arguments
 from rankpin.kernels.matmul.reference import normal
 from rankpin.kernels.runtime import memory, routine
 from rankpin.kernels.runtime.device import checked, current_device
 from rankpin.kernels.runtime.launch import Kernel
 from rankpin.kernels.runtime.packages import cupy, driver
 from rankpin.kernels.runtime.routine import GRAPHS, RUNS_BEFORE_GRAPH
-from rankpin.kernels.runtime.views import view_of
-from tests.kernels.matmul.arrays import assert_is_product, operands
+from tests.kernels.matmul.arrays import assert_is_product, operands, product_of
 
 pytestmark = [pytest.mark.needs("gpu"), pytest.mark.filterwarnings("error:rankpin")]
 hopper = pytest.mark.needs("hopper")
@@ -46,9 +44,7 @@ def driver_calls(monkeypatch):
 
 
 def new_routine(a, b, out, stream=0, **options):
-    views = [view_of(array, "array", stream) for array in (a, b, out)]
-    product = Arguments(*views, 1.0, 0.0, None, None).checked_product(current_device())
-    return prepare(product, current_device(), stream, **options)
+    return prepare(product_of(a, b, out), current_device(), stream, **options)
 
 
 def poison(out):
