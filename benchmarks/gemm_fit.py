@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gemm_shapes import random_cases
+from rankpin.kernels.bench.timing import Ratio, Regime, interleave
 from rankpin.kernels.matmul import cost
-from rankpin.kernels.matmul.load import Feed, Load, load_of
+from rankpin.kernels.matmul.cost_features import Feed, Load, load_of
 from rankpin.kernels.matmul.suite import SUITE
 from rankpin.kernels.matmul.trial import GemmCase
-from rankpin.kernels.measure.timing import Ratio, Regime, interleave
 from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES

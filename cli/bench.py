@@ -12,11 +12,11 @@ from rankpin.cli import kernel_options as options
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
+from rankpin.kernels.bench.bench import Result, bench
+from rankpin.kernels.bench.cases import Groups, Variant
+from rankpin.kernels.bench.summary import document
+from rankpin.kernels.bench.timing import BURST, SUSTAINED, Regime
 from rankpin.kernels.errors import WrongResult
-from rankpin.kernels.measure.bench import Result, bench
-from rankpin.kernels.measure.cases import Groups, Variant
-from rankpin.kernels.measure.summary import document
-from rankpin.kernels.measure.timing import BURST, SUSTAINED, Regime
 from rankpin.kernels.runtime.device import current_device
 
 _NUMBERS = ("Time", "TFLOP/s", "Peer", "Ratio", "Quartiles", "Roofline", "MHz", "W")

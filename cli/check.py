@@ -10,14 +10,14 @@ import typer
 from rankpin.cli.exec import ThisNodeFlag
 from rankpin.cli.output import JsonFlag, print_json, print_table
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch.check.as_rank import check_as_rank
-from rankpin.jobs.launch.check.job import check_job
-from rankpin.jobs.launch.check.running import reports_on_processes
-from rankpin.jobs.launch.check.saved_plan import load_plan
-from rankpin.jobs.launch.check.verdict import Verdict, judge
+from rankpin.common.idlist import format_ids
+from rankpin.jobs.check.as_rank import check_as_rank
+from rankpin.jobs.check.job import check_job
+from rankpin.jobs.check.running import reports_on_processes
+from rankpin.jobs.check.saved_plan import load_plan
+from rankpin.jobs.check.verdict import Verdict, judge
 from rankpin.mapper.binding.decide import whole_node
 from rankpin.mapper.binding.observe import Observation
-from rankpin.mapper.idlist import format_ids
 
 
 def command(

@@ -9,10 +9,10 @@ import typer
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.cli.report import json_by_lines, read_report, show_headline, show_table
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import change, counted, listed, percent, printable
 from rankpin.jobs.report.compare import DEFAULT_THRESHOLD, Comparison, compare
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.tables import changes_table
-from rankpin.jobs.report.wording import change, counted, listed, percent, printable
 
 
 def command(

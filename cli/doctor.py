@@ -5,8 +5,8 @@ import dataclasses
 import typer
 
 from rankpin.cli.output import JsonFlag, print_json, print_table
-from rankpin.jobs.launch.doctor import binding, hardware, launching
-from rankpin.mapper.stored import FORMAT
+from rankpin.common import formats
+from rankpin.jobs.doctor import binding, hardware, launching
 
 _EXAMINATIONS = (
     hardware.examine_node,
@@ -22,7 +22,13 @@ def command(json: JsonFlag = False) -> None:
     found = [diagnosis for examine in _EXAMINATIONS for diagnosis in examine()]
     ok = all(diagnosis.status != "problem" for diagnosis in found)
     if json:
-        print_json({"format": FORMAT, "ok": ok, "checks": list(map(dataclasses.asdict, found))})
+        print_json(
+            {
+                "format": formats.OUTPUT.version,
+                "ok": ok,
+                "checks": list(map(dataclasses.asdict, found)),
+            }
+        )
     else:
         rows = [(d.subject, d.status, d.detail + (d.fix and f"\nFix: {d.fix}")) for d in found]
         print_table(("Subject", "Status", "Detail"), rows)

@@ -10,6 +10,7 @@ import typer
 
 from rankpin.cli.options import SiteFlag, TopologyFlag
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.envs import active, check, gpus, lock, manifest, stack, toolchains
 from rankpin.envs.compatibility import Software
@@ -70,7 +71,14 @@ def init(
     if not active.can_activate(directory.absolute()):
         notes.append("Spack cannot activate a path with spaces or punctuation; move the directory")
     if as_json:
-        print_json({"format": 1, "manifest": str(path), **_stack_json(chosen), "notes": notes})
+        print_json(
+            {
+                "format": formats.OUTPUT.version,
+                "manifest": str(path),
+                **_stack_json(chosen),
+                "notes": notes,
+            }
+        )
         return
     print_table(["part", "choice", "from"], _stack_rows(chosen))
     for note in notes:
@@ -100,7 +108,7 @@ def check_lock(
     if as_json:
         print_json(
             {
-                "format": 1,
+                "format": formats.OUTPUT.version,
                 "lock_hash": solved.digest,
                 "packages": [dataclasses.asdict(entry) for entry in toolchains.entries(solved)],
                 "findings": [dataclasses.asdict(finding) for finding in findings],

@@ -6,8 +6,8 @@ import typer
 
 from rankpin.cli.options import with_planner_flags
 from rankpin.cli.output import warn
-from rankpin.jobs.launch.cold import Call
-from rankpin.jobs.launch.execute import execute
+from rankpin.jobs.exec.cold import Call
+from rankpin.jobs.exec.execute import execute
 from rankpin.mapper.request import Request
 
 Program = Annotated[

@@ -9,8 +9,8 @@ from rich.progress import track
 
 from rankpin.cli.output import console, warn
 from rankpin.common.errors import RankpinError
+from rankpin.kernels.bench.cases import SUITES, Groups, Variant, cases_of, kernel_named
 from rankpin.kernels.errors import NoKernel
-from rankpin.kernels.measure.cases import SUITES, Groups, Variant, cases_of, kernel_named
 
 Kernel = Annotated[str | None, typer.Argument(help="gemm or attention.", show_default=False)]
 Shapes = Annotated[

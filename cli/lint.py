@@ -9,11 +9,11 @@ import typer
 from rankpin.cli.options import SiteFlag
 from rankpin.cli.output import JsonFlag, print_json
 from rankpin.cli.script import ComputeNodeFlag
-from rankpin.jobs.slurm.lint.findings import RULES, Correction, Report
-from rankpin.jobs.slurm.lint.linter import lint_file
-from rankpin.jobs.slurm.lint.target import target_of
+from rankpin.common.formatting import counted, printable
+from rankpin.jobs.lint.findings import RULES, Correction, Report
+from rankpin.jobs.lint.linter import lint_file
+from rankpin.jobs.lint.target import target_of
 from rankpin.mapper.topology.loading import load_node
-from rankpin.mapper.wording import counted
 
 
 def command(
@@ -54,7 +54,7 @@ def _show(script: Path, report: Report) -> None:
         print()
     for number, what in report.unevaluated:
         _say(f"{script}:{number}: could not evaluate {what}")
-    launches = f"{report.launches} launch{'es' * (report.launches != 1)}"
+    launches = counted(report.launches, "launch", "launches")
     print(f"Found {counted(len(report.findings), 'mistake')} in {launches}.")
 
 
@@ -67,5 +67,4 @@ def _show_correction(correction: Correction) -> None:
 
 
 def _say(line: str) -> None:
-    """A script's text may hold anything, a terminal's control codes included."""
-    print("".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line))
+    print(printable(line.expandtabs()))

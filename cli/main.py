@@ -15,7 +15,7 @@ def main() -> None:
 
 def _exec(arguments: list[str]) -> None:
     """Returns only where the arguments call for Typer's help or usage message."""
-    from rankpin.jobs.launch.execute import execute
+    from rankpin.jobs.exec.execute import execute
 
     try:
         execute(arguments, warn)

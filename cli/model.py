@@ -14,13 +14,13 @@ from rankpin.cli.report import (
     show_table,
 )
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import listed, number, percent, printable, quantity
 from rankpin.jobs.report.model.experiment import LEAST_VALUES, metric_name
 from rankpin.jobs.report.model.extrap import HOW_TO_INSTALL, find_extrap
 from rankpin.jobs.report.model.model import CLOSE, Model
 from rankpin.jobs.report.model.offload import Crossing, Offload
 from rankpin.jobs.report.series import Series
 from rankpin.jobs.report.tables import Table
-from rankpin.jobs.report.wording import listed, number, percent, printable, quantity
 
 _TRANSFERS = {
     "measured": "transfers included",

@@ -11,14 +11,14 @@ from rankpin.cli.options import SiteFlag, SvgFlag, TopologyFlag, with_planner_fl
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
-from rankpin.jobs.slurm.exports import FORMATS, export
-from rankpin.mapper.idlist import format_ids
+from rankpin.common.formatting import counted, folded
+from rankpin.common.idlist import format_ids
+from rankpin.jobs.launchers.exports import FORMATS, export
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
 from rankpin.mapper.planner.planning import plan
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.loading import load_node
-from rankpin.mapper.wording import counted, folded
 
 _WIDTH = 100
 
@@ -60,7 +60,7 @@ def command(
     placed = plan(node.noting(*notes), request)
     exported = export(export_format, placed, node, nodes) if export_format else None
     if svg:
-        from rankpin.mapper.picture import draw
+        from rankpin.mapper.drawing.picture import draw
 
         write_atomically(svg, draw(node, placed))
     reasons: list[list[str]] = []

@@ -13,10 +13,10 @@ import typer
 from rankpin.cli.output import JsonFlag, console, print_table, warn
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
+from rankpin.common.formatting import counted, listed, printable
 from rankpin.jobs.report import tables
 from rankpin.jobs.report.exports import to_csv, to_json
 from rankpin.jobs.report.report import Report
-from rankpin.jobs.report.wording import counted, listed, printable
 from rankpin.jobs.sweep.folder import Folder, Sweep, read_sweep
 
 _MOST_LINES = 12  # of each table but that of the points

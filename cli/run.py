@@ -11,10 +11,10 @@ from rankpin.cli.exec import Program, StrictFlag, ThisNodeFlag
 from rankpin.cli.options import with_planner_flags
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch.cold import Call
-from rankpin.jobs.launch.launchers import KINDS, Command, find_launcher, nodes_at_hand
-from rankpin.jobs.launch.mpi import mpi_of_program
-from rankpin.jobs.launch.run import Run, choose_layout
+from rankpin.jobs.exec.cold import Call
+from rankpin.jobs.launchers.launchers import KINDS, Command, find_launcher, nodes_at_hand
+from rankpin.jobs.launchers.mpi import mpi_of_program
+from rankpin.jobs.run import Run, choose_layout
 from rankpin.mapper.request import Request
 
 LauncherFlag = Annotated[

@@ -9,7 +9,7 @@ import typer
 from rankpin.cli.exec import Program, StrictFlag
 from rankpin.cli.options import SiteFlag, with_planner_flags
 from rankpin.cli.output import warn
-from rankpin.jobs.launch.cold import Call
+from rankpin.jobs.exec.cold import Call
 from rankpin.jobs.slurm import compose
 from rankpin.jobs.slurm.batch import Job
 from rankpin.mapper.request import Request

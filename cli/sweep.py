@@ -13,7 +13,7 @@ from rankpin.cli import sweep_views as views
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.cli.run import LauncherArgFlag, LauncherFlag
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch.supervise import handling
+from rankpin.jobs.launchers.supervise import handling
 from rankpin.jobs.slurm import queue
 from rankpin.jobs.sweep.file.read import read
 from rankpin.jobs.sweep.folder import Folder, read_sweep

@@ -8,7 +8,8 @@ from rich import progress as bars
 
 from rankpin.cli import report
 from rankpin.cli.output import console, print_json, print_table, warn
-from rankpin.jobs.report.wording import byte_size, counted, printable, quantity
+from rankpin.common import formats
+from rankpin.common.formatting import byte_size, counted, printable, quantity
 from rankpin.jobs.sweep.folder import Sweep
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
@@ -88,7 +89,12 @@ def show_status(sweep: Sweep, as_json: bool) -> None:
         if (failure := result.failure) and (log := f"{sweep.folder.path}/{failure.log}")
     ]
     if as_json:
-        summary = {"format": 1, "name": sweep.name, "counts": counts, "running_in": holder}
+        summary = {
+            "format": formats.OUTPUT.version,
+            "name": sweep.name,
+            "counts": counts,
+            "running_in": holder,
+        }
         return print_json(summary | {"jobs": jobs, "failures": failures})
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     print(f"{printable(sweep.name)}: {counted(len(sweep.results), 'point')}: {tally}.")
@@ -119,7 +125,12 @@ def show_rehearsal(ledger: Ledger, planned: Sequence[Submission], as_json: bool)
             for point in ledger.points
         ]
         scripts = [submission.script for submission in planned]
-        document = {"format": 1, "points": points, "scripts": scripts, "node_hours": node_hours}
+        document = {
+            "format": formats.OUTPUT.version,
+            "points": points,
+            "scripts": scripts,
+            "node_hours": node_hours,
+        }
         return print(report.json_by_lines(document), end="")
     rows = [(_workload(p), _setting(p), ledger.left(p.id)) for p in ledger.points[:_MOST_ROWS]]
     _print_some(("workload", "setting", "repeats left"), rows, len(ledger.points))

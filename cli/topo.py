@@ -10,14 +10,15 @@ import typer
 
 from rankpin.cli.options import SiteFlag, SvgFlag, TopologyFlag
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
-from rankpin.mapper.grouping import grouped
-from rankpin.mapper.idlist import format_ids
-from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node
+from rankpin.common.formatting import counted, folded, numbered
+from rankpin.common.grouping import grouped
+from rankpin.common.idlist import format_ids
+from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node, describe_memory
 from rankpin.mapper.topology.loading import load_node, read_node
 from rankpin.mapper.topology.sites import known_sites
-from rankpin.mapper.wording import counted, folded, listed, memory_words
 
 _SLURM = "Capture a compute node through Slurm"
 
@@ -66,7 +67,7 @@ def command(
     if save:
         write_atomically(save, json.dumps(node.to_json(), indent=1) + "\n")
     if svg:
-        from rankpin.mapper.picture import draw
+        from rankpin.mapper.drawing.picture import draw
 
         write_atomically(svg, draw(node))
     if as_json:
@@ -78,7 +79,12 @@ def command(
 def _print_sites(as_json: bool) -> None:
     nodes = {name: load_node(file) for name, file in known_sites().items()}
     if as_json:
-        print_json({"format": 1, "sites": {name: node.to_json() for name, node in nodes.items()}})
+        print_json(
+            {
+                "format": formats.OUTPUT.version,
+                "sites": {name: node.to_json() for name, node in nodes.items()},
+            }
+        )
     else:
         rows = [(name, _summary(node), node.source) for name, node in nodes.items()]
         print_table(("Site", "Node", "Source"), rows)
@@ -99,9 +105,9 @@ def _summary(node: Node) -> str:
 def _print_node(node: Node) -> None:
     lines = [", ".join(filter(None, (node.name, node.cpu_model))), _summary(node)]
     if slow := [cpu for core in node.cores if core.little for cpu in core.cpus]:
-        lines.append(f"Slow cores: {listed('CPU', slow)}")
+        lines.append(f"Slow cores: {numbered('CPU', slow)}")
     if node.off_limits:
-        lines.append(f"Off limits: {listed('CPU', node.core_of.keys() - node.cpus)}")
+        lines.append(f"Off limits: {numbered('CPU', node.core_of.keys() - node.cpus)}")
     for line in filter(None, [*lines, f"Source: {node.source}"]):
         print(textwrap.fill(line, 100, subsequent_indent="  "))
     print()
@@ -135,7 +141,8 @@ def _numa_rows(node: Node) -> list[tuple[object, ...]]:
             (
                 numa.index,
                 format_ids(node.packages_of(numa.cpus)) or "-",
-                memory_words(numa) + " (off limits)" * (not numa.allowed and numa.kind != "none"),
+                describe_memory(numa)
+                + " (off limits)" * (not numa.allowed and numa.kind != "none"),
                 len(cores) or "-",
                 ", ".join(f"{count} × {size}" for size, count in caches.items()) or "-",
                 folded(numa.cpus & node.cpus, 32) or "-",

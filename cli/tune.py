@@ -9,8 +9,9 @@ import typer
 
 from rankpin.cli import kernel_options as options
 from rankpin.cli.output import JsonFlag, print_json, print_table
-from rankpin.kernels.measure.cases import Variant
-from rankpin.kernels.measure.trial import Case
+from rankpin.common import formats
+from rankpin.kernels.bench.cases import Variant
+from rankpin.kernels.bench.trial import Case
 from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES, Search, search
 from rankpin.kernels.tuning.store import save_winner
 
@@ -48,7 +49,7 @@ def command(
             if not as_json:
                 _show(case, found, path)
     if as_json:
-        print_json({"format": 1, "results": results})
+        print_json({"format": formats.OUTPUT.version, "results": results})
 
 
 def _entry(case: Case, found: Search, path: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Reading files as people save them, and writing files that are never seen half-written."""
 
-import codecs
 import contextlib
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,11 +10,7 @@ from pathlib import Path
 from rankpin.common.errors import RankpinError
 
 _FIRST_READ_BYTES = 1 << 16
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # by preference; the last takes any bytes
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -34,11 +30,11 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def decode(data: bytes) -> str:
     """Text with plain newlines, from UTF-8, marked UTF-16 or Windows-1252."""
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    try:
-        text = data.decode(next(marked, "utf-8"))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    from charset_normalizer import from_bytes  # here, since a rank on the live node reads no text
+
+    # Scripts and XML are no prose, so the library must not reject them for looking odd.
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -20,8 +20,11 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000  # after aliases are expanded
 
-# Up to a line's value. Text copied from a web page has no-break spaces there.
-_LINE_START = re.compile(r"^[ \xa0-]*+(?:[\w-]++:[ \xa0]+)?", re.MULTILINE)
+# Text copied from a web page has no-break spaces where YAML needs plain ones: at the ends of a
+# line and beside its punctuation. Those within a value are the user's.
+_SEPARATING_SPACE = re.compile(
+    r"^[ \xa0-]++|[:,\[{][ \xa0]++|(?<![ \xa0])[ \xa0]++(?=[#,\]}]|$)", re.MULTILINE
+)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -93,7 +96,7 @@ def load(path: Path) -> Value:
 
 
 def parse(text: str, source: str) -> Value:
-    text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
+    text = _SEPARATING_SPACE.sub(lambda space: space[0].replace("\xa0", " "), text)
     try:
         _refuse_deep_nesting(text, source)
         nodes = yaml.compose_all(text, Loader=_Loader)

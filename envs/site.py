@@ -3,15 +3,13 @@
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankpin.common.programs import messages_of
 from rankpin.envs.compatibility import Software, numbers, within
-
-_TIMEOUT = 20  # seconds; nvidia-smi is slow to wake a node's GPUs
 
 # Each compiler's program for each language, under Spack's names.
 COMPILERS = {
@@ -101,20 +99,7 @@ def _which(name: str) -> Path | None:
 
 
 def _output(*argv: str | Path, **variables: str) -> str:
-    """What a program prints, or nothing if it cannot be run."""
-    try:
-        return subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=os.environ | {"LC_ALL": "C"} | variables,
-            timeout=_TIMEOUT,
-            check=False,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+    return messages_of(argv, os.environ | {"LC_ALL": "C"} | variables)
 
 
 def _search(pattern: str, text: str) -> str | None:

@@ -10,8 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rankpin.common.errors import RankpinError
     from rankpin.mapper.binding.bind import bind
+    from rankpin.mapper.drawing.picture import draw
     from rankpin.mapper.node import Node
-    from rankpin.mapper.picture import draw
     from rankpin.mapper.placement import Plan, Rank
     from rankpin.mapper.planner.planning import plan
     from rankpin.mapper.request import Request
@@ -26,7 +26,7 @@ _MODULES = {
     "RankpinError": "rankpin.common.errors",
     "Request": "rankpin.mapper.request",
     "bind": "rankpin.mapper.binding.bind",
-    "draw": "rankpin.mapper.picture",
+    "draw": "rankpin.mapper.drawing.picture",
     "load_node": "rankpin.mapper.topology.loading",
     "plan": "rankpin.mapper.planner.planning",
 }

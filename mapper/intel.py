@@ -7,7 +7,7 @@ same tiles `2` and `3`, and has no name for the card.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rankpin.mapper.grouping import grouped
+from rankpin.common.grouping import grouped
 from rankpin.mapper.node import Gpu
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.common.files import read_text
-from rankpin.mapper.idlist import parse_ids
-from rankpin.mapper.stored import Json
+from rankpin.common.formats import Json
+from rankpin.common.idlist import parse_ids
 
 _MAX_FILE_BYTES = 1 << 20
 _RESTRICTED_OPTION = {"cpu": "cpus", "mem": "numa"}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.idlist import format_ids
+from rankpin.common.idlist import format_ids
 from rankpin.mapper.node import Core, Node
 from rankpin.mapper.visibility import visible
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
-from rankpin.mapper.idlist import format_ids, parse_ids
-from rankpin.mapper.stored import FORMAT, Json, reading
+from rankpin.common import formats
+from rankpin.common.formats import Json
+from rankpin.common.idlist import format_ids, parse_ids
 
 MAX_CPUS = 32_768
 MAX_NUMA_NODES = 1_024  # as in Linux
@@ -147,7 +148,7 @@ class Node:
 
     def to_json(self) -> Json:
         return {
-            "format": FORMAT,
+            "format": formats.NODE.version,
             "name": self.name,
             "cpu_model": self.cpu_model,
             "source": self.source,
@@ -161,7 +162,7 @@ class Node:
 
     @staticmethod
     def from_json(document: Json) -> Node:
-        with reading("node", document):
+        with formats.NODE.reading(document):
             node = Node(
                 cores=_cores_from_json(document["cores"]),
                 numa=_parts_from_json(Numa, document["numa"], MAX_NUMA_NODES),
@@ -246,3 +247,10 @@ def _check_consistency(node: Node) -> None:
     for fault, found in faults.items():
         if found:
             raise ValueError(fault)
+
+
+def describe_memory(numa: Numa) -> str:
+    """As in `125 GiB DRAM`."""
+    kinds = {"gpu": "GPU memory", "expansion": "expansion memory", "none": "no memory"}
+    size = f"{numa.size / 2**30:.{0 if numa.size >= 10 << 30 else 1}f} GiB " if numa.size else ""
+    return size + kinds.get(numa.kind, numa.kind.upper())

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rankpin.mapper.stored import FORMAT, Json, reading
+from rankpin.common import formats
+from rankpin.common.formats import Json
 from rankpin.mapper.variables import YIELDS_TO
 
 
@@ -80,9 +81,9 @@ class Plan:
 
     def to_json(self) -> Json:
         ranks = [rank.to_json() for rank in self.ranks]
-        return {"format": FORMAT, "notes": list(self.notes), "ranks": ranks}
+        return {"format": formats.PLAN.version, "notes": list(self.notes), "ranks": ranks}
 
     @staticmethod
     def from_json(document: Json) -> Plan:
-        with reading("plan", document):
+        with formats.PLAN.reading(document):
             return Plan(tuple(map(Rank.from_json, document["ranks"])), tuple(document["notes"]))

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.mapper.idlist import format_ids, parse_ids
+from rankpin.common.formats import Json
+from rankpin.common.idlist import format_ids, parse_ids
 from rankpin.mapper.mpibind_settings import inherited_options, parse_settings
-from rankpin.mapper.stored import Json
 
 MAX_RANKS = 16_384  # on one node
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from rankpin.mapper.grouping import flat, grouped
+from rankpin.common.formatting import counted
+from rankpin.common.grouping import flat, grouped
 from rankpin.mapper.intel import as_cards, as_tiles
 from rankpin.mapper.node import Gpu, Node
-from rankpin.mapper.wording import counted
 
 Environ = Mapping[str, str]
 

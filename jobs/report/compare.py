@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.report.exports import FORMAT
-from rankpin.jobs.report.noise import Contrast, Speedup, judge, judge_singly, moments
 from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.statistics import Contrast, Speedup, judge, judge_singly, moments
 
 DEFAULT_THRESHOLD = 0.02  # a machine drifts by about this between days, which repeats cannot show
 
@@ -62,7 +62,7 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": formats.OUTPUT.version,
             "regressed": self.regressed,
             "threshold": self.threshold,
             "overall_speedup": self.overall,

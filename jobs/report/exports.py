@@ -6,13 +6,12 @@ import statistics
 from dataclasses import asdict
 from typing import Any
 
+from rankpin.common import formats
 from rankpin.jobs.report.placements import Contest
 from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.stragglers import Straggler
 from rankpin.jobs.sweep.records import Rank, Record
-
-FORMAT = 1
 
 Json = dict[str, Any]
 
@@ -23,7 +22,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF0
 def to_json(report: Report) -> Json:
     """The points come as an iterator, so that each can be written out and let go."""
     return {
-        "format": FORMAT,
+        "format": formats.OUTPUT.version,
         "name": report.sweep.name,
         "finding": asdict(report.finding),
         "placements": [_contest(contest) for contest in report.contests],

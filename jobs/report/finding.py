@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rankpin.jobs.report.labels import Labels
+from rankpin.common.formatting import change, counted, listed, percent, printable
+from rankpin.jobs.report.labels import Labels, interval
 from rankpin.jobs.report.placements import Contest
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.stragglers import Pace, Straggler, doubt
-from rankpin.jobs.report.wording import change, counted, interval, listed, percent, printable
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
+from rankpin.common.formatting import byte_size, change, counted, printable
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.wording import byte_size, counted, printable
+from rankpin.jobs.report.statistics import Speedup
 from rankpin.jobs.sweep.points import Scalar
-from rankpin.mapper.grouping import grouped
 
 Parameters = Mapping[str, Scalar]
 
@@ -56,3 +57,12 @@ class Labels:
 def _varying(members: list[Parameters]) -> set[str]:
     names = {name for parameters in members for name in parameters}
     return {name for name in names if len({each.get(name) for each in members}) > 1}
+
+
+def interval(speedup: Speedup) -> str:
+    if speedup.interval is None:
+        return "unknown"
+    if speedup.vague:
+        return "too wide to tell"
+    low, high = speedup.interval
+    return f"{change(low)} to {change(high)}"

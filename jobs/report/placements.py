@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from rankpin.jobs.report.noise import Contrast, Speedup, judge
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.statistics import Contrast, Speedup, judge
 from rankpin.jobs.sweep.file.command import program
-from rankpin.mapper.grouping import grouped
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import counted, printable
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.finding import Finding, finding_without_placements, placement_finding
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.placements import Contest, find_contests
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.stragglers import Pace, Straggler, find_paces, name_stragglers
-from rankpin.jobs.report.wording import counted, printable
 from rankpin.jobs.sweep.folder import Result, Sweep
 from rankpin.jobs.sweep.records import Mismatch, Record
-from rankpin.mapper.grouping import grouped
 
 _PLANNABLE = ("overlap", "distance")  # every other kind of mismatch is a departure from the plan
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
 from rankpin.kernels.workloads.metric import Ceilings, Metric
-from rankpin.mapper.grouping import grouped
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from rankpin.jobs.report.noise import moments
-from rankpin.jobs.report.wording import percent, quantity
+from rankpin.common.formatting import percent, quantity
+from rankpin.jobs.report.statistics import moments
 from rankpin.jobs.sweep.folder import Result
 from rankpin.jobs.sweep.points import Point, Scalar
 from rankpin.jobs.sweep.records import Record

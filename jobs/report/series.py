@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.sweep.points import Scalar
-from rankpin.mapper.grouping import grouped
 
 Coordinates = tuple[float, ...]
 

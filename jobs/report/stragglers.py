@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rankpin.jobs.report.noise import Contrast, Speedup, judge
+from rankpin.common.formatting import percent, printable
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.wording import percent, printable
+from rankpin.jobs.report.statistics import Contrast, Speedup, judge
 from rankpin.jobs.sweep.records import Rank
-from rankpin.mapper.grouping import grouped
 
 LEAST_LAG = 0.05  # healthy processors of one model differ by a few percent
 _MAD_TO_DEVIATION = 1.4826

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rankpin.common.formatting import change, printable
 from rankpin.jobs.report.compare import Comparison
-from rankpin.jobs.report.labels import Labels
+from rankpin.jobs.report.labels import Labels, interval
 from rankpin.jobs.report.placements import Contest
 from rankpin.jobs.report.report import Fault, Report
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.wording import change, interval, printable
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.idlist import format_ids
 from rankpin.envs.active import activation_lines
 from rankpin.jobs.slurm import directives
 from rankpin.jobs.slurm.options import SBATCH
-from rankpin.mapper.idlist import format_ids
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.IGNORECASE)
 _GPUS = re.compile(r"([\w.-]+:)?[0-9]{1,6}")

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Sequence
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch.launchers import RANKPIN, Command
-from rankpin.jobs.launch.supervise import launched
+from rankpin.jobs.launchers.launchers import RANKPIN, Command
+from rankpin.jobs.launchers.supervise import launched
 from rankpin.jobs.slurm.batch import Job, options, shell_words
 from rankpin.jobs.slurm.queue import foreign_variables
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.jobs.launch.cold import Call
-from rankpin.jobs.launch.launchers import Layout, slurm_mpi_plugin, slurm_mpi_plugins
-from rankpin.jobs.launch.mpi import mpi_of_program
-from rankpin.jobs.launch.run import choose_layout
+from rankpin.jobs.exec.cold import Call
+from rankpin.jobs.launchers.launchers import Layout, slurm_mpi_plugin, slurm_mpi_plugins
+from rankpin.jobs.launchers.mpi import mpi_of_program
+from rankpin.jobs.run import choose_layout
 from rankpin.jobs.slurm import queue, script
 from rankpin.jobs.slurm.batch import Job, extra_options
 from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count

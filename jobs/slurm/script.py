@@ -6,9 +6,9 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 
 from rankpin.envs.active import lasting_path
-from rankpin.jobs.launch.launchers import RANKPIN
+from rankpin.jobs.launchers.exports import mask_list, numactl_memory_flags, srun_memory_flags
+from rankpin.jobs.launchers.launchers import RANKPIN
 from rankpin.jobs.slurm.batch import Job, render, shell_words
-from rankpin.jobs.slurm.exports import mask_list, numactl_memory_flags, srun_memory_flags
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan, Rank
 

@@ -17,13 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Outcome, Record
 from rankpin.mapper.node import Node
-
-FORMAT = 1
 
 Status = Outcome | Literal["partial", "pending"]
 _Read = TypeVar("_Read")
@@ -148,7 +147,7 @@ def read_sweep(path: Path) -> Sweep:
 
 
 def store(path: Path, document: Mapping[str, Any]) -> None:
-    text = json.dumps({"format": FORMAT, **document}, separators=(",", ":"), allow_nan=False)
+    text = json.dumps(formats.RESULTS.stamp(document), separators=(",", ":"), allow_nan=False)
     write_atomically(path, text + "\n")
 
 
@@ -157,7 +156,7 @@ def load(path: Path | str, build: Callable[[dict[str, Any]], _Read]) -> _Read:
     try:
         with open(path, "rb", buffering=0) as file:
             document = json.loads(file.read())
-        if document["format"] > FORMAT:
+        if document["format"] > formats.RESULTS.version:
             raise RankpinError(
                 f"{path} has format {document['format']}, from a newer rankpin; upgrade to read it"
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common.errors import RankpinError, unknown
+from rankpin.kernels.bench.trial import Contender, buffer_sets
 from rankpin.kernels.dtypes import DTYPES
 from rankpin.kernels.errors import NoKernel, WrongResult
 from rankpin.kernels.fused_attention import choose, peers
@@ -17,7 +18,6 @@ from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.matmul.reference import normal, relative_error
-from rankpin.kernels.measure.trial import Contender, buffer_sets
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.packages import cupy

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from rankpin.kernels.matmul.cost_features import Feed, Load, load_of
 from rankpin.kernels.matmul.hopper import HopperConfig
-from rankpin.kernels.matmul.load import Feed, Load, load_of
 from rankpin.kernels.matmul.portable import PortableConfig
 from rankpin.kernels.matmul.problem import ROW_BYTES, Problem
 from rankpin.kernels.rounding import ceil_div

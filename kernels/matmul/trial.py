@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common.errors import RankpinError, unknown
+from rankpin.kernels.bench.trial import Contender, buffer_sets
 from rankpin.kernels.dtypes import DTYPES, FP8, FP32, TF32, DType
 from rankpin.kernels.errors import DeviceFault, NoKernel, WrongResult
 from rankpin.kernels.matmul import choose, cublas, reference
 from rankpin.kernels.matmul.call import prepare, problem_of, sources_of
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
-from rankpin.kernels.measure.trial import Contender, buffer_sets
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.memory import numpy_type

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.measure.trial import Case
+from rankpin.kernels.bench.trial import Case
 from rankpin.kernels.tuning.sandbox import Casualty, Sandbox
 from rankpin.kernels.tuning.store import TuningKey
 from rankpin.kernels.tuning.track import Track

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import cache_directory, cached_versions, write_atomically
 from rankpin.kernels.runtime.compiler import compiler_version, source_digest
 from rankpin.kernels.runtime.device import Device
-
-FORMAT = 1
 
 Configuration = TypeVar("Configuration")
 
@@ -44,7 +43,7 @@ def save_winner(key: TuningKey, configuration: Any, seconds: float) -> Path:
         raise RankpinError("there is nowhere to store the result; set RANKPIN_CACHE to a folder")
     entry = {"configuration": dataclasses.asdict(configuration), "seconds": seconds}
     path = folder / key.file_name
-    write_atomically(path, json.dumps({"format": FORMAT, **dataclasses.asdict(key), **entry}))
+    write_atomically(path, json.dumps(formats.TUNING_ENTRY.stamp(dataclasses.asdict(key) | entry)))
     return path
 
 
@@ -52,7 +51,8 @@ def stored_winner(key: TuningKey, legal: Iterable[Configuration]) -> Configurati
     """None if there is no entry, or a damaged one, or one that names no legal configuration."""
     for stored in cached_versions("tuning", key.file_name):
         with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-            if (entry := json.loads(stored))["format"] == FORMAT:
+            entry = json.loads(stored)
+            if formats.TUNING_ENTRY.reads(entry["format"]):
                 named = entry["configuration"]
                 return next((each for each in legal if vars(each) == named), None)
     return None

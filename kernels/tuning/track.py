@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rankpin.kernels.measure.bench import within_memory
-from rankpin.kernels.measure.timing import BURST, Regime, interleave
-from rankpin.kernels.measure.trial import Case
+from rankpin.kernels.bench.bench import within_memory
+from rankpin.kernels.bench.timing import BURST, Regime, interleave
+from rankpin.kernels.bench.trial import Case
 from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.tuning.store import TuningKey

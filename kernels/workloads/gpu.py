@@ -4,13 +4,13 @@ import functools
 import gc
 from dataclasses import asdict
 
+from rankpin.kernels.bench.bench import ours_or_vendor
+from rankpin.kernels.bench.ceilings import compute_ceiling, memory_ceiling
+from rankpin.kernels.bench.timing import Replay, timing_stream
+from rankpin.kernels.bench.trial import Case
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.fused_attention.trial import AttentionCase
 from rankpin.kernels.matmul.trial import GemmCase
-from rankpin.kernels.measure.bench import ours_or_vendor
-from rankpin.kernels.measure.ceilings import compute_ceiling, memory_ceiling
-from rankpin.kernels.measure.timing import Replay, timing_stream
-from rankpin.kernels.measure.trial import Case
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.workloads.exercise import Exercise, Team

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rankpin.kernels import gemm
+from rankpin.kernels.bench.timing import timing_stream
 from rankpin.kernels.dtypes import DTYPES
 from rankpin.kernels.errors import NoKernel
-from rankpin.kernels.measure.timing import timing_stream
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.workloads import gpu

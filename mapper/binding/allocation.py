@@ -6,8 +6,8 @@ launcher has already divided those, the division is undone; where it cannot be, 
 
 import os
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.binding import procfs
 from rankpin.mapper.binding.apply import PLAN_VARIABLE
 from rankpin.mapper.binding.local_rank import (
     HYDRA,

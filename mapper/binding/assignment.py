@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
+from rankpin.common.formats import Json
 from rankpin.mapper.binding.apply import PLAN_VARIABLE
 from rankpin.mapper.binding.local_rank import LocalRank
 from rankpin.mapper.placement import Memory, Rank
-from rankpin.mapper.stored import FORMAT, Json, reading
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,11 @@ class Assignment:
 
     def to_json(self) -> Json:
         place = {"launcher": self.launcher, "local_ranks": self.local_ranks}
-        return {"format": FORMAT, **self.rank.to_json(), **place}
+        return {"format": formats.RANK_PLAN.version, **self.rank.to_json(), **place}
 
     @classmethod
     def from_json(cls, document: Json) -> Self:
-        with reading("rank's plan", document):
+        with formats.RANK_PLAN.reading(document):
             return cls(Rank.from_json(document), document["launcher"], document["local_ranks"])
 
 

@@ -5,15 +5,16 @@ import os
 import sys
 import warnings
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.binding import mempolicy, procfs
+from rankpin.common.idlist import parse_ids
+from rankpin.mapper.binding import mempolicy
 from rankpin.mapper.binding.allocation import find_allocation
 from rankpin.mapper.binding.apply import Binding, apply
 from rankpin.mapper.binding.assignment import assignment
 from rankpin.mapper.binding.decide import decide, whole_node
 from rankpin.mapper.binding.local_rank import MANUAL, TORCHRUN, LocalRank, find_local_rank
 from rankpin.mapper.binding.program import OPENMP_RUNTIMES
-from rankpin.mapper.idlist import parse_ids
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Rank
 from rankpin.mapper.request import Request

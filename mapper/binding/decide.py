@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.idlist import parse_ids
 from rankpin.mapper.binding.allocation import Allocation, gpu_devices
 from rankpin.mapper.binding.apply import PLAN_VARIABLE, Binding
 from rankpin.mapper.binding.assignment import Assignment, assignment, kernel_policy
 from rankpin.mapper.binding.local_rank import SLURM, TORCHRUN, LocalRank
 from rankpin.mapper.binding.observe import gpu_distance
-from rankpin.mapper.idlist import parse_ids
 from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Rank

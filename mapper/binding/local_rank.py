@@ -1,7 +1,7 @@
 """Which of its node's ranks a process is, as the innermost launcher tells it."""
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.binding import procfs
 
 
 class Convention:

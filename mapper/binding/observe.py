@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from rankpin.mapper.binding import procfs
+from rankpin.common import procfs
+from rankpin.common.formats import Json
+from rankpin.common.idlist import parse_ids
 from rankpin.mapper.binding.apply import DENIED_VARIABLE
 from rankpin.mapper.binding.assignment import Assignment, assignment
 from rankpin.mapper.binding.driver import visible_gpus
 from rankpin.mapper.binding.local_rank import SLURM, LocalRank, find_local_rank
-from rankpin.mapper.idlist import parse_ids
 from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Gpu, Node
-from rankpin.mapper.stored import Json
 from rankpin.mapper.topology.live import live_node
 from rankpin.mapper.variables import GPU_FILTERS
 

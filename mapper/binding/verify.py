@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rankpin.common.idlist import format_ids
 from rankpin.mapper.binding.assignment import kernel_policy
 from rankpin.mapper.binding.observe import GPU_VARIABLES, Observation
-from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.placement import Rank
 
 # A preferred policy may spill, and start-up touches a little memory before any policy holds.

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rankpin.mapper.grouping import flat, grouped
-from rankpin.mapper.idlist import format_ids
+from rankpin.common.formatting import counted, numbered
+from rankpin.common.grouping import flat, grouped
+from rankpin.common.idlist import format_ids
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Rank
 from rankpin.mapper.planner.layout import Layout, Share
 from rankpin.mapper.planner.network import works
 from rankpin.mapper.request import Request
-from rankpin.mapper.wording import counted, listed
 
 
 def compromises(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
@@ -48,17 +48,17 @@ def _cores(layout: Layout, shares: Sequence[Share], request: Request) -> Iterato
     users = Counter(flat(held))
     if idle := [core.cpus[0] for index, core in enumerate(layout.cores) if index not in users]:
         why = _why_idle(layout, set(users), request)
-        yield f"{counted(len(idle), 'idle core')} ({listed('CPU', idle)}): {why}"
+        yield f"{counted(len(idle), 'idle core')} ({numbered('CPU', idle)}): {why}"
     if sharing := [rank for rank, cores in enumerate(held) if any(users[c] > 1 for c in cores)]:
         supply = f"{counted(len(shares), 'rank')} on {counted(len(users), 'core')}"
         yield f"ranks {format_ids(sharing)} share cores: {supply}"
     if straddling := [rank for rank, cores in enumerate(held) if _straddles(layout, cores)]:
-        yield f"parts of several packages for {listed('rank', straddling)}"
+        yield f"parts of several packages for {numbered('rank', straddling)}"
     if crowded := [rank for rank, share in enumerate(shares) if share.threads > len(share.cpus)]:
-        yield f"more threads than CPUs for {listed('rank', crowded)}"
+        yield f"more threads than CPUs for {numbered('rank', crowded)}"
     fast = [sum(not layout.cores[core].little for core in cores) for cores in held]
     if any(core.little for core in layout.cores) and max(fast) and not min(fast):
-        yield f"only slow cores for {listed('rank', (r for r, n in enumerate(fast) if not n))}"
+        yield f"only slow cores for {numbered('rank', (r for r, n in enumerate(fast) if not n))}"
 
 
 def _straddles(layout: Layout, cores: set[int]) -> bool:
@@ -82,19 +82,19 @@ def _gpus(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator
     pairs = [(rank, gpu) for rank, share in enumerate(shares) for gpu in share.gpus]
     users = Counter(gpu for _, gpu in pairs)
     if unused := [gpu.index for gpu in gpus if gpu not in users]:
-        yield f"no rank is placed for {listed('GPU', unused)}"
+        yield f"no rank is placed for {numbered('GPU', unused)}"
     if gpus and (without := [rank for rank, share in enumerate(shares) if not share.gpus]):
-        yield f"no GPU for {listed('rank', without)}"
+        yield f"no GPU for {numbered('rank', without)}"
     if (most := max(users.values(), default=0)) > 1:
         shared = (gpu.index for gpu, count in users.items() if count > 1)
-        yield f"up to {most} ranks on one GPU, for {listed('GPU', shared)}"
+        yield f"up to {most} ranks on one GPU, for {numbered('GPU', shared)}"
     if unplaced := [gpu.index for gpu in users if gpu.pci and not layout.home(gpu).domains]:
-        yield f"the topology names no CPU near {listed('GPU', unplaced)}"
+        yield f"the topology names no CPU near {numbered('GPU', unplaced)}"
     if request.policy == "remote":
         return
     pairs = [(rank, gpu) for rank, gpu in pairs if layout.home(gpu).domains]
     by_nearness = grouped(pairs, lambda pair: nearness(layout, pair[1], shares[pair[0]].cpus))
     for kind, where in (("package", "in another NUMA domain"), ("remote", "on another package")):
         if far := by_nearness.get(kind):
-            ranks, theirs = listed("rank", (r for r, _ in far)), {g.index for _, g in far}
-            yield f"remote GPU: {ranks} {where} than {listed('GPU', theirs)}"
+            ranks, theirs = numbered("rank", (r for r, _ in far)), {g.index for _, g in far}
+            yield f"remote GPU: {ranks} {where} than {numbered('GPU', theirs)}"

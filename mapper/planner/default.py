@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Sequence
 
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.grouping import apportion, cut, flat, grouped, in_turns
-from rankpin.mapper.planner.carving import Cores, carve
-from rankpin.mapper.planner.claiming import Contest, Team
+from rankpin.common.formatting import counted
+from rankpin.common.grouping import apportion, cut, flat, grouped, in_turns
+from rankpin.mapper.planner.allocate_cores import Contest, Team
+from rankpin.mapper.planner.assign_packages import TASTES, Table, crowding, seat
 from rankpin.mapper.planner.layout import Hand, Layout, Share
-from rankpin.mapper.planner.seating import TASTES, Table, crowding, seat
+from rankpin.mapper.planner.split_cores import Cores, carve
 from rankpin.mapper.request import Request
-from rankpin.mapper.wording import counted
 
 
 def place(layout: Layout, hands: Sequence[Hand], request: Request) -> list[Share]:

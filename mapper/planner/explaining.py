@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rankpin.mapper.grouping import grouped
+from rankpin.common.formatting import counted, numbered
+from rankpin.common.grouping import grouped
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Plan, Rank
 from rankpin.mapper.planner.compromises import nearness
 from rankpin.mapper.planner.layout import Home, Share, domains_of
 from rankpin.mapper.planner.planning import decide
 from rankpin.mapper.request import Request
-from rankpin.mapper.wording import counted, listed
 
 _PATHS = {
     "PIX": "behind the same PCIe switch as",
@@ -55,25 +55,25 @@ class _Explainer:
         own = domains_of(self.layout.homes(share.gpus))
         borrowed = set(self.node.domains_of(share.cpus)) - own - self.gpu_domains
         if own and borrowed and self.request.policy == "auto":
-            yield f"uses {listed('NUMA domain', borrowed)}, where no GPU is in use, to be larger"
+            yield f"uses {numbered('NUMA domain', borrowed)}, where no GPU is in use, to be larger"
         yield self.memory(rank)
         for nic in (nic for nic in self.node.nics if nic.name in rank.nics):
             paths = [(self.node.pcie_distance(gpu, nic), gpu.index) for gpu in share.gpus]
             on_bus = (f"{_PATHS[path]} GPU {index}" for path, index in paths if path in _PATHS)
-            nearest = f"the nearest, in {listed('NUMA domain', self.node.domains_of(nic.cpus))}"
+            nearest = f"the nearest, in {numbered('NUMA domain', self.node.domains_of(nic.cpus))}"
             yield f"NIC {nic.name} is {next(on_bus, nearest)}{', but down' * (not nic.up)}"
 
     def where(self, share: Share) -> str:
         domains, packages = self.node.domains_of(share.cpus), self.node.packages_of(share.cpus)
-        return f"{listed('NUMA domain', domains)} in {listed('package', packages)}"
+        return f"{numbered('NUMA domain', domains)} in {numbered('package', packages)}"
 
     def beside(self, home: Home, gpus: list[Gpu], share: Share) -> str:
-        names = listed("GPU", (gpu.index for gpu in gpus))
+        names = numbered("GPU", (gpu.index for gpu in gpus))
         if (tenants := self.tenants[gpus[0]]) > 1:
             names += f" (shared by {tenants} ranks)"
         if not home.domains:
             return f"has {names}, whose place is unknown"
-        domains = listed("NUMA domain", home.domains)
+        domains = numbered("NUMA domain", home.domains)
         caches = {self.layout.l3_of(core) for core in home.cores}
         whole = sum(len(self.layout.domains.get(domain, ())) for domain in home.domains)
         place = f"an L3 of {domains}" if len(caches) == 1 and len(home.cores) < whole else domains
@@ -119,4 +119,4 @@ class _Explainer:
             whose = "its own"
         else:
             whose = "the nearest, as it has cores without memory to use"
-        return f"takes memory from {listed('NUMA node', nodes)} ({whose}), {_POLICIES[policy]}"
+        return f"takes memory from {numbered('NUMA node', nodes)} ({whose}), {_POLICIES[policy]}"

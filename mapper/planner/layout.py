@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rankpin.mapper.grouping import grouped
+from rankpin.common.grouping import grouped
 from rankpin.mapper.node import Gpu, Node
 
 Hand = tuple[Gpu, ...]  # one rank's GPUs

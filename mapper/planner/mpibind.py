@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.grouping import deal, flat, grouped
+from rankpin.common.grouping import deal, flat, grouped
 from rankpin.mapper.mpibind_settings import parse_settings
 from rankpin.mapper.node import Core, Gpu, Node
 from rankpin.mapper.planner.layout import Layout, Share

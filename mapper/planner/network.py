@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rankpin.mapper.grouping import flat, grouped
+from rankpin.common.grouping import flat, grouped
 from rankpin.mapper.node import FABRICS, PCIE_DISTANCES, Gpu, Nic, Node
 from rankpin.mapper.planner.layout import Share
 

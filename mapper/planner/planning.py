@@ -7,8 +7,8 @@ from dataclasses import replace
 from rankpin.mapper.mpibind_settings import parse_settings
 from rankpin.mapper.node import VENDORS, Gpu, Node
 from rankpin.mapper.placement import GpuId, Memory, Plan, Rank
+from rankpin.mapper.planner.assign_gpus import deal_gpus
 from rankpin.mapper.planner.compromises import compromises, dead_nics
-from rankpin.mapper.planner.dealing import deal_gpus
 from rankpin.mapper.planner.default import place
 from rankpin.mapper.planner.environment import gpu_variables, thread_variables
 from rankpin.mapper.planner.layout import Layout, Share

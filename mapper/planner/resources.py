@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.grouping import flat, grouped
-from rankpin.mapper.idlist import format_ids
+from rankpin.common.formatting import numbered
+from rankpin.common.grouping import flat, grouped
+from rankpin.common.idlist import format_ids
 from rankpin.mapper.intel import as_cards, as_tiles
 from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import Core, Node
 from rankpin.mapper.request import Request, flag
-from rankpin.mapper.wording import listed
 
 
 def usable(node: Node, request: Request) -> Node:
@@ -51,7 +51,7 @@ def _among(
     chosen = {number for number in asked if number in free}
     if absent or not chosen:
         choices = f"choose from {format_ids(free)}" if free else "there is none, so drop it"
-        raise RankpinError(f"{option}: {listed(noun, absent or asked)} cannot be used; {choices}")
+        raise RankpinError(f"{option}: {numbered(noun, absent or asked)} cannot be used; {choices}")
     return chosen
 
 
@@ -77,6 +77,6 @@ def _reserve(node: Node, option: str, count: int, key: Callable[[Core], Hashable
 
 def _keep_cores(node: Node, option: str, cores: list[Core]) -> Node:
     if not cores:
-        domains = listed("NUMA node", node.domains_of(node.cpus))
+        domains = numbered("NUMA node", node.domains_of(node.cpus))
         raise RankpinError(f"{option} leaves no core: the usable ones are in {domains}")
     return keep_cpus(node, {cpu for core in cores for cpu in core.cpus})

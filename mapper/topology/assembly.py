@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import replace
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import numbered
 from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import MAX_CPUS, MAX_DEVICES, MAX_NUMA_NODES, Core, Node, Numa
 from rankpin.mapper.topology.gpus import find_gpus
 from rankpin.mapper.topology.nics import find_nics
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, Survey
-from rankpin.mapper.wording import listed
 
 _LABELS = {"hbm": "hbm", "mcdram": "hbm", "gpumemory": "gpu", "nvm": "expansion"}
 _CPUS_WITH_HBM = re.compile(r"\bMax\b|\bPhi\b|Genuine Intel|^$")
@@ -41,7 +41,7 @@ def assemble(survey: Survey, source: str) -> Node:
     if survey.allowed_cpus is not None:
         node = keep_cpus(node, survey.allowed_cpus)
     if strays := [cpu for cpu in node.cpus if cpu not in domain[cpu].cpus]:
-        node = node.noting(f"no NUMA node holds {listed('CPU', strays)}, so one is borrowed")
+        node = node.noting(f"no NUMA node holds {numbered('CPU', strays)}, so one is borrowed")
     if not node.cores:
         raise RankpinError("none of its CPUs is allowed; export it again from inside a job")
     return node

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
+from rankpin.common.idlist import parse_ids
 from rankpin.common.yamlfile import Value
-from rankpin.mapper.idlist import parse_ids
 from rankpin.mapper.intel import as_tiles
 from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import (
@@ -21,7 +22,6 @@ from rankpin.mapper.node import (
     Node,
     Numa,
 )
-from rankpin.mapper.stored import FORMAT
 
 _KEYS = (
     *("format", "name", "source", "unconfirmed", "cpu"),
@@ -57,8 +57,8 @@ class _Shape:
 
 def read_description(document: Value) -> Node:
     entries = document.mapping(_KEYS, required=["cores"])
-    if "format" in entries and entries["format"].integer() != FORMAT:
-        raise entries["format"].error(f"this rankpin reads format {FORMAT}; upgrade rankpin")
+    if "format" in entries and not formats.DESCRIPTION.reads(entries["format"].integer()):
+        raise entries["format"].error(formats.DESCRIPTION.refusal(entries["format"].integer()))
     shape = _shape(entries)
     cores = tuple(map(shape.core, range(shape.cores)))
     counts = zip(_LEVELS, (shape.packages, shape.numa, shape.l3), strict=True)

@@ -6,18 +6,16 @@ The PCI bus goes on showing them all.
 
 import os
 import re
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rankpin.mapper.grouping import grouped
+from rankpin.common.formatting import counted
+from rankpin.common.grouping import grouped
+from rankpin.common.programs import output_of
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.topology.gpus import gpu_order, pci_order
 from rankpin.mapper.topology.sysfs import read
-from rankpin.mapper.wording import counted
-
-_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
@@ -35,16 +33,6 @@ def identify(node: Node, root: Path, environ: Mapping[str, str]) -> Node:
         if identities is not None:
             node = _with_identities(node, vendor, identities)
     return node
-
-
-def output_of(argv: list[str], environ: Mapping[str, str]) -> bytes:
-    """Empty if the program is missing, fails or hangs."""
-    try:
-        return subprocess.check_output(
-            argv, env=environ, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=_TIMEOUT
-        )
-    except (OSError, subprocess.SubprocessError):
-        return b""
 
 
 def may_use(device: Path) -> bool:
@@ -76,12 +64,12 @@ def _with_identities(node: Node, vendor: str, identities: list[_Identity]) -> No
 
 def _from_nvidia_smi(environ: Mapping[str, str]) -> list[_Identity]:
     query = ["nvidia-smi", "--query-gpu=pci.bus_id,uuid,name", "--format=csv,noheader"]
-    table = output_of(query, environ).decode(errors="replace")
+    table = output_of(query, environ) or ""
     rows = re.findall(r"^([0-9A-Fa-f]+)(:\S+), (GPU-\S+), (.*)", table, re.MULTILINE)
-    listing = output_of(["nvidia-smi", "-L"], environ).decode(errors="replace") if rows else ""
+    listing = output_of(["nvidia-smi", "-L"], environ) if rows else ""
     instances = {
         uuids[0]: tuple(uuids[1:])
-        for block in re.split(r"^GPU ", listing, flags=re.MULTILINE)
+        for block in re.split(r"^GPU ", listing or "", flags=re.MULTILINE)
         if (uuids := re.findall(r"UUID: ([^\s)]+)", block))
     }
     found = [

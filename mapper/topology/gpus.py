@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rankpin.mapper.grouping import flat, grouped
+from rankpin.common.grouping import flat, grouped
 from rankpin.mapper.node import Gpu
 from rankpin.mapper.topology.survey import OsDevice, PciDevice
 

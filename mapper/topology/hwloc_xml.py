@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.idlist import MAX_ID
+from rankpin.common.idlist import MAX_ID
 from rankpin.mapper.node import MAX_NUMA_NODES
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, OsDevice, PciDevice, Survey
 

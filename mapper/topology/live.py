@@ -16,10 +16,11 @@ from pathlib import Path
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.common.files import cache_directory, write_atomically
-from rankpin.mapper.idlist import parse_ids
+from rankpin.common.idlist import parse_ids
+from rankpin.common.programs import output_of
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.assembly import assemble
-from rankpin.mapper.topology.drivers import identify, may_use, output_of
+from rankpin.mapper.topology.drivers import identify, may_use
 from rankpin.mapper.topology.hwloc_xml import read_xml
 from rankpin.mapper.topology.survey import Survey
 from rankpin.mapper.topology.sysfs import read, read_sysfs
@@ -111,13 +112,13 @@ def _by_pyhwloc(root: Path, environ: Mapping[str, str]) -> Survey:
     if not importlib.util.find_spec("pyhwloc"):
         raise RankpinError("pyhwloc is not installed")
     xml = output_of([sys.executable, "-P", "-c", _PYHWLOC_EXPORT], environ)
-    return read_xml(xml.decode(errors="replace"))
+    return read_xml(xml or "")
 
 
 def _by_lstopo(root: Path, environ: Mapping[str, str]) -> Survey:
     # Every release takes --whole-system, which later ones also call --disallowed.
     xml = output_of([find_lstopo() or "lstopo", "--whole-system", "--of", "xml", "-"], environ)
-    return read_xml(xml.decode(errors="replace"))
+    return read_xml(xml or "")
 
 
 SOURCES: dict[str, Callable[[Path, Mapping[str, str]], Survey]] = {

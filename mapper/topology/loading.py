@@ -97,8 +97,7 @@ def _described(text: str, source: str) -> Node:
 
     if len(text) > yamlfile.MAX_BYTES:
         raise RankpinError(f"{source} is past a description's limit of {yamlfile.MAX_BYTES} bytes")
-    spaced = text.replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
-    return read_description(yamlfile.parse(spaced, source))
+    return read_description(yamlfile.parse(text, source))
 
 
 def _this_job(environ: Mapping[str, str]) -> Node:

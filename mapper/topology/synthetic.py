@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.mapper.idlist import MAX_ID
+from rankpin.common.idlist import MAX_ID
 from rankpin.mapper.node import MAX_CPUS, MAX_NUMA_NODES
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, Survey
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rankpin.mapper.grouping import grouped
-from rankpin.mapper.idlist import parse_ids
+from rankpin.common.grouping import grouped
+from rankpin.common.idlist import parse_ids
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, OsDevice, PciDevice, Survey
 
 _PCI_STEP = re.compile(r"pci[0-9a-f]+:[0-9a-f]+|[0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2}\.\d")

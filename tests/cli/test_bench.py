@@ -4,13 +4,13 @@ import subprocess
 import pytest
 
 from rankpin.cli import bench as bench_command
+from rankpin.kernels.bench.bench import Result, Timing
+from rankpin.kernels.bench.cases import SUITES, Variant, cases_of
+from rankpin.kernels.bench.telemetry import Reading
+from rankpin.kernels.bench.timing import Ratio
 from rankpin.kernels.errors import NoKernel, WrongResult
 from rankpin.kernels.fused_attention.trial import AttentionCase
 from rankpin.kernels.matmul.trial import GemmCase
-from rankpin.kernels.measure.bench import Result, Timing
-from rankpin.kernels.measure.cases import SUITES, Variant, cases_of
-from rankpin.kernels.measure.telemetry import Reading
-from rankpin.kernels.measure.timing import Ratio
 from tests.kernels.machine_code import H100
 
 

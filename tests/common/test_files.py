@@ -2,6 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import cache_directory, decode, read_text, write_atomically
@@ -43,3 +45,13 @@ def test_an_unusable_home_falls_back_to_a_private_folder_only(tmp_path, monkeypa
     assert folder.parent == tmp_path
     folder.chmod(0o777)
     assert cache_directory("cubins") is None
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")))
+def test_utf_8_is_never_taken_for_another_encoding(text):
+    assert decode(text.encode()) == text
+
+
+@given(st.text("abc -#\n'éüß–€"))
+def test_windows_text_is_never_taken_for_another_encoding(text):
+    assert decode(f"# {text}é \n".encode("cp1252")) == f"# {text}é \n"

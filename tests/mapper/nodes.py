@@ -5,8 +5,8 @@ import random
 
 import yaml
 
+from rankpin.common.idlist import format_ids
 from rankpin.mapper import load_node
-from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Core, Gpu, Node, Numa
 from rankpin.mapper.topology.loading import read_node

@@ -5,11 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.roofline import call_seconds
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Located, Series, along, curves, varying
-from rankpin.mapper.grouping import grouped
 
 LEAST_VALUES = 5  # on each axis, for Extra-P to fit a law
 _MOST_AXES = 3

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.model.experiment import by_grid, json_lines, value
 from rankpin.jobs.report.model.law import Factor, Law, Term
 from rankpin.jobs.report.series import Series
-from rankpin.mapper.grouping import grouped
 
 MAX_POINTS = 2000
 HOW_TO_INSTALL = "install rankpin[model], or put Extra-P's `extrap` on PATH"

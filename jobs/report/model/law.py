@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from rankpin.mapper.grouping import grouped
+from rankpin.common.grouping import grouped
 
 
 class Factor(NamedTuple):

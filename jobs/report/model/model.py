@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
-from rankpin.jobs.report.exports import FORMAT
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.model import experiment, extrap
 from rankpin.jobs.report.model.law import Law
@@ -74,7 +74,7 @@ class Model:
 
     def to_json(self, offloads: Sequence[Offload], exports: Sequence[Path]) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": formats.OUTPUT.version,
             "exports": list(map(str, exports)),
             "series": [self._series_to_json(series) for series in self.series],
             "offloads": [self._offload_to_json(offload) for offload in offloads],

@@ -12,12 +12,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.model.law import Law
-from rankpin.jobs.report.noise import Contrast, Speedup, judge
 from rankpin.jobs.report.roofline import call_seconds, highest_ceilings, least_seconds
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Series
-from rankpin.mapper.grouping import grouped
+from rankpin.jobs.report.statistics import Contrast, Speedup, judge
 
 REACH = 8  # how many times past the measured sizes the laws are followed
 

@@ -16,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from rankpin.jobs.report.wording import printable, shortened
+from rankpin.common.formatting import printable, shortened
 
 # Okabe and Ito's colours, which stay distinct to the colour-blind, each with a shape of its own.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")

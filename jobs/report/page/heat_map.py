@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rankpin.common.formatting import change, printable
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.stragglers import Pace, Seat
-from rankpin.jobs.report.wording import change, printable
-from rankpin.mapper.grouping import grouped
 
 SHADES = 4  # on each side of the median
 SHADE_STEP = 0.025

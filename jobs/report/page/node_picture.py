@@ -2,10 +2,10 @@
 
 from markupsafe import Markup
 
+from rankpin.common.formatting import printable
 from rankpin.jobs.report.page.charts import Chart
 from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.wording import printable
 from rankpin.jobs.sweep.records import Binding, Record
 from rankpin.mapper import Node, Plan, Rank, draw
 from rankpin.mapper.placement import GpuId, Memory

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from rankpin.common.formatting import printable, shortened
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.page.charts import GREY, Chart, canvas, finish, look
 from rankpin.jobs.report.placements import Contest
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.wording import printable, shortened
 
 _MOST_CASES = 8
 _MOST_PLACEMENTS = 8

@@ -7,6 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import listed, printable
 from rankpin.jobs.report import tables
 from rankpin.jobs.report.page import charts, heat_map
 from rankpin.jobs.report.page.node_picture import node_chart
@@ -17,7 +18,6 @@ from rankpin.jobs.report.report import Report
 from rankpin.jobs.report.roofline import find_rooflines
 from rankpin.jobs.report.series import curves, locate
 from rankpin.jobs.report.stragglers import LEAST_LAG, doubt
-from rankpin.jobs.report.wording import listed, printable
 
 MOST_SCALING_PLOTS = 6
 MOST_ROOFLINES = 4

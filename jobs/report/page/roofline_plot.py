@@ -3,12 +3,12 @@
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from rankpin.common.formatting import counted, percent, prefixed, quantity
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.page import charts
 from rankpin.jobs.report.roofline import Roofline, call_seconds, least_seconds
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.wording import counted, percent, prefixed, quantity
 from rankpin.kernels.workloads.metric import Ceilings, Metric
-from rankpin.mapper.grouping import grouped
 
 _MOST_MARKS = 300  # of each kind
 

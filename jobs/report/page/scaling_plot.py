@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.axes import Axes
 
+from rankpin.common.formatting import byte_size, prefixed, shortened
+from rankpin.common.grouping import grouped
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.page import charts
 from rankpin.jobs.report.series import Series
-from rankpin.jobs.report.wording import byte_size, prefixed, shortened
-from rankpin.mapper.grouping import grouped
 
 _MOST_CURVES = 7
 _MOST_TICKS = 7

@@ -16,8 +16,8 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.jobs.sweep.folder import load, store
 from rankpin.jobs.sweep.points import Method, Point, Setting
-from rankpin.jobs.sweep.ranks.account import Account
-from rankpin.jobs.sweep.ranks.ending import Fatal
+from rankpin.jobs.sweep.ranks.abort import Fatal
+from rankpin.jobs.sweep.ranks.rank_result import Account
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.grouping import grouped
 from rankpin.jobs.slurm import queue
 from rankpin.jobs.sweep.file.read import SweepFile
 from rankpin.jobs.sweep.folder import Folder
@@ -24,7 +25,6 @@ from rankpin.jobs.sweep.running.submission import (
     read_task,
     submissions,
 )
-from rankpin.mapper.grouping import grouped
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0  # between questions to Slurm's controller
 _ENDING_SECONDS = 300  # for Slurm to clear away a job that was cancelled just now

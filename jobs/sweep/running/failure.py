@@ -5,12 +5,12 @@ import os
 import re
 import time
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch.supervise import exit_status
+from rankpin.jobs.launchers.supervise import exit_status
 from rankpin.jobs.slurm.queue import slurm
-from rankpin.jobs.sweep.ranks.ending import ERROR_MARK, FATAL_MARK, OTHER_LAUNCHER
+from rankpin.jobs.sweep.ranks.abort import ERROR_MARK, FATAL_MARK, OTHER_LAUNCHER
 from rankpin.jobs.sweep.records import Outcome
-from rankpin.mapper.binding import procfs
 
 # Whoever kills a job or a process tree may reach the ranks a moment before reaching us.
 _SIGNAL_DELAY_SECONDS = 0.5

@@ -13,11 +13,11 @@ from dataclasses import asdict, replace
 
 from rankpin.common.errors import RankpinError
 from rankpin.envs.active import active_identity
-from rankpin.jobs.launch.supervise import launched
+from rankpin.jobs.launchers.supervise import launched
 from rankpin.jobs.sweep.folder import Folder
 from rankpin.jobs.sweep.points import Point
-from rankpin.jobs.sweep.ranks.account import Account, record_of
 from rankpin.jobs.sweep.ranks.exchange import Exchange, Order
+from rankpin.jobs.sweep.ranks.rank_result import Account, record_of
 from rankpin.jobs.sweep.records import Record
 from rankpin.jobs.sweep.running import failure
 from rankpin.jobs.sweep.running.starter import Starter

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from rankpin.common import formats, procfs
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.binding import procfs
 
 BEAT_SECONDS = 1.0
 SILENCE_SECONDS = 60.0  # after which a holder on another machine counts as dead
@@ -59,7 +59,9 @@ def _take(folder: Path, waiting: Callable[[str], None], evict: bool) -> Path | N
     identity = {"host": os.uname().nodename, "kernel": _kernel(), "pid": os.getpid()}
     try:
         with path.open("x") as file:
-            json.dump({"format": 1, **identity, "birth": _birth(os.getpid())}, file)
+            json.dump(
+                {"format": formats.RESULTS.version, **identity, "birth": _birth(os.getpid())}, file
+            )
     except FileExistsError:
         return None
     except OSError:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
+from rankpin.common.grouping import grouped
 from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.ranks.exchange import Order
-from rankpin.mapper.grouping import grouped
 
 # Enough to dwarf the start of MPI and CUDA; few enough to keep rival placements close in time.
 POINTS_PER_LAUNCH = 16

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launch import cold
-from rankpin.jobs.launch.launchers import (
+from rankpin.jobs.exec import cold
+from rankpin.jobs.launchers.launchers import (
     KINDS,
     RANKPIN,
     Command,
@@ -19,9 +19,9 @@ from rankpin.jobs.launch.launchers import (
     find_launcher,
     nodes_at_hand,
 )
-from rankpin.jobs.launch.mpi import mpi4py_banner, mpi_of_mpi4py, mpi_of_program
-from rankpin.jobs.launch.run import plan_here
-from rankpin.jobs.launch.supervise import launched
+from rankpin.jobs.launchers.mpi import mpi4py_banner, mpi_of_mpi4py, mpi_of_program
+from rankpin.jobs.launchers.supervise import launched
+from rankpin.jobs.run import plan_here
 from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.points import Point, Setting
 from rankpin.mapper.variables import BLAS_THREADS
@@ -44,7 +44,7 @@ class Starter:
     def command(self, point: Point, exchange: Path) -> tuple[Command, tuple[str, ...]]:
         """The whole command, and the part of it that is the launcher and its flags."""
         setting = point.setting
-        module = "witness" if point.workload.is_command else "built_in"
+        module = "command_rank" if point.workload.is_command else "workload_rank"
         rank = [sys.executable, "-P", "-m", f"rankpin.jobs.sweep.ranks.{module}", str(exchange)]
         if setting.planner_arguments is not None and not point.workload.is_command:
             rank = [*RANKPIN, "exec", *setting.planner_arguments, "--", *rank]

@@ -16,9 +16,10 @@ from typing import Any, Self
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
+from rankpin.common.formatting import counted
+from rankpin.common.grouping import grouped
 from rankpin.envs.active import lasting_path
-from rankpin.jobs.launch.launchers import RANKPIN
-from rankpin.jobs.report.wording import counted
+from rankpin.jobs.launchers.launchers import RANKPIN
 from rankpin.jobs.slurm import batch, queue
 from rankpin.jobs.sweep.file.read import SweepFile
 from rankpin.jobs.sweep.file.values import clock_seconds
@@ -27,7 +28,6 @@ from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.running import schedule
 from rankpin.jobs.sweep.running.ledger import Ledger
 from rankpin.jobs.sweep.running.starter import Starter
-from rankpin.mapper.grouping import grouped
 
 DEFAULT_ARRAY_LIMIT = 1001  # Slurm's own
 _DEFAULT_SECONDS = 3600

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rankpin.common.idlist import format_ids
 from rankpin.mapper import Node, load_node, plan
-from rankpin.mapper.idlist import format_ids
 from rankpin.mapper.node import Gpu
 from tests.jobs.launch.ranks import compile_probe
 

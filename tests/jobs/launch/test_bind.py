@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.mapper import bind
-from rankpin.mapper.binding import procfs
 from tests.jobs.launch.ranks import run, said
 
 pytestmark = pytest.mark.needs("linux")

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from rankpin.jobs.launch.check.saved_plan import load_plan
+from rankpin.common.idlist import format_ids
+from rankpin.jobs.check.saved_plan import load_plan
 from rankpin.mapper import plan
-from rankpin.mapper.idlist import format_ids
 from tests.jobs.launch.ranks import faults, run, verdict
 
 pytestmark = pytest.mark.needs("linux")

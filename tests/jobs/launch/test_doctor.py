@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from rankpin.jobs.launch.doctor import binding, hardware, launching
+from rankpin.jobs.doctor import binding, hardware, launching
 from rankpin.mapper.binding import mempolicy
 
 

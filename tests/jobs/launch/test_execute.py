@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from rankpin.jobs.launch import cold
-from rankpin.jobs.launch.execute import locate
+from rankpin.jobs.exec import cold
+from rankpin.jobs.exec.execute import locate
 from tests.jobs.launch.ranks import cpus_of, run, said
 
 pytestmark = pytest.mark.needs("linux")

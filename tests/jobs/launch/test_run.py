@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from rankpin.jobs.launch import launchers
-from rankpin.jobs.launch.mpi import mpi_of_libraries
+from rankpin.jobs.launchers import launchers
+from rankpin.jobs.launchers.mpi import mpi_of_libraries
 
 BANNERS = {
     "openmpi": "mpiexec (OpenRTE) 4.1.4",
@@ -26,7 +26,7 @@ def install(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "prefix", "/usr")  # so that no launcher beside Python is found
-    launchers.ask.cache_clear()
+    launchers.slurm_mpi_plugins.cache_clear()
     return program
 
 

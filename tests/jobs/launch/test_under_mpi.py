@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rankpin.mapper.binding import procfs
+from rankpin.common import procfs
 from tests.jobs.launch.ranks import MPI4PY_RANK, cpus_of, faults, run, said, verdict
 from tests.tools.waiting import until
 

@@ -9,7 +9,7 @@ import pytest
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.sweep.folder import Folder, read_sweep
 from rankpin.jobs.sweep.points import Placement, Point, Setting, Workload
-from rankpin.jobs.sweep.ranks import witness
+from rankpin.jobs.sweep.ranks import command_rank
 from rankpin.jobs.sweep.records import Binding, Gpu, Mismatch, Rank, Record
 from rankpin.jobs.sweep.running import failure
 from rankpin.kernels.workloads.metric import Ceilings, Metric
@@ -71,20 +71,20 @@ def test_every_field_reads_back_and_later_keys_are_passed_over():
 
 @pytest.mark.parametrize("text", ["1500", "1.5e3", "1.5D+03", "1,500.0", "1500.", " 1500.0,"])
 def test_numbers_as_programs_print_them(text):
-    assert witness.number(text) == 1500
+    assert command_rank.number(text) == 1500
 
 
 @pytest.mark.parametrize("text", ["nan", "inf", "1,5", "fast", "1e999"])
 def test_what_is_no_number_is_no_figure(text):
     with pytest.raises(RankpinError, match="not a finite number"):
-        witness.number(text)
+        command_rank.number(text)
 
 
 def test_a_figure_survives_a_flood_of_later_output(tmp_path, capfdbinary):
     printed = b"FOM 1\r\nFOM 2\r\n" + b"\xff chatter\n" * 600_000
     (tmp_path / "output").write_bytes(printed)
     with (tmp_path / "output").open("rb") as source:
-        output = witness.Output(source, r"^FOM (\d+)$")
+        output = command_rank.Output(source, r"^FOM (\d+)$")
         output.run()
     assert output.figures() == [2]
     assert capfdbinary.readouterr().out == printed

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rankpin.mapper.binding import procfs
+from rankpin.common import procfs
 from tests.tools.waiting import until
 
 pytestmark = [pytest.mark.needs("mpiexec", "linux"), pytest.mark.system]

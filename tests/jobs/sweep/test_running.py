@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rankpin.envs.active import active_identity
-from rankpin.jobs.launch.mpi import mpi_of_mpi4py
+from rankpin.jobs.launchers.mpi import mpi_of_mpi4py
 from rankpin.jobs.sweep.folder import read_sweep
 from rankpin.jobs.sweep.running import devices
 from tests.prerequisites import ROOT

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from rankpin.common.errors import RankpinError
+from rankpin.kernels.bench.trial import Contender
 from rankpin.kernels.errors import NoKernel, WrongResult
 from rankpin.kernels.matmul.trial import GemmCase
-from rankpin.kernels.measure.trial import Contender
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.tuning.search import search
 from rankpin.kernels.tuning.track import Field, Track

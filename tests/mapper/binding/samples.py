@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rankpin.mapper.binding import procfs
+from rankpin.common import procfs
 from rankpin.mapper.node import Core, Gpu, Node, Numa
 
 

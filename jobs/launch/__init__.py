@@ -1,1 +1,0 @@
-"""Starting bound ranks, checking them, and examining the site that they run on."""

@@ -1,0 +1,1 @@
+"""Finding the launcher at hand, and starting ranks with it."""

@@ -1,0 +1,171 @@
+"""Mistakes in where ranks' CPUs and memory are."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from rankpin.common.formatting import numbered
+from rankpin.common.idlist import format_ids
+from rankpin.jobs.launchers.exports import colon_list
+from rankpin.jobs.lint.findings import Gap, Mistake
+from rankpin.jobs.lint.launch import Launch
+from rankpin.jobs.lint.lists import Ids
+from rankpin.jobs.lint.placing import Placed, cpu_list
+from rankpin.jobs.lint.repair import better_cpus, cpus_beside_gpus, local_memory, rebinding
+from rankpin.mapper.binding.observe import gpu_distance
+from rankpin.mapper.node import Core, Node
+
+Faults = dict[int, str]  # what is wrong with each local rank
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Ranks whose CPUs are all known."""
+
+    node: Node
+    ranks: Sequence[Placed]
+
+    @functools.cached_property
+    def cores(self) -> list[set[Core]]:
+        known = self.node.core_of
+        return [{known[cpu] for cpu in rank.cpus or () if cpu in known} for rank in self.ranks]
+
+    def faults(self) -> dict[str, Faults]:
+        found = {rule: dict(find(self)) for rule, find in _RULES.items()}
+        return {rule: faults for rule, faults in found.items() if faults}
+
+    def moved_to(self, cpus: Sequence[Ids]) -> "Layout":
+        pairs = zip(self.ranks, cpus, strict=True)
+        return Layout(self.node, [replace(rank, cpus=new, named=True) for rank, new in pairs])
+
+
+def check_cpus(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
+    if any(rank.gpus == () for rank in ranks):  # distances mean little until that is put right
+        ranks = [replace(rank, gpus=None) for rank in ranks]
+    layout = Layout(node, ranks)
+    faults = layout.faults()
+    better = _repaired(layout) if faults else None
+    edits = rebinding(launch, node, layout.moved_to(better).ranks) if better else []
+    advice = f"; these CPUs would do: {colon_list(better)}" if better and not edits else ""
+    for rule, found in faults.items():
+        message = summary(found) + (_wrapping(launch, ranks) if rule == "overlap" else "")
+        yield Mistake(rule, launch.position, message + advice, edits)
+    yield from _check_memory(launch, node, ranks)
+    if not any(rank.gpu_choice for rank in ranks) and len(ranks) == len(node.gpus) > 1:
+        guess = [replace(rank, gpus=(gpu,)) for rank, gpu in zip(ranks, node.gpus, strict=True)]
+        if not launch.picks_gpus and (far := dict(_far_gpus(Layout(node, guess)))):
+            yield Gap(
+                launch.position,
+                "which GPU each rank opens; if the program takes the one of its local rank,"
+                f" ranks {format_ids(far)} are far from theirs",
+            )
+
+
+def summary(faults: Faults) -> str:
+    first, *others = faults
+    likewise = f" (likewise {numbered('rank', others)})" if others else ""
+    return f"local rank {first} {faults[first]}{likewise}"
+
+
+def _repaired(layout: Layout) -> list[Ids] | None:
+    """The first lists that have none of the faults."""
+    sound = (cpus for cpus in _candidates(layout) if cpus and all(cpus))
+    return next((cpus for cpus in sound if not layout.moved_to(cpus).faults()), None)
+
+
+def _candidates(layout: Layout) -> Iterator[list[Ids] | None]:
+    yield [layout.node.cpus & (rank.cpus or frozenset()) for rank in layout.ranks]
+    yield better_cpus(layout.node, layout.ranks)
+    yield cpus_beside_gpus(layout.node, layout.ranks)
+
+
+def _wrapping(launch: Launch, ranks: Sequence[Placed]) -> str:
+    entries = len(cpu_list(launch)[1] or ranks)
+    return f": a list of {entries} starts over for {len(ranks)} ranks" * (entries < len(ranks))
+
+
+def _unusable(layout: Layout) -> Iterator[tuple[int, str]]:
+    for rank in layout.ranks:
+        if rank.cpus is not None and not rank.cpus:
+            yield rank.index, "is bound to a NUMA node that has no CPUs for it"
+        elif rank.named and (cpus := (rank.cpus or frozenset()) - layout.node.cpus):
+            absent = cpus - layout.node.core_of.keys()
+            why = "which the node does not have" if absent else "which the node reserves"
+            yield rank.index, f"is given {numbered('CPU', absent or cpus)}, {why}"
+
+
+def _overlaps(layout: Layout) -> Iterator[tuple[int, str]]:
+    """Sharing a core is no mistake where there are more ranks than cores."""
+    if len(layout.ranks) > len(layout.node.cores):
+        return
+    owners: dict[Core, Placed] = {}
+    for rank, cores in zip(layout.ranks, layout.cores, strict=True):
+        ordered = sorted(cores, key=lambda core: core.cpus) if rank.named else []
+        if shared := [core for core in ordered if owners.setdefault(core, rank) is not rank]:
+            owner = owners[shared[0]]
+            both = (rank.cpus or frozenset()) & (owner.cpus or frozenset())
+            what = (
+                numbered("CPU", both) if both else f"the core of {numbered('CPU', shared[0].cpus)}"
+            )
+            yield rank.index, f"shares {what} with rank {owner.index}"
+
+
+def _far_gpus(layout: Layout) -> Iterator[tuple[int, str]]:
+    """A neighbouring domain will do where the GPU's own is filled by ranks that belong there.
+
+    Any domain will do where more ranks belong there than it has cores.
+    """
+    node = layout.node
+    distances = [
+        {gpu_distance(node, gpu, rank.cpus or ()) for gpu in rank.gpus or ()}
+        for rank in layout.ranks
+    ]
+    settled = [c for c, found in zip(layout.cores, distances, strict=True) if "local" in found]
+    free = set(node.cores).difference(*settled)
+    wanting = collections.Counter(node.domains_of(r.gpus[0].cpus) for r in layout.ranks if r.gpus)
+    for rank, cores, found in zip(layout.ranks, layout.cores, distances, strict=True):
+        if not rank.gpus or found & {"local", None}:
+            continue
+        gpu = rank.gpus[0]
+        home = node.domains_of(gpu.cpus)
+        size, room = (sum(core.numa in home for core in each) for each in (node.cores, free))
+        filled = "package" in found and room < min(size, len(cores))
+        if filled or (not room and wanting[home] > size):
+            continue
+        here = format_ids(core.numa for core in cores)
+        yield (
+            rank.index,
+            f"is on {numbered('CPU', rank.cpus or ())} of NUMA node {here},"
+            f" but its GPU {gpu.index} is on node {format_ids(home)}",
+        )
+
+
+def _splits(layout: Layout) -> Iterator[tuple[int, str]]:
+    packages = {core.package for core in layout.node.cores}
+    for rank, cores in zip(layout.ranks, layout.cores, strict=True):
+        if len(layout.ranks) >= len(packages) and len({core.package for core in cores}) > 1:
+            yield rank.index, f"has CPUs {format_ids(rank.cpus or ())}, in more than one package"
+
+
+_RULES = {
+    "unusable-cpus": _unusable,
+    "overlap": _overlaps,
+    "far-gpu": _far_gpus,
+    "split-rank": _splits,
+}
+
+
+def _check_memory(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake]:
+    faults = {}
+    for rank in ranks:
+        near = {n.index for n in node.numa if n.kind != "none" and n.cpus & (rank.cpus or set())}
+        others = {n.index for n in node.numa if not n.cpus}  # chosen on purpose, if at all
+        if rank.memory and near and rank.memory.isdisjoint(near | others):
+            faults[rank.index] = (
+                f"runs on NUMA node {format_ids(node.domains_of(rank.cpus or ()))},"
+                f" but takes its memory from node {format_ids(rank.memory)}"
+            )
+    if faults:
+        edits = local_memory(launch, node, ranks)
+        yield Mistake("far-memory", launch.position, summary(faults), edits)

@@ -1,0 +1,1 @@
+"""Nodes and plans as SVG pictures."""
