@@ -40,7 +40,10 @@ def command(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a kernel's result, then time it beside cuBLAS or cuDNN."""
+    """Check a kernel's result, then time it beside cuBLAS or cuDNN.
+
+    Example: rankpin bench gemm 4096x4096x4096 --dtype fp8
+    """
     variant = Variant(dtype, layout, causal, portable)
     groups = options.chosen_cases(kernel, (shapes or []) + (more_shapes or []), suite, variant)
     if suite and not out:

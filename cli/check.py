@@ -41,6 +41,8 @@ def command(
     """Show where ranks really are; exit 1 if one is off its plan, overlaps or is far from its GPU.
 
     Run it under a launcher as the ranks' program, or point it at a running job or process.
+
+    Example: rankpin check --job 1234
     """
     if sys.platform != "linux":
         raise RankpinError("check reads the Linux kernel's /proc; run it on the cluster")

@@ -23,7 +23,10 @@ def command(
     ] = f"{DEFAULT_THRESHOLD:.0%}",
     as_json: JsonFlag = False,
 ) -> None:
-    """Exit 1 if a point of sweep B is slower than in A beyond noise, or no longer runs."""
+    """Exit 1 if a point of sweep B is slower than in A beyond noise, or no longer runs.
+
+    Example: rankpin compare results/before results/after
+    """
     least = _share(threshold)
     reference = read_report(before)
     comparison = compare(reference, read_report(after), least)

@@ -18,7 +18,10 @@ _EXAMINATIONS = (
 
 
 def command(json: JsonFlag = False) -> None:
-    """Show what this site offers, with the fix for each problem; exit 1 if there is one."""
+    """Show what this site offers, with the fix for each problem; exit 1 if there is one.
+
+    Example: rankpin doctor
+    """
     found = [diagnosis for examine in _EXAMINATIONS for diagnosis in examine()]
     ok = all(diagnosis.status != "problem" for diagnosis in found)
     if json:

@@ -59,7 +59,10 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace an environment.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write an environment for this machine, with the site's compiler, Slurm and MPI."""
+    """Write an environment for this machine, with the site's compiler, Slurm and MPI.
+
+    Example: rankpin env init stack --gpu h100 --compiler gcc@13
+    """
     host = _host(topology, site, gpu, driver)
     chosen = stack.decide(
         host.gpus, compiler=compiler, cuda_pin=cuda, driver=host.driver, build_mpi=build_mpi
@@ -100,7 +103,10 @@ def check_lock(
     driver: DriverFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the toolchain behind each package, and what would fail on this node."""
+    """Show the toolchain behind each package, and what would fail on this node.
+
+    Example: rankpin env check stack
+    """
     solved = lock.load(lock.locate(environment or active.active_directory() or Path()))
     host = _host(topology, site, gpu, driver)
     findings = check.findings(solved, host)

@@ -34,5 +34,8 @@ ThisNodeFlag = Annotated[
 def command(
     program: Program, request: Request, topology: ThisNodeFlag = None, strict: StrictFlag = False
 ) -> None:
-    """Under any launcher: bind this rank, then become PROGRAM."""
+    """Under any launcher: bind this rank, then become PROGRAM.
+
+    Example: rankpin exec --cores-per-rank 4 -- ./app
+    """
     execute([*Call.of(program, request, topology, strict).options, "--", *program], warn)

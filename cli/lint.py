@@ -31,7 +31,10 @@ def command(
     ] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Find binding mistakes in a job script, without running it; exit 1 if there are any."""
+    """Find binding mistakes in a job script, without running it; exit 1 if there are any.
+
+    Example: rankpin lint job.sh --site lumi-g
+    """
     node = None if topology is None and site is None else load_node(topology, site=site)
     report = lint_file(script, target_of(node, site), ignore or ())
     if json:

@@ -39,7 +39,10 @@ def command(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Export series for Extra-P, fit scaling laws with it, and say when offloading pays."""
+    """Export series for Extra-P, fit scaling laws with it, and say when offloading pays.
+
+    Example: rankpin model results/offload
+    """
     for folder in folders if export else ():
         protect_manifest(export, folder)
     model = Model([row for folder in folders for row in read_report(folder).rows])

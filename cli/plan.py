@@ -47,7 +47,10 @@ def command(
     svg: SvgFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show where each rank of a node would go. Nothing is started."""
+    """Show where each rank of a node would go. Nothing is started.
+
+    Example: rankpin plan --site lumi-g -n 8 --explain
+    """
     if export_format and (as_json or explained):
         raise RankpinError("--format prints another tool's input; drop --json and --explain")
     per_node, notes = _ranks_on_a_node(nodes, ranks, ranks_per_node)

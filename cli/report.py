@@ -38,7 +38,10 @@ def command(
         typer.Option("--html", help="Make one offline page (at a terminal: DIR/report.html)."),
     ] = False,
 ) -> None:
-    """Say what placement was worth in a sweep, which ranks lagged, and what each point measured."""
+    """Say what placement was worth in a sweep, which ranks lagged, and what each point measured.
+
+    Example: rankpin report results/first --html first.html
+    """
     if as_json + csv + html > 1:
         raise RankpinError("choose one of --json, --csv and --html")
     if file and not (as_json or csv or html):

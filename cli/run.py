@@ -47,7 +47,10 @@ def command(
     strict: StrictFlag = False,
     json: JsonFlag = False,
 ) -> None:
-    """Launch bound ranks of PROGRAM with the launcher at hand."""
+    """Launch bound ranks of PROGRAM with the launcher at hand.
+
+    Example: rankpin run -N 2 --ranks-per-node 4 --check -- ./app
+    """
     if json and not check:
         raise RankpinError("--json is the form of the report of --check; add --check")
     call = Call.of(program, request, topology, strict)

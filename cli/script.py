@@ -67,7 +67,10 @@ def command(
     site: SiteFlag = None,
     strict: StrictFlag = False,
 ) -> None:
-    """Print an sbatch script that starts bound ranks of PROGRAM."""
+    """Print an sbatch script that starts bound ranks of PROGRAM.
+
+    Example: rankpin script -N 2 --gpus-per-node 4 -t 30 -- ./app > job.sh
+    """
     job = Job(
         name=name or compose.name_after(program[0]),
         gpus_per_node=gpus_per_node,

@@ -50,7 +50,10 @@ def command(
     as_json: JsonFlag = False,
     task: Annotated[str | None, typer.Option(hidden=True)] = None,  # of a submitted job
 ) -> None:
-    """Run or resume a sweep: here, inside an allocation, or submitted to Slurm."""
+    """Run or resume a sweep: here, inside an allocation, or submitted to Slurm.
+
+    Example: rankpin sweep examples/first.yaml --out results/first
+    """
     if status + cancel + dry_run > 1:
         raise RankpinError("choose one of --dry-run, --status and --cancel")
     folder = _folder(file, out)

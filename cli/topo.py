@@ -50,7 +50,10 @@ def command(
     sites: Annotated[bool, typer.Option("--sites", help="List the known sites.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show, draw or save a node: its cores, memory, GPUs and NICs."""
+    """Show, draw or save a node: its cores, memory, GPUs and NICs.
+
+    Example: rankpin topo --site lumi-g --svg node.svg
+    """
     if sites:
         _print_sites(as_json)
         return

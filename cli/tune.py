@@ -35,7 +35,10 @@ def command(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find a kernel's quickest configuration on this GPU, and store it for later calls."""
+    """Find a kernel's quickest configuration on this GPU, and store it for later calls.
+
+    Example: rankpin tune gemm 512x4224x6656
+    """
     variant = Variant(dtype, layout, causal, portable)
     groups = options.chosen_cases(kernel, (shapes or []) + (more_shapes or []), suite, variant)
     results = []
