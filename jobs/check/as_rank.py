@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rankpin.common import procfs
 from rankpin.common.files import cache_directory, write_atomically
-from rankpin.jobs.check.verdict import Report, Verdict, judge
+from rankpin.jobs.check.verdict import RankReport, Verdict, judge
 from rankpin.jobs.check.worlds import separate_worlds, should_share_a_world
 from rankpin.jobs.launchers.mpi import mpi4py_banner, mpi_of_mpi4py
 from rankpin.mapper.binding.allocation import siblings
@@ -40,11 +40,11 @@ def check_as_rank(node: Node, use_mpi: bool) -> Verdict | None:
     seen = observe(node=node)
     problem = None
     if use_mpi and should_share_a_world(seen) and _has_mpi4py():
-        size, gathered = _gather(Report(seen))
+        size, gathered = _gather(RankReport(seen))
         if size == seen.ranks:
-            return judge(map(Report.decode, gathered)) if gathered else None
+            return judge(map(RankReport.decode, gathered)) if gathered else None
         problem = _world_problem(seen, size)
-    return _meet_on_node(Report(seen, problem))
+    return _meet_on_node(RankReport(seen, problem))
 
 
 def _start_openmp_team() -> None:
@@ -58,7 +58,7 @@ def _has_mpi4py() -> bool:
     return importlib.util.find_spec("mpi4py") is not None and bool(mpi4py_banner())
 
 
-def _gather(report: Report) -> tuple[int, list[str] | None]:
+def _gather(report: RankReport) -> tuple[int, list[str] | None]:
     """The size of this rank's world (0 if MPI did not start), and on its rank 0 every report."""
     try:
         child = subprocess.run(
@@ -84,7 +84,7 @@ def _world_problem(seen: Observation, size: int) -> str:
     return f"{separate_worlds(seen, mpi, evidence)} (--no-mpi skips this test)"
 
 
-def _meet_on_node(own: Report) -> Verdict | None:
+def _meet_on_node(own: RankReport) -> Verdict | None:
     """Local rank 0 takes the others' files. A rank whose file nobody takes speaks for itself."""
     local = find_local_rank(os.getpid(), dict(os.environ))
     folder = cache_directory("checks") if local.size > 1 and local.daemon else None
@@ -100,13 +100,13 @@ def _meet_on_node(own: Report) -> Verdict | None:
     return judge([own], expected=local.size)
 
 
-def _collect(files: list[Path], local: LocalRank) -> list[Report]:
-    reports: dict[Path, Report] = {}
+def _collect(files: list[Path], local: LocalRank) -> list[RankReport]:
+    reports: dict[Path, RankReport] = {}
     for _ in _while_others_run(local):
         for file in files:
             with contextlib.suppress(FileNotFoundError):
                 if file not in reports:
-                    report = Report.decode(file.read_text())
+                    report = RankReport.decode(file.read_text())
                     if procfs.name(report.seen.pid):  # else a killed check left it
                         reports[file] = report
                         file.unlink()

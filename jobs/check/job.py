@@ -1,11 +1,11 @@
-"""Checking a running Slurm job, through one more step that looks around on each of its nodes."""
+"""Checking a running Slurm job, through one more step that observes the ranks of each node."""
 
 import re
 import sys
 from collections import defaultdict
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.check.verdict import Report, Verdict, judge
+from rankpin.jobs.check.verdict import RankReport, Verdict, judge
 from rankpin.jobs.slurm.queue import slurm
 
 
@@ -13,8 +13,8 @@ def check_job(job: str, topology: str | None) -> Verdict:
     number, nodes = _running_job(job)
     flags = f"--jobid={number} --overlap --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1"
     flags += " --whole --cpu-bind=none --mpi=none --label --job-name=rankpin-check"
-    looker = (sys.executable, "-P", "-m", "rankpin.jobs.check.running", topology or "")
-    reports = _reports(slurm("srun", *flags.split(), *looker))
+    observer = (sys.executable, "-P", "-m", "rankpin.jobs.check.running", topology or "")
+    reports = _reports(slurm("srun", *flags.split(), *observer))
     if not reports:
         raise RankpinError(f"job {job} has no ranks running now; try again once a step has started")
     return judge(reports, expected=max(report.seen.ranks or 0 for report in reports))
@@ -33,13 +33,13 @@ def _running_job(job: str) -> tuple[str, str]:
     return number, nodes
 
 
-def _reports(labelled: str) -> list[Report]:
+def _reports(labelled: str) -> list[RankReport]:
     """Each node's task wrote its reports in short lines, and a lone semicolon after each."""
     pieces: defaultdict[str, list[str]] = defaultdict(list)
     reports = []
     for task, piece in re.findall(r"^ *(\d+): (\S+)$", labelled, re.MULTILINE):
         if piece == ";":
-            reports.append(Report.decode("".join(pieces.pop(task))))
+            reports.append(RankReport.decode("".join(pieces.pop(task))))
         elif task in pieces or piece.startswith("{"):
             pieces[task].append(piece)
     return reports

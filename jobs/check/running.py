@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.check.verdict import Report
+from rankpin.jobs.check.verdict import RankReport
 from rankpin.jobs.check.worlds import infer_lone_world
 from rankpin.mapper.binding.apply import PLAN_VARIABLE
 from rankpin.mapper.binding.decide import whole_node
@@ -20,14 +20,14 @@ from rankpin.mapper.node import Node
 _LINE_LENGTH = 800  # srun passes on lines this short whole
 
 
-def report_on(pid: int, node: Node, ask_driver: AskDriver = visible_gpus) -> Report:
+def report_on(pid: int, node: Node, ask_driver: AskDriver = visible_gpus) -> RankReport:
     def gpus(environ: Mapping[str, str]) -> list[str] | None:
         # In another device cgroup the same variables name other GPUs; what it holds open is true.
         visible, opened = ask_driver(environ), opened_gpus(procfs.open_files(pid))
         return opened if opened and not set(visible or ()) <= set(opened) else visible
 
     seen = observe(pid, node, gpus)
-    return Report(seen, infer_lone_world(seen))
+    return RankReport(seen, infer_lone_world(seen))
 
 
 def application(pids: Iterable[int]) -> int:
@@ -58,7 +58,7 @@ def ranks_among(pids: Iterable[int]) -> list[int]:
     ]
 
 
-def reports_on_processes(pids: Iterable[int], node: Node) -> list[Report]:
+def reports_on_processes(pids: Iterable[int], node: Node) -> list[RankReport]:
     """The ranks at or below each of `pids`; where there is none, that process itself."""
     chosen = set()
     for pid in pids:

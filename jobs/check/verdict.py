@@ -11,12 +11,12 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.formats import Json
 from rankpin.mapper.binding.assignment import Assignment
 from rankpin.mapper.binding.observe import Observation
-from rankpin.mapper.binding.verify import Finding, findings
+from rankpin.mapper.binding.verify import RankFinding, findings
 from rankpin.mapper.placement import Memory, Plan
 
 
 @dataclass(frozen=True)
-class Report:
+class RankReport:
     seen: Observation
     lone_world: str | None = None  # why the rank is not in one MPI world with the others
 
@@ -34,7 +34,7 @@ class Report:
 @dataclass(frozen=True)
 class Verdict:
     ranks: tuple[Observation, ...]
-    findings: tuple[Finding, ...]
+    findings: tuple[RankFinding, ...]
     unheard: int = 0  # ranks that should have reported and did not
 
     @property
@@ -57,11 +57,11 @@ class Verdict:
         }
 
 
-def judge(reports: Iterable[Report], expected: int = 0) -> Verdict:
+def judge(reports: Iterable[RankReport], expected: int = 0) -> Verdict:
     ordered = sorted(reports, key=lambda report: (report.seen.rank, report.seen.host))
     ranks = tuple(report.seen for report in ordered)
     worlds = [
-        Finding("world", report.seen.host, report.seen.rank, report.lone_world)
+        RankFinding("world", report.seen.host, report.seen.rank, report.lone_world)
         for report in ordered
         if report.lone_world
     ]

@@ -1,4 +1,4 @@
-"""`rankpin exec` with a witness: python -m THIS FOLDER [OPTION]... -- PROGRAM.
+"""`rankpin exec` with an observer: python -m THIS FOLDER [OPTION]... -- PROGRAM.
 
 The program still takes the rank's own process. A detached one samples it, ever more rarely, and
 keeps in FOLDER the sample that shows it at its fullest.
@@ -18,7 +18,7 @@ from rankpin.common import procfs
 from rankpin.common.errors import RankpinError, warn
 from rankpin.common.files import write_atomically
 from rankpin.jobs.check.running import application, report_on
-from rankpin.jobs.check.verdict import Report
+from rankpin.jobs.check.verdict import RankReport
 from rankpin.jobs.exec.cold import parse
 from rankpin.jobs.exec.execute import become, bind_rank
 from rankpin.mapper.binding.driver import visible_gpus
@@ -30,8 +30,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 2.0  # seconds
 DUTY = 0.02
 
 
-def read_reports(folder: Path) -> list[Report]:
-    return [Report.decode(file.read_text()) for file in folder.glob("*.json")]
+def read_reports(folder: Path) -> list[RankReport]:
+    return [RankReport.decode(file.read_text()) for file in folder.glob("*.json")]
 
 
 def _main(folder: Path, arguments: list[str]) -> None:
@@ -46,7 +46,7 @@ def _main(folder: Path, arguments: list[str]) -> None:
     seen = observe(None, node, ask_driver_once)
     seen = replace(seen, command=os.path.basename(path), pages_kib=())
     file = folder / f"{seen.rank}.json"
-    write_atomically(file, Report(seen).encode())
+    write_atomically(file, RankReport(seen).encode())
     if _detach():
         with contextlib.suppress(RankpinError):  # the run is over, and its folder has gone
             for report in fuller_samples(seen, node):
@@ -71,7 +71,7 @@ def _detach() -> bool:
     return True
 
 
-def fuller_samples(kept: Observation, node: Node) -> Iterator[Report]:
+def fuller_samples(kept: Observation, node: Node) -> Iterator[RankReport]:
     """Until the process of `kept` ends, each sample that shows its rank better than the last."""
     pid, pause = kept.pid, FIRST_PAUSE
     while procfs.is_running(pid):

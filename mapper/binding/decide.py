@@ -11,7 +11,7 @@ from rankpin.mapper.binding.allocation import Allocation, gpu_devices
 from rankpin.mapper.binding.apply import PLAN_VARIABLE, Binding
 from rankpin.mapper.binding.assignment import Assignment, assignment, kernel_policy
 from rankpin.mapper.binding.local_rank import SLURM, TORCHRUN, LocalRank
-from rankpin.mapper.binding.observe import gpu_distance
+from rankpin.mapper.locality import gpu_distance, is_far
 from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Rank
@@ -144,7 +144,7 @@ def _gpus_on_bus() -> tuple[Gpu, ...]:
 
 def _far_gpus(node: Node, rank: Rank, local: LocalRank, strict: bool) -> list[str]:
     given = [gpu for gpu in node.gpus if gpu.index in (own.index for own in rank.gpus)]
-    if not given or any(gpu_distance(node, gpu, rank.cpus) != "remote" for gpu in given):
+    if not is_far([gpu_distance(node, gpu, rank.cpus) for gpu in given], local_domain_full=True):
         return []
     fix = "leave the GPU variables as the job has them"
     if local.launcher is SLURM:

@@ -5,7 +5,7 @@ import os
 import re
 import socket
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,8 +16,9 @@ from rankpin.mapper.binding.apply import DENIED_VARIABLE
 from rankpin.mapper.binding.assignment import Assignment, assignment
 from rankpin.mapper.binding.driver import visible_gpus
 from rankpin.mapper.binding.local_rank import SLURM, LocalRank, find_local_rank
+from rankpin.mapper.locality import gpu_distance
 from rankpin.mapper.narrowing import narrow
-from rankpin.mapper.node import Gpu, Node
+from rankpin.mapper.node import Node
 from rankpin.mapper.topology.live import live_node
 from rankpin.mapper.variables import GPU_FILTERS
 
@@ -146,16 +147,6 @@ def read_numa_maps(text: str) -> tuple[str | None, tuple[int, ...], tuple[int, .
     return _POLICY_NAMES.get(policy, policy), parse_ids(listed), by_node
 
 
-def gpu_distance(node: Node, gpu: Gpu, cpus: Iterable[int]) -> str | None:
-    """From the nearest of `cpus`: the same NUMA domain, the same package, or neither."""
-    near, ours = ([node.core_of[c] for c in ids if c in node.core_of] for ids in (gpu.cpus, cpus))
-    if not near or not ours:
-        return None
-    if {core.numa for core in near} & {core.numa for core in ours}:
-        return "local"
-    return "package" if {c.package for c in near} & {c.package for c in ours} else "remote"
-
-
 def _gpus(
     node: Node, addresses: list[str] | None, environ: Mapping[str, str], cpus: set[int]
 ) -> tuple[VisibleGpu, ...]:
@@ -168,5 +159,5 @@ def _gpus(
 
 def _host(local: LocalRank, environ: Mapping[str, str]) -> str:
     """Slurm's name for the node if it has one, which an MPI's launcher may have copied wrongly."""
-    witness = environ if local.launcher is SLURM else procfs.environment(local.daemon)
-    return witness.get("SLURMD_NODENAME") or socket.gethostname()
+    variables = environ if local.launcher is SLURM else procfs.environment(local.daemon)
+    return variables.get("SLURMD_NODENAME") or socket.gethostname()

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rankpin.common.formatting import numbered
 from rankpin.common.idlist import format_ids
 from rankpin.mapper.binding.assignment import kernel_policy
 from rankpin.mapper.binding.observe import GPU_VARIABLES, Observation
+from rankpin.mapper.locality import is_far
 from rankpin.mapper.placement import Rank
 
 # A preferred policy may spill, and start-up touches a little memory before any policy holds.
@@ -15,7 +17,7 @@ STRAY_KIB = 4096
 
 
 @dataclass(frozen=True)
-class Finding:
+class RankFinding:
     kind: str
     host: str
     rank: int
@@ -25,19 +27,19 @@ class Finding:
         return f"rank {self.rank} on {self.host} {self.message}"
 
 
-def differences(seen: Observation) -> list[Finding]:
+def differences(seen: Observation) -> list[RankFinding]:
     """How one rank differs from its plan; nothing if it has none."""
     if seen.planned is None:
         return []
     checks = {"cpus": _cpus, "policy": _policy, "pages": _pages, "gpus": _gpus}
     return [
-        Finding(kind, seen.host, seen.rank, message)
+        RankFinding(kind, seen.host, seen.rank, message)
         for kind, check in checks.items()
         for message in check(seen, seen.planned.rank)
     ]
 
 
-def findings(ranks: Sequence[Observation]) -> list[Finding]:
+def findings(ranks: Sequence[Observation]) -> list[RankFinding]:
     """Every rank that differs from its plan, overlaps another or is far from its GPU."""
     found = [finding for seen in ranks for finding in (*differences(seen), *_distance(seen))]
     return sorted([*found, *_overlaps(ranks)], key=lambda finding: finding.rank)
@@ -100,21 +102,17 @@ def _gpus(seen: Observation, planned: Rank) -> Iterator[str]:
         yield f"is shown {shown} by the driver, but the plan has {', '.join(addresses)}"
 
 
-def _distance(seen: Observation) -> Iterator[Finding]:
-    """A plan may choose a neighbouring domain, where the GPU's own is full; chance may not."""
-    too_far = {"remote": "another package"}
+def _distance(seen: Observation) -> Iterator[RankFinding]:
     gpus = list(seen.gpus)
     if seen.planned:
         gpus = [gpu for gpu in gpus if gpu.pci in (own.pci for own in seen.planned.rank.gpus)]
-    else:
-        too_far["package"] = "another NUMA domain"
-    if gpus and all(gpu.distance in too_far for gpu in gpus):
-        where = too_far[gpus[0].distance or ""]
+    if is_far([gpu.distance for gpu in gpus], local_domain_full=seen.planned is not None):
+        where = "another package" if gpus[0].distance == "remote" else "another NUMA domain"
         message = f"is far from its GPU {gpus[0].pci}: CPUs {format_ids(seen.cpus)} are on {where}"
-        yield Finding("distance", seen.host, seen.rank, message)
+        yield RankFinding("distance", seen.host, seen.rank, message)
 
 
-def _overlaps(ranks: Sequence[Observation]) -> Iterator[Finding]:
+def _overlaps(ranks: Sequence[Observation]) -> Iterator[RankFinding]:
     users: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
     for position, seen in enumerate(ranks):
         for core in seen.cores:
@@ -123,6 +121,6 @@ def _overlaps(ranks: Sequence[Observation]) -> Iterator[Finding]:
         shared = [core for core in seen.cores if len(users[seen.host, core]) > 1]
         others = set[int]().union(*(users[seen.host, core] for core in shared)) - {position}
         if others:
-            named = f"rank{'s' * (len(others) > 1)} {format_ids(ranks[i].rank for i in others)}"
+            named = numbered("rank", {ranks[other].rank for other in others})
             message = f"overlaps {named} on the cores of CPUs {format_ids(shared)}"
-            yield Finding("overlap", seen.host, seen.rank, message)
+            yield RankFinding("overlap", seen.host, seen.rank, message)

@@ -13,14 +13,14 @@ from rankpin.jobs.lint.launch import Launch
 from rankpin.jobs.lint.lists import Ids
 from rankpin.jobs.lint.placing import Placed, cpu_list
 from rankpin.jobs.lint.repair import better_cpus, cpus_beside_gpus, local_memory, rebinding
-from rankpin.mapper.binding.observe import gpu_distance
+from rankpin.mapper.locality import gpu_distance, is_far
 from rankpin.mapper.node import Core, Node
 
 Faults = dict[int, str]  # what is wrong with each local rank
 
 
 @dataclass(frozen=True)
-class Layout:
+class RankBindings:
     """Ranks whose CPUs are all known."""
 
     node: Node
@@ -35,18 +35,18 @@ class Layout:
         found = {rule: dict(find(self)) for rule, find in _RULES.items()}
         return {rule: faults for rule, faults in found.items() if faults}
 
-    def moved_to(self, cpus: Sequence[Ids]) -> "Layout":
+    def moved_to(self, cpus: Sequence[Ids]) -> "RankBindings":
         pairs = zip(self.ranks, cpus, strict=True)
-        return Layout(self.node, [replace(rank, cpus=new, named=True) for rank, new in pairs])
+        return RankBindings(self.node, [replace(rank, cpus=new, named=True) for rank, new in pairs])
 
 
 def check_cpus(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
     if any(rank.gpus == () for rank in ranks):  # distances mean little until that is put right
         ranks = [replace(rank, gpus=None) for rank in ranks]
-    layout = Layout(node, ranks)
-    faults = layout.faults()
-    better = _repaired(layout) if faults else None
-    edits = rebinding(launch, node, layout.moved_to(better).ranks) if better else []
+    bindings = RankBindings(node, ranks)
+    faults = bindings.faults()
+    better = _repaired(bindings) if faults else None
+    edits = rebinding(launch, node, bindings.moved_to(better).ranks) if better else []
     advice = f"; these CPUs would do: {colon_list(better)}" if better and not edits else ""
     for rule, found in faults.items():
         message = summary(found) + (_wrapping(launch, ranks) if rule == "overlap" else "")
@@ -54,7 +54,7 @@ def check_cpus(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[
     yield from _check_memory(launch, node, ranks)
     if not any(rank.gpu_choice for rank in ranks) and len(ranks) == len(node.gpus) > 1:
         guess = [replace(rank, gpus=(gpu,)) for rank, gpu in zip(ranks, node.gpus, strict=True)]
-        if not launch.picks_gpus and (far := dict(_far_gpus(Layout(node, guess)))):
+        if not launch.picks_gpus and (far := dict(_far_gpus(RankBindings(node, guess)))):
             yield Gap(
                 launch.position,
                 "which GPU each rank opens; if the program takes the one of its local rank,"
@@ -68,16 +68,16 @@ def summary(faults: Faults) -> str:
     return f"local rank {first} {faults[first]}{likewise}"
 
 
-def _repaired(layout: Layout) -> list[Ids] | None:
+def _repaired(bindings: RankBindings) -> list[Ids] | None:
     """The first lists that have none of the faults."""
-    sound = (cpus for cpus in _candidates(layout) if cpus and all(cpus))
-    return next((cpus for cpus in sound if not layout.moved_to(cpus).faults()), None)
+    sound = (cpus for cpus in _candidates(bindings) if cpus and all(cpus))
+    return next((cpus for cpus in sound if not bindings.moved_to(cpus).faults()), None)
 
 
-def _candidates(layout: Layout) -> Iterator[list[Ids] | None]:
-    yield [layout.node.cpus & (rank.cpus or frozenset()) for rank in layout.ranks]
-    yield better_cpus(layout.node, layout.ranks)
-    yield cpus_beside_gpus(layout.node, layout.ranks)
+def _candidates(bindings: RankBindings) -> Iterator[list[Ids] | None]:
+    yield [bindings.node.cpus & (rank.cpus or frozenset()) for rank in bindings.ranks]
+    yield better_cpus(bindings.node, bindings.ranks)
+    yield cpus_beside_gpus(bindings.node, bindings.ranks)
 
 
 def _wrapping(launch: Launch, ranks: Sequence[Placed]) -> str:
@@ -85,22 +85,22 @@ def _wrapping(launch: Launch, ranks: Sequence[Placed]) -> str:
     return f": a list of {entries} starts over for {len(ranks)} ranks" * (entries < len(ranks))
 
 
-def _unusable(layout: Layout) -> Iterator[tuple[int, str]]:
-    for rank in layout.ranks:
+def _unusable(bindings: RankBindings) -> Iterator[tuple[int, str]]:
+    for rank in bindings.ranks:
         if rank.cpus is not None and not rank.cpus:
             yield rank.index, "is bound to a NUMA node that has no CPUs for it"
-        elif rank.named and (cpus := (rank.cpus or frozenset()) - layout.node.cpus):
-            absent = cpus - layout.node.core_of.keys()
+        elif rank.named and (cpus := (rank.cpus or frozenset()) - bindings.node.cpus):
+            absent = cpus - bindings.node.core_of.keys()
             why = "which the node does not have" if absent else "which the node reserves"
             yield rank.index, f"is given {numbered('CPU', absent or cpus)}, {why}"
 
 
-def _overlaps(layout: Layout) -> Iterator[tuple[int, str]]:
+def _overlaps(bindings: RankBindings) -> Iterator[tuple[int, str]]:
     """Sharing a core is no mistake where there are more ranks than cores."""
-    if len(layout.ranks) > len(layout.node.cores):
+    if len(bindings.ranks) > len(bindings.node.cores):
         return
     owners: dict[Core, Placed] = {}
-    for rank, cores in zip(layout.ranks, layout.cores, strict=True):
+    for rank, cores in zip(bindings.ranks, bindings.cores, strict=True):
         ordered = sorted(cores, key=lambda core: core.cpus) if rank.named else []
         if shared := [core for core in ordered if owners.setdefault(core, rank) is not rank]:
             owner = owners[shared[0]]
@@ -111,27 +111,27 @@ def _overlaps(layout: Layout) -> Iterator[tuple[int, str]]:
             yield rank.index, f"shares {what} with rank {owner.index}"
 
 
-def _far_gpus(layout: Layout) -> Iterator[tuple[int, str]]:
+def _far_gpus(bindings: RankBindings) -> Iterator[tuple[int, str]]:
     """A neighbouring domain will do where the GPU's own is filled by ranks that belong there.
 
     Any domain will do where more ranks belong there than it has cores.
     """
-    node = layout.node
+    node = bindings.node
     distances = [
         {gpu_distance(node, gpu, rank.cpus or ()) for gpu in rank.gpus or ()}
-        for rank in layout.ranks
+        for rank in bindings.ranks
     ]
-    settled = [c for c, found in zip(layout.cores, distances, strict=True) if "local" in found]
+    settled = [c for c, found in zip(bindings.cores, distances, strict=True) if "local" in found]
     free = set(node.cores).difference(*settled)
-    wanting = collections.Counter(node.domains_of(r.gpus[0].cpus) for r in layout.ranks if r.gpus)
-    for rank, cores, found in zip(layout.ranks, layout.cores, distances, strict=True):
-        if not rank.gpus or found & {"local", None}:
+    wanting = collections.Counter(node.domains_of(r.gpus[0].cpus) for r in bindings.ranks if r.gpus)
+    for rank, cores, found in zip(bindings.ranks, bindings.cores, distances, strict=True):
+        if not rank.gpus:
             continue
         gpu = rank.gpus[0]
         home = node.domains_of(gpu.cpus)
         size, room = (sum(core.numa in home for core in each) for each in (node.cores, free))
-        filled = "package" in found and room < min(size, len(cores))
-        if filled or (not room and wanting[home] > size):
+        overflows = not room and wanting[home] > size
+        if overflows or not is_far(found, local_domain_full=room < min(size, len(cores))):
             continue
         here = format_ids(core.numa for core in cores)
         yield (
@@ -141,10 +141,10 @@ def _far_gpus(layout: Layout) -> Iterator[tuple[int, str]]:
         )
 
 
-def _splits(layout: Layout) -> Iterator[tuple[int, str]]:
-    packages = {core.package for core in layout.node.cores}
-    for rank, cores in zip(layout.ranks, layout.cores, strict=True):
-        if len(layout.ranks) >= len(packages) and len({core.package for core in cores}) > 1:
+def _splits(bindings: RankBindings) -> Iterator[tuple[int, str]]:
+    packages = {core.package for core in bindings.node.cores}
+    for rank, cores in zip(bindings.ranks, bindings.cores, strict=True):
+        if len(bindings.ranks) >= len(packages) and len({core.package for core in cores}) > 1:
             yield rank.index, f"has CPUs {format_ids(rank.cpus or ())}, in more than one package"
 
 

@@ -14,7 +14,7 @@ from rankpin.jobs.lint.placing import GPU_VARIABLES, Placed
 from rankpin.jobs.lint.rules.cpus import summary
 from rankpin.jobs.lint.spelling import for_each_rank
 from rankpin.jobs.slurm.options import gpu_count
-from rankpin.mapper.binding.observe import gpu_distance
+from rankpin.mapper.locality import gpu_distance
 from rankpin.mapper.node import Gpu, Node
 
 _EARLY_RANK = re.compile(r"(?<!\\)\$(?=(\{?|\(\(.*)SLURM_(LOCALID|PROCID)\b)")

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from rankpin.mapper.binding.observe import Observation, gpu_distance, observe, read_numa_maps
+from rankpin.mapper.binding.observe import Observation, observe, read_numa_maps
 from tests.mapper.binding.samples import NODE
 
 MAPS = """\
@@ -30,11 +30,6 @@ def test_numa_maps_gives_the_policy_and_the_private_pages(written, policy, nodes
 
 def test_a_kernel_without_numa_has_no_policy():
     assert read_numa_maps("") == (None, (), ())
-
-
-def test_distance_is_from_the_nearest_cpu():
-    distances = [gpu_distance(NODE, NODE.gpus[0], cpus) for cpus in ([0, 12], [6], [0], [99])]
-    assert distances == ["local", "package", "remote", None]
 
 
 @pytest.mark.needs("linux")
