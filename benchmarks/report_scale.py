@@ -17,7 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 from rankpin.cli.output import print_table
-from rankpin.jobs.sweep.records import Rank, Record
+from rankpin.jobs.sweep.records import RankRecord, Record
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 from tests.jobs.report.sweeps import noisy, point, record, save
 
@@ -51,7 +51,7 @@ def launches(side: int, placement: str, nodes: int, ranks: int) -> Iterator[Reco
         yield replace(plain, ranks=tuple(_as_observed(rank, rng) for rank in plain.ranks))
 
 
-def _as_observed(rank: Rank, rng: random.Random) -> Rank:
+def _as_observed(rank: RankRecord, rng: random.Random) -> RankRecord:
     """With the readings that differ from run to run."""
     observed = replace(rank.observed, pages_kib=(rng.randrange(10**6),))
     return replace(rank, observed=observed, gpu=replace(rank.gpu, power_watts=rng.uniform(1, 700)))

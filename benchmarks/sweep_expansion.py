@@ -27,7 +27,7 @@ FILES = {
         "placement": ["auto", "none", "mpibind", "remote"],
         "workloads": {"kind": "gemm", "dtype": ["bf16", "fp16"], "shape": upto(250)},
     },
-    "all settings": {
+    "all configs": {
         "nodes": upto(100),
         "threads": upto(100),
         "env": {"A": upto(10)},

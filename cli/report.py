@@ -16,7 +16,7 @@ from rankpin.common.files import write_atomically
 from rankpin.common.formatting import counted, listed, printable
 from rankpin.jobs.report import tables
 from rankpin.jobs.report.exports import to_csv, to_json
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.sweep.folder import Folder, Sweep, read_sweep
 
 _MOST_LINES = 12  # of each table but that of the points
@@ -50,7 +50,7 @@ def command(
         folder, file = file, folder
     protect_manifest(file, folder)
     with _without_collector():
-        report = Report(read_sweep(folder))
+        report = SweepReport(read_sweep(folder))
         if html:
             from rankpin.jobs.report.page.render import to_html  # Matplotlib is slow to import
 
@@ -88,16 +88,16 @@ def _without_collector() -> Iterator[None]:
 
 
 @_without_collector()
-def read_report(folder: Path) -> Report:
-    return Report(read_sweep(folder))
+def read_report(folder: Path) -> SweepReport:
+    return SweepReport(read_sweep(folder))
 
 
 def show(sweep: Sweep, as_json: bool = False) -> None:
     """Print what `rankpin report` prints."""
     if as_json:
-        print(json_by_lines(to_json(Report(sweep))), end="")
+        print(json_by_lines(to_json(SweepReport(sweep))), end="")
     else:
-        _print_report(Report(sweep))
+        _print_report(SweepReport(sweep))
 
 
 def json_by_lines(document: Mapping[str, object]) -> str:
@@ -135,16 +135,16 @@ def show_headline(headline: str) -> None:
     console().print(f"{headline}.", style="bold", soft_wrap=True)
 
 
-def _print_report(report: Report) -> None:
-    finding = report.finding
-    show_headline(finding.headline)
-    for detail in finding.details:
+def _print_report(report: SweepReport) -> None:
+    conclusion = report.conclusion
+    show_headline(conclusion.headline)
+    for detail in conclusion.details:
         print(detail)
-    if finding.command:
-        print(f"To apply it: {printable(finding.command)}")
+    if conclusion.command:
+        print(f"To apply it: {printable(conclusion.command)}")
     show_table(tables.points_table(report))
-    if len(report.contests) > 1:
-        show_table(tables.contests_table(report, _MOST_LINES))
+    if len(report.cases) > 1:
+        show_table(tables.placements_table(report, _MOST_LINES))
     show_table(tables.stragglers_table(report).first(_MOST_LINES))
     unintended = [fault for fault in report.faults if not fault.intended]
     show_table(tables.faults_table(unintended).first(_MOST_LINES))

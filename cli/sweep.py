@@ -17,11 +17,11 @@ from rankpin.jobs.launchers.supervise import handling
 from rankpin.jobs.slurm import queue
 from rankpin.jobs.sweep.file.read import read
 from rankpin.jobs.sweep.folder import Folder, read_sweep
-from rankpin.jobs.sweep.running import campaign
+from rankpin.jobs.sweep.running import runner
 from rankpin.jobs.sweep.running.devices import points_for
-from rankpin.jobs.sweep.running.ledger import Ledger
-from rankpin.jobs.sweep.running.starter import Starter, require_mpi4py
+from rankpin.jobs.sweep.running.rank_launcher import RankLauncher, require_mpi4py
 from rankpin.jobs.sweep.running.submission import DEFAULT_ARRAY_LIMIT, submissions
+from rankpin.jobs.sweep.running.tracker import RunTracker
 
 _RESUME = "finished points are kept, and the same command resumes"
 
@@ -59,18 +59,18 @@ def command(
     folder = _folder(file, out)
     if task:
         with _stoppable(_RESUME), views.Progress() as progress:
-            campaign.run_task(folder, task, progress)
+            runner.run_task(folder, task, progress)
     elif status:
         views.show_status(read_sweep(folder.path), as_json)
     elif cancel:
-        views.show_cancelled(*campaign.cancel(read_sweep(folder.path).folder))
+        views.show_cancelled(*runner.cancel(read_sweep(folder.path).folder))
     elif file is None or file.is_dir():
         raise RankpinError("name a sweep file, or add --status or --cancel to ask about a folder")
     else:
-        starter = Starter(launcher, launcher_arg or ())
-        work = _campaign(file, folder, starter, submit=submit, dry=dry_run, retry=retry)
+        chosen = RankLauncher(launcher, launcher_arg or ())
+        work = _runner(file, folder, chosen, submit=submit, dry=dry_run, retry=retry)
         if dry_run:
-            _rehearse(work, submit, as_json)
+            _dry_run(work, submit, as_json)
         else:
             raise typer.Exit(_run(work, submit, wait, as_json))
 
@@ -83,52 +83,54 @@ def _folder(file: Path | None, out: Path | None) -> Folder:
     return Folder(Path("results", file.stem) if file.is_file() else file)
 
 
-def _campaign(
-    path: Path, folder: Folder, starter: Starter, *, submit: bool, dry: bool, retry: bool
-) -> campaign.Campaign:
+def _runner(
+    path: Path, folder: Folder, launcher: RankLauncher, *, submit: bool, dry: bool, retry: bool
+) -> runner.SweepRunner:
     file = read(path)
-    expansion = points_for(file, starter, submitted=submit, dry=dry)
+    expansion = points_for(file, launcher, submitted=submit, dry=dry)
     for note in expansion.notes:
         warn(note)
-    return campaign.Campaign(
-        file, Ledger(folder, expansion.points, file.method.repeats), starter, retry
+    return runner.SweepRunner(
+        file, RunTracker(folder, expansion.points, file.method.repeats), launcher, retry
     )
 
 
-def _rehearse(work: campaign.Campaign, submit: bool, as_json: bool) -> None:
+def _dry_run(work: runner.SweepRunner, submit: bool, as_json: bool) -> None:
     limit = DEFAULT_ARRAY_LIMIT
     if submit:
         try:
             limit = queue.array_limit()
         except RankpinError:
             warn(f"Slurm does not answer here, so arrays may have its default of {limit} tasks")
-    ledger = work.ledger
-    ledger.refresh(retry=work.retry)
-    planned = submissions(work.file, ledger, ledger.unfinished(), work.starter, limit)
-    views.show_rehearsal(ledger, planned, as_json)
+    tracker = work.tracker
+    tracker.refresh(retry=work.retry)
+    planned = submissions(work.file, tracker, tracker.unfinished(), work.launcher, limit)
+    views.show_dry_run(tracker, planned, as_json)
 
 
-def _run(work: campaign.Campaign, submit: bool, wait: bool, as_json: bool) -> int:
-    ledger = work.ledger
+def _run(work: runner.SweepRunner, submit: bool, wait: bool, as_json: bool) -> int:
+    tracker = work.tracker
     consequence = "the jobs go on, and --cancel ends them" if submit else _RESUME
     with _stoppable(consequence), views.Progress() as progress:
         if submit:
-            require_mpi4py(ledger.points, loadable=False)
+            require_mpi4py(tracker.points, loadable=False)
             work.submit(progress)
         else:
             work.run_here(progress)
         if wait:
             work.follow(progress)
-    sweep = ledger.folder.sweep(work.file.name, ledger.points, ledger.repeats)
+    sweep = tracker.folder.sweep(work.file.name, tracker.points, tracker.repeats)
     if submit and not wait:
         views.show_status(sweep, as_json)
         return 0
     report.show(sweep, as_json)
-    if unfinished := ledger.total - ledger.done:
-        warn(f"{unfinished} of {ledger.total} runs are left; {_RESUME}")
-    if ledger.failed:
-        warn(f"{len(ledger.failed)} of {len(ledger.points)} points failed; --retry runs them again")
-    return int(bool(unfinished or ledger.failed))
+    if unfinished := tracker.total - tracker.done:
+        warn(f"{unfinished} of {tracker.total} runs are left; {_RESUME}")
+    if tracker.failed:
+        warn(
+            f"{len(tracker.failed)} of {len(tracker.points)} points failed; --retry runs them again"
+        )
+    return int(bool(unfinished or tracker.failed))
 
 
 @contextlib.contextmanager

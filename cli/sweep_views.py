@@ -14,12 +14,12 @@ from rankpin.jobs.sweep.folder import Sweep
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
 from rankpin.jobs.sweep.running import lease
-from rankpin.jobs.sweep.running.ledger import Ledger
 from rankpin.jobs.sweep.running.submission import Submission, queued
+from rankpin.jobs.sweep.running.tracker import RunTracker
 
 _MOST_ROWS = 200
-_UNNAMED = ("kind", "device", "dtype", "shape", "direction", "mode", "command")
-_UNSAID = ("pattern", "unit", "better")
+_SHOWN_BY_VALUE = ("kind", "device", "dtype", "shape", "direction", "mode", "command")
+_NOT_SHOWN = ("pattern", "unit", "better")
 
 
 class Progress:
@@ -50,27 +50,27 @@ class Progress:
     def note(self, message: str) -> None:
         self._console.print(f"rankpin: {printable(message)}", soft_wrap=True)
 
-    def running(self, ledger: Ledger, what: str) -> None:
+    def running(self, tracker: RunTracker, what: str) -> None:
         self._bar.update(
-            self._task, total=ledger.total, completed=ledger.done, description=what, visible=True
+            self._task, total=tracker.total, completed=tracker.done, description=what, visible=True
         )
         self._bar.start()
 
-    def waiting(self, ledger: Ledger, what: str) -> None:
-        self.running(ledger, what)
+    def waiting(self, tracker: RunTracker, what: str) -> None:
+        self.running(tracker, what)
         if what and not self._console.is_terminal:
-            self._say(ledger, what)
+            self._say(tracker, what)
 
-    def recorded(self, ledger: Ledger, record: Record) -> None:
-        self._bar.update(self._task, completed=ledger.done)
-        point = f"{_workload(record.point)}, {_setting(record.point)}"
+    def recorded(self, tracker: RunTracker, record: Record) -> None:
+        self._bar.update(self._task, completed=tracker.done)
+        point = f"{_workload(record.point)}, {_config(record.point)}"
         if record.metric is None:
-            self._say(ledger, f"{point}: {record.status}: {record.error}")
+            self._say(tracker, f"{point}: {record.status}: {record.error}")
         elif not self._console.is_terminal:
-            self._say(ledger, f"{point}: {quantity(record.figure, record.metric.unit)}")
+            self._say(tracker, f"{point}: {quantity(record.figure, record.metric.unit)}")
 
-    def _say(self, ledger: Ledger, text: str) -> None:
-        if (line := f"[{ledger.done}/{ledger.total}] {printable(text)}") != self._said:
+    def _say(self, tracker: RunTracker, text: str) -> None:
+        if (line := f"[{tracker.done}/{tracker.total}] {printable(text)}") != self._said:
             self._console.print(line, soft_wrap=True)
         self._said = line
 
@@ -116,13 +116,13 @@ def show_cancelled(holder: str | None, jobs: Sequence[str]) -> None:
     warn(f"stopped {', '.join(stopped)}" if stopped else "nothing of this sweep is running")
 
 
-def show_rehearsal(ledger: Ledger, planned: Sequence[Submission], as_json: bool) -> None:
+def show_dry_run(tracker: RunTracker, planned: Sequence[Submission], as_json: bool) -> None:
     bounds = [submission.node_hours for submission in planned]
     node_hours = None if None in bounds else sum(filter(None, bounds))
     if as_json:
         points = [
-            {"id": point.id, "parameters": point.parameters, "repeats_left": ledger.left(point.id)}
-            for point in ledger.points
+            {"id": point.id, "parameters": point.parameters, "repeats_left": tracker.left(point.id)}
+            for point in tracker.points
         ]
         scripts = [submission.script for submission in planned]
         document = {
@@ -132,14 +132,14 @@ def show_rehearsal(ledger: Ledger, planned: Sequence[Submission], as_json: bool)
             "node_hours": node_hours,
         }
         return print(report.json_by_lines(document), end="")
-    rows = [(_workload(p), _setting(p), ledger.left(p.id)) for p in ledger.points[:_MOST_ROWS]]
-    _print_some(("workload", "setting", "repeats left"), rows, len(ledger.points))
+    rows = [(_workload(p), _config(p), tracker.left(p.id)) for p in tracker.points[:_MOST_ROWS]]
+    _print_some(("workload", "setting", "repeats left"), rows, len(tracker.points))
     for submission in planned:
         print(f"\n# With --submit, {submission.summary}:\n{submission.script}", end="")
     bound = "no bound on" if node_hours is None else f"at most {node_hours:,.2f}"
     print(
-        f"\n{counted(len(ledger.points), 'point')}, {counted(ledger.repeats, 'repeat')} each:"
-        f" {counted(ledger.total - ledger.done, 'run')} to do, {bound} node-hours if submitted."
+        f"\n{counted(len(tracker.points), 'point')}, {counted(tracker.repeats, 'repeat')} each:"
+        f" {counted(tracker.total - tracker.done, 'run')} to do, {bound} node-hours if submitted."
     )
     return None
 
@@ -151,17 +151,19 @@ def _print_some(headers: Sequence[str], rows: Sequence[Sequence[object]], total:
 
 
 def _workload(point: Point) -> str:
-    options = {k: v for k, v in point.workload.to_json().items() if k not in _UNSAID}
+    options = {k: v for k, v in point.workload.to_json().items() if k not in _NOT_SHOWN}
     if point.workload.is_command:
         del options["kind"]
     elif isinstance(size := options.get("size"), int):
         options["size"] = byte_size(size)
-    return printable(" ".join(f"{v}" if k in _UNNAMED else f"{k}={v}" for k, v in options.items()))
+    return printable(
+        " ".join(f"{v}" if k in _SHOWN_BY_VALUE else f"{k}={v}" for k, v in options.items())
+    )
 
 
-def _setting(point: Point) -> str:
-    setting = point.setting
-    words = [f"{counted(setting.nodes, 'node')} × {counted(setting.ranks_per_node, 'rank')}"]
-    words += [counted(setting.threads, "thread")] if setting.threads else []
-    words += [f"{name}={value}" for name, value in setting.env]
-    return printable(", ".join([*words, setting.placement.name]))
+def _config(point: Point) -> str:
+    config = point.config
+    words = [f"{counted(config.nodes, 'node')} × {counted(config.ranks_per_node, 'rank')}"]
+    words += [counted(config.threads, "thread")] if config.threads else []
+    words += [f"{name}={value}" for name, value in config.env]
+    return printable(", ".join([*words, config.placement.name]))

@@ -8,9 +8,15 @@ from typing import Any, Literal, get_args
 
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.statistics import Contrast, Speedup, judge, judge_singly, moments
+from rankpin.jobs.report.statistics import (
+    Contrast,
+    Speedup,
+    estimate_speedups,
+    estimate_unadjusted,
+    moments,
+)
 
 DEFAULT_THRESHOLD = 0.02  # a machine drifts by about this between days, which repeats cannot show
 
@@ -73,7 +79,9 @@ class Comparison:
         }
 
 
-def compare(before: Report, after: Report, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
+def compare(
+    before: SweepReport, after: SweepReport, threshold: float = DEFAULT_THRESHOLD
+) -> Comparison:
     measured = {row.point.id: row for row in before.rows if row.figures}
     pairs = [(measured[row.point.id], row) for row in after.rows if row.point.id in measured]
     if not pairs:
@@ -83,15 +91,15 @@ def compare(before: Report, after: Report, threshold: float = DEFAULT_THRESHOLD)
         )
     comparable = [(old, new) for old, new in pairs if old.positive and new.positive]
     contrasts = [_contrast(*pair) for pair in comparable]
-    speedups = dict(zip(comparable, judge(contrasts), strict=True))
-    hints = dict(zip(comparable, judge_singly(contrasts), strict=True))
+    speedups = dict(zip(comparable, estimate_speedups(contrasts), strict=True))
+    hints = dict(zip(comparable, estimate_unadjusted(contrasts), strict=True))
     changes = [_change(*pair, speedups.get(pair), hints.get(pair), threshold) for pair in pairs]
     changes.sort(key=lambda c: (_WORST_FIRST.index(c.verdict), c.speedup.ratio if c.speedup else 0))
     left_over = len(measured) - len(pairs), len(after.rows) - len(pairs)
     return Comparison(changes, *left_over, threshold, _differing(before, after))
 
 
-def _differing(before: Report, after: Report) -> dict[str, tuple[list[str], list[str]]]:
+def _differing(before: SweepReport, after: SweepReport) -> dict[str, tuple[list[str], list[str]]]:
     old, new = ({"GPU": report.gpu_names, **report.software} for report in (before, after))
     both = {name: (old.get(name, []), new.get(name, [])) for name in old | new}
     return {name: pair for name, pair in both.items() if set(pair[0]) != set(pair[1])}
@@ -130,7 +138,7 @@ def _verdict(before: Row, after: Row, speedup: Speedup | None, threshold: float)
         return "unfinished"
     if speedup is None:
         return _verdict_without_ratios(before, after) if after.figures else "failed"
-    if speedup.vague:
+    if speedup.uninformative:
         return "unknown"
     return "faster" if speedup.faster and speedup.ratio >= 1 + threshold else "same"
 

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from rankpin.common import formats
-from rankpin.jobs.report.placements import Contest
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.placements import PlacementCase
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.stragglers import Straggler
-from rankpin.jobs.sweep.records import Rank, Record
+from rankpin.jobs.sweep.records import RankRecord, Record
 
 Json = dict[str, Any]
 
@@ -19,20 +19,20 @@ Json = dict[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
 
 
-def to_json(report: Report) -> Json:
+def to_json(report: SweepReport) -> Json:
     """The points come as an iterator, so that each can be written out and let go."""
     return {
         "format": formats.OUTPUT.version,
         "name": report.sweep.name,
-        "finding": asdict(report.finding),
-        "placements": [_contest(contest) for contest in report.contests],
+        "finding": asdict(report.conclusion),
+        "placements": [_case(case) for case in report.cases],
         "stragglers": [_straggler(straggler) for straggler in report.stragglers],
         "software": report.software,
         "points": map(_point, report.rows),
     }
 
 
-def to_csv(report: Report) -> str:
+def to_csv(report: SweepReport) -> str:
     """A line for each point."""
     lines = [(row, _summary(row)) for row in report.rows]
     names = list(dict.fromkeys(name for row in report.rows for name in row.parameters))
@@ -93,7 +93,7 @@ def _repeat(record: Record, row: Row) -> Json:
     }
 
 
-def _rank(rank: Rank, row: Row) -> Json:
+def _rank(rank: RankRecord, row: Row) -> Json:
     return {
         "rank": rank.rank,
         "host": rank.host,
@@ -103,17 +103,17 @@ def _rank(rank: Rank, row: Row) -> Json:
     }
 
 
-def _contest(contest: Contest) -> Json:
+def _case(case: PlacementCase) -> Json:
     return {
-        "best": contest.best.placement,
-        "point": contest.best.point.id,
-        "baseline": contest.baseline.placement,
-        **contest.gain.to_json(),
-        "beyond_noise": contest.gain.faster,
-        "command": contest.command,
+        "best": case.best.placement,
+        "point": case.best.point.id,
+        "baseline": case.baseline.placement,
+        **case.gain.to_json(),
+        "beyond_noise": case.gain.faster,
+        "command": case.command,
         "against": [
-            {"placement": row.placement, "point": row.point.id, **lead.to_json()}
-            for row, lead in contest.leads.items()
+            {"placement": row.placement, "point": row.point.id, **speedup.to_json()}
+            for row, speedup in case.speedups.items()
         ],
     }
 

@@ -62,7 +62,7 @@ def _varying(members: list[Parameters]) -> set[str]:
 def interval(speedup: Speedup) -> str:
     if speedup.interval is None:
         return "unknown"
-    if speedup.vague:
+    if speedup.uninformative:
         return "too wide to tell"
     low, high = speedup.interval
     return f"{change(low)} to {change(high)}"

@@ -7,19 +7,23 @@ from functools import cached_property
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted, printable
 from rankpin.common.grouping import grouped
-from rankpin.jobs.report.finding import Finding, finding_without_placements, placement_finding
+from rankpin.jobs.report.conclusion import (
+    Conclusion,
+    conclusion_without_placements,
+    placement_conclusion,
+)
 from rankpin.jobs.report.labels import Labels
-from rankpin.jobs.report.placements import Contest, find_contests
+from rankpin.jobs.report.placements import PlacementCase, compare_placements
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.stragglers import Pace, Straggler, find_paces, name_stragglers
-from rankpin.jobs.sweep.folder import Result, Sweep
+from rankpin.jobs.report.stragglers import RankSpeeds, Straggler, find_rank_speeds, name_stragglers
+from rankpin.jobs.sweep.folder import PointResult, Sweep
 from rankpin.jobs.sweep.records import Mismatch, Record
 
 _PLANNABLE = ("overlap", "distance")  # every other kind of mismatch is a departure from the plan
 
 
 @dataclass(frozen=True)
-class Fault:
+class BindingFault:
     """A binding mismatch, with the first point that showed it."""
 
     mismatch: Mismatch
@@ -34,7 +38,7 @@ class Fault:
         )
 
 
-class Report:
+class SweepReport:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
         self.rows = [_row(result, sweep) for result in sweep.results]
@@ -45,25 +49,25 @@ class Report:
         return (record for row in self.rows for record in row.records)
 
     @cached_property
-    def contests(self) -> list[Contest]:
-        return find_contests(self.rows)
+    def cases(self) -> list[PlacementCase]:
+        return compare_placements(self.rows)
 
     @cached_property
-    def finding(self) -> Finding:
-        if self.contests:
-            return placement_finding(self.contests, self.labels)
-        return finding_without_placements(self.rows, self.paces, self.stragglers)
+    def conclusion(self) -> Conclusion:
+        if self.cases:
+            return placement_conclusion(self.cases, self.labels)
+        return conclusion_without_placements(self.rows, self.rank_speeds, self.stragglers)
 
     @cached_property
-    def paces(self) -> list[Pace]:
-        return find_paces(self.rows)
+    def rank_speeds(self) -> list[RankSpeeds]:
+        return find_rank_speeds(self.rows)
 
     @cached_property
     def stragglers(self) -> list[Straggler]:
-        return name_stragglers(self.paces)
+        return name_stragglers(self.rank_speeds)
 
     @cached_property
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[BindingFault]:
         """Each once for a placement."""
         seen = (fault for row in self.rows for fault in _faults(row))
         alike = grouped(seen, lambda fault: (fault.mismatch, fault.row.placement, fault.intended))
@@ -100,7 +104,7 @@ class Report:
         return f"{counted(len(self.rows), 'point')} of {repeats}: {tally}"
 
 
-def _row(result: Result, sweep: Sweep) -> Row:
+def _row(result: PointResult, sweep: Sweep) -> Row:
     try:
         return Row.of(result)
     except (ArithmeticError, TypeError, ValueError) as error:
@@ -110,10 +114,10 @@ def _row(result: Result, sweep: Sweep) -> Row:
         ) from error
 
 
-def _faults(row: Row) -> list[Fault]:
+def _faults(row: Row) -> list[BindingFault]:
     found = dict.fromkeys(each for record in row.result.records for each in record.mismatches)
     intended = all(each.kind in _PLANNABLE for each in found)
-    return [Fault(each, row, intended) for each in found]
+    return [BindingFault(each, row, intended) for each in found]
 
 
 def _versions(record: Record) -> Iterator[tuple[str, str]]:

@@ -18,8 +18,8 @@ class Roofline:
 
 def find_rooflines(rows: Iterable[Row]) -> list[Roofline]:
     def share(row: Row) -> tuple[object, ...]:
-        setting = row.point.setting
-        return row.device, row.parameters.get("dtype"), setting.ranks_per_node, setting.threads
+        config = row.point.config
+        return row.device, row.parameters.get("dtype"), config.ranks_per_node, config.threads
 
     computing = (row for row in rows if row.positive and row.metric.flops and row.metric.bytes)
     groups = grouped(computing, share).values()
@@ -48,4 +48,4 @@ def least_seconds(metric: Metric, ceilings: Ceilings) -> float:
 
 def call_seconds(row: Row, figure: float) -> float:
     """How long one call took the slowest rank, for a workload whose figure is a rate of work."""
-    return row.point.setting.ranks * (row.metric.work or 0) / figure
+    return row.point.config.ranks * (row.metric.work or 0) / figure

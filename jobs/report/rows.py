@@ -7,7 +7,7 @@ from typing import Self
 
 from rankpin.common.formatting import percent, quantity
 from rankpin.jobs.report.statistics import moments
-from rankpin.jobs.sweep.folder import Result
+from rankpin.jobs.sweep.folder import PointResult
 from rankpin.jobs.sweep.points import Point, Scalar
 from rankpin.jobs.sweep.records import Record
 from rankpin.kernels.workloads.metric import Ceilings, Metric
@@ -17,7 +17,7 @@ _NO_METRIC = Metric("", higher_is_better=True)
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    result: Result
+    result: PointResult
     parameters: Mapping[str, Scalar]
     records: tuple[Record, ...]  # the repeats that succeeded
     figures: tuple[float, ...]  # one for each of them
@@ -25,7 +25,7 @@ class Row:
     figure: float  # their geometric mean, or plain mean unless all are positive; NaN for none
 
     @classmethod
-    def of(cls, result: Result) -> Self:
+    def of(cls, result: PointResult) -> Self:
         records = tuple(result.measured)
         figures = tuple(record.figure for record in records)
         metric = (records and records[0].metric) or _NO_METRIC
@@ -37,7 +37,7 @@ class Row:
 
     @property
     def placement(self) -> str:
-        return self.point.setting.placement.name
+        return self.point.config.placement.name
 
     @property
     def positive(self) -> bool:

@@ -32,7 +32,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Located:
+class NumericRow:
     """A measured row, with a GEMM's shape split into a pattern and a size `n`."""
 
     row: Row
@@ -40,7 +40,7 @@ class Located:
     numbers: Mapping[str, float]  # those of the parameters that could be an axis
 
 
-def locate(rows: Iterable[Row]) -> list[list[Located]]:
+def locate(rows: Iterable[Row]) -> list[list[NumericRow]]:
     """Families of rows, within which only numbers differ."""
     measured = [row for row in rows if row.positive]
     located = []
@@ -51,17 +51,17 @@ def locate(rows: Iterable[Row]) -> list[list[Located]]:
             if kind == "attention" and parameters.get("kv_heads", 0) == parameters.get("heads"):
                 del parameters["kv_heads"]  # it only follows `heads`
             numbers = {name: n for name, value in parameters.items() if (n := _positive(value))}
-            located.append(Located(row, parameters, numbers))
+            located.append(NumericRow(row, parameters, numbers))
     return list(grouped(located, lambda each: _others(each, tuple(each.numbers))).values())
 
 
-def varying(family: Sequence[Located], least: int = 2) -> tuple[str, ...]:
+def varying(family: Sequence[NumericRow], least: int = 2) -> tuple[str, ...]:
     """The axes on which a family has at least `least` values."""
     names = family[0].numbers
     return tuple(n for n in names if len({each.numbers[n] for each in family}) >= least)
 
 
-def along(axes: tuple[str, ...], family: Sequence[Located]) -> list[Series]:
+def along(axes: tuple[str, ...], family: Sequence[NumericRow]) -> list[Series]:
     series = []
     for members in grouped(family, lambda each: _others(each, axes)).values():
         rows = {tuple([each.numbers[axis] for axis in axes]): each.row for each in members}
@@ -71,7 +71,7 @@ def along(axes: tuple[str, ...], family: Sequence[Located]) -> list[Series]:
     return series
 
 
-def curves(families: Iterable[Sequence[Located]]) -> list[Series]:
+def curves(families: Iterable[Sequence[NumericRow]]) -> list[Series]:
     """Every series of two or more points along one axis."""
     every = (s for family in families for axis in varying(family) for s in along((axis,), family))
     return [series for series in every if len(series.rows) > 1]
@@ -81,7 +81,7 @@ def _kind_and_device(row: Row) -> tuple[Scalar, Scalar]:
     return row.parameters["kind"], row.parameters.get("device")
 
 
-def _others(each: Located, axes: tuple[str, ...]) -> frozenset[object]:
+def _others(each: NumericRow, axes: tuple[str, ...]) -> frozenset[object]:
     return frozenset([item[0] if item[0] in axes else item for item in each.parameters.items()])
 
 

@@ -60,7 +60,7 @@ class Speedup:
         return self.interval is not None and self.interval[1] < 1
 
     @property
-    def vague(self) -> bool:
+    def uninformative(self) -> bool:
         """Whether its interval is missing, or so wide that it says nothing."""
         wide = self.interval is None or self.interval[1] > _UNBOUNDED * self.ratio
         return wide and not (self.faster or self.slower)
@@ -80,13 +80,13 @@ def moments(values: Sequence[float]) -> tuple[float, float]:
     return mean, sum([(value - mean) * (value - mean) for value in values])
 
 
-def judge(contrasts: Sequence[Contrast], chosen_from: int = 0) -> list[Speedup]:
+def estimate_speedups(contrasts: Sequence[Contrast], chosen_from: int = 0) -> list[Speedup]:
     """Judge contrasts together. If they were picked for their size, say from how many."""
     known = [contrast for contrast in contrasts if contrast.freedom]
     return _speedups(contrasts, _margins(known, max(chosen_from, len(known))) if known else ())
 
 
-def judge_singly(contrasts: Sequence[Contrast]) -> list[Speedup]:
+def estimate_unadjusted(contrasts: Sequence[Contrast]) -> list[Speedup]:
     """For hints only: each end of each interval errs at ERROR_RATE, however many there are."""
     known = [contrast for contrast in contrasts if contrast.freedom]
     return _speedups(contrasts, _margins_by_level(known)(2 * ERROR_RATE).tolist() if known else ())

@@ -8,35 +8,35 @@ from dataclasses import dataclass, replace
 from rankpin.common.formatting import percent, printable
 from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.statistics import Contrast, Speedup, judge
-from rankpin.jobs.sweep.records import Rank
+from rankpin.jobs.report.statistics import Contrast, Speedup, estimate_speedups
+from rankpin.jobs.sweep.records import RankRecord
 
 LEAST_LAG = 0.05  # healthy processors of one model differ by a few percent
 _MAD_TO_DEVIATION = 1.4826
 
-Seat = tuple[str, int]  # a host and a local rank: the same hardware in every repeat
+RankSlot = tuple[str, int]  # a host and a local rank: the same hardware in every repeat
 
 
 @dataclass(frozen=True)
-class Pace:
+class RankSpeeds:
     """One point's ranks, each beside the median rank."""
 
     row: Row
-    ranks: Mapping[Seat, Rank]  # as last seen
-    speeds: Mapping[Seat, Speedup]
-    slow: frozenset[Seat]
+    ranks: Mapping[RankSlot, RankRecord]  # as last seen
+    relative: Mapping[RankSlot, Speedup]
+    slow: frozenset[RankSlot]
 
     @property
-    def judged(self) -> bool:
-        return any(speed.interval for speed in self.speeds.values())
+    def has_intervals(self) -> bool:
+        return any(speed.interval for speed in self.relative.values())
 
 
 @dataclass(frozen=True)
 class Straggler:
-    """A whole node, or one seat on it, described at the point where it lagged most."""
+    """A whole node, or one slot on it, described at the point where it lagged most."""
 
     host: str
-    rank: Rank | None  # None for a node all of whose ranks lag
+    rank: RankRecord | None  # None for a node all of whose ranks lag
     speed: Speedup
     row: Row
     points: int  # in how many it lagged
@@ -50,21 +50,23 @@ class Straggler:
         return printable(f"rank {self.rank.rank} on {self.host}{gpu}")
 
 
-def find_paces(rows: Iterable[Row]) -> list[Pace]:
+def find_rank_speeds(rows: Iterable[Row]) -> list[RankSpeeds]:
     """For each point in which several ranks were timed."""
-    seatings = [(row, *_seat_ranks(row)) for row in rows if row.point.setting.ranks > 1]
-    speeds = iter(judge([lag for _, _, scores in seatings for lag in _lags(scores.values())]))
-    paces = []
-    for row, ranks, scores in seatings:
-        own = {seat: next(speeds) for seat in scores}
-        slow = (seat for seat, each in own.items() if each.ratio <= 1 - LEAST_LAG and each.slower)
+    by_slot = [(row, *_scores_by_slot(row)) for row in rows if row.point.config.ranks > 1]
+    speeds = iter(
+        estimate_speedups([lag for _, _, scores in by_slot for lag in _lags(scores.values())])
+    )
+    rank_speeds = []
+    for row, ranks, scores in by_slot:
+        own = {slot: next(speeds) for slot in scores}
+        slow = (slot for slot, each in own.items() if each.ratio <= 1 - LEAST_LAG and each.slower)
         if own:
-            paces.append(Pace(row, ranks, own, frozenset(slow)))
-    return paces
+            rank_speeds.append(RankSpeeds(row, ranks, own, frozenset(slow)))
+    return rank_speeds
 
 
-def _seat_ranks(row: Row) -> tuple[dict[Seat, Rank], dict[Seat, list[float]]]:
-    """Each seat's score in each repeat, less that repeat's median, which takes out drift."""
+def _scores_by_slot(row: Row) -> tuple[dict[RankSlot, RankRecord], dict[RankSlot, list[float]]]:
+    """Each slot's score in each repeat, less that repeat's median, which takes out drift."""
     ranks, scores = {}, defaultdict(list)
     for record in row.records:
         timed = [rank for rank in record.ranks if rank.samples and min(rank.samples) > 0]
@@ -73,14 +75,14 @@ def _seat_ranks(row: Row) -> tuple[dict[Seat, Rank], dict[Seat, list[float]]]:
         own = [row.score(row.metric.figure(statistics.median(rank.samples))) for rank in timed]
         middle = statistics.median(own)
         for rank, score in zip(timed, own, strict=True):
-            seat = rank.host, rank.local_rank
-            ranks[seat] = rank
-            scores[seat].append(score - middle)
+            slot = rank.host, rank.local_rank
+            ranks[slot] = rank
+            scores[slot].append(score - middle)
     return ranks, scores
 
 
-def _lags(seats: Iterable[Sequence[float]]) -> Iterator[Contrast]:
-    contrasts = [Contrast.paired(scores) for scores in seats]
+def _lags(slots: Iterable[Sequence[float]]) -> Iterator[Contrast]:
+    contrasts = [Contrast.paired(scores) for scores in slots]
     if not contrasts:
         return
     means = [contrast.difference for contrast in contrasts]
@@ -96,22 +98,22 @@ def _lags(seats: Iterable[Sequence[float]]) -> Iterator[Contrast]:
             yield Contrast(mean - usual, scatter**2, 1, len(means) // 3)
 
 
-def name_stragglers(paces: Iterable[Pace]) -> list[Straggler]:
-    """Each slow node or seat once, the slowest first."""
-    sightings = [sighting for pace in paces if pace.slow for sighting in _sightings(pace)]
+def name_stragglers(rank_speeds: Iterable[RankSpeeds]) -> list[Straggler]:
+    """Each slow node or slot once, the slowest first."""
+    found = [each for speeds in rank_speeds if speeds.slow for each in _stragglers_in(speeds)]
     stragglers = []
-    for seen in grouped(sightings, _culprit).values():
+    for seen in grouped(found, _hardware).values():
         worst = min(seen, key=lambda each: each.speed.ratio)
         stragglers.append(replace(worst, points=len(seen)))
     return sorted(stragglers, key=lambda each: each.speed.ratio)
 
 
-def doubt(paces: Iterable[Pace]) -> str | None:
+def suspect_note(rank_speeds: Iterable[RankSpeeds]) -> str | None:
     """A sentence on the slowest rank that lags as a straggler does, but within noise."""
     lags = (
-        (speed.ratio, pace.ranks[seat])
-        for pace in paces
-        for seat, speed in pace.speeds.items()
+        (speed.ratio, speeds.ranks[slot])
+        for speeds in rank_speeds
+        for slot, speed in speeds.relative.items()
         if speed.ratio <= 1 - LEAST_LAG and not speed.slower
     )
     if (worst := min(lags, key=lambda lag: lag[0], default=None)) is None:
@@ -123,25 +125,29 @@ def doubt(paces: Iterable[Pace]) -> str | None:
     )
 
 
-def _culprit(straggler: Straggler) -> tuple[str, object]:
+def _hardware(straggler: Straggler) -> tuple[str, object]:
     """A GPU is the same one whichever rank drives it."""
     rank = straggler.rank
     return straggler.host, rank and (rank.gpu.pci if rank.gpu else rank.local_rank)
 
 
-def _sightings(pace: Pace) -> Iterator[Straggler]:
-    clocks = [each.gpu.sm_clock_mhz or 0 for each in pace.ranks.values() if each.gpu]
+def _stragglers_in(speeds: RankSpeeds) -> Iterator[Straggler]:
+    clocks = [each.gpu.sm_clock_mhz or 0 for each in speeds.ranks.values() if each.gpu]
     usual_clock = statistics.median_high(clocks or [0])
-    for host, seats in grouped(pace.speeds, lambda seat: seat[0]).items():
-        slow = sorted(pace.slow.intersection(seats), key=lambda seat: pace.speeds[seat].ratio)
-        whole = len(slow) == len(seats) > 1 or (slow and pace.row.point.setting.ranks_per_node == 1)
-        for seat in [slow[len(slow) // 2]] if whole else slow:
-            rank = pace.ranks[seat]
+    for host, slots in grouped(speeds.relative, lambda slot: slot[0]).items():
+        slow = sorted(speeds.slow.intersection(slots), key=lambda slot: speeds.relative[slot].ratio)
+        whole = len(slow) == len(slots) > 1 or (
+            slow and speeds.row.point.config.ranks_per_node == 1
+        )
+        for slot in [slow[len(slow) // 2]] if whole else slow:
+            rank = speeds.ranks[slot]
             symptoms = _symptoms(rank, usual_clock)
-            yield Straggler(host, None if whole else rank, pace.speeds[seat], pace.row, 1, symptoms)
+            yield Straggler(
+                host, None if whole else rank, speeds.relative[slot], speeds.row, 1, symptoms
+            )
 
 
-def _symptoms(rank: Rank, usual_clock: float) -> str:
+def _symptoms(rank: RankRecord, usual_clock: float) -> str:
     if rank.gpu is None:
         return ""
     symptoms = [f"throttled ({', '.join(rank.gpu.throttling)})"] if rank.gpu.throttling else []

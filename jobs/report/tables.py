@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rankpin.common.formatting import change, printable
 from rankpin.jobs.report.compare import Comparison
 from rankpin.jobs.report.labels import Labels, interval
-from rankpin.jobs.report.placements import Contest
-from rankpin.jobs.report.report import Fault, Report
+from rankpin.jobs.report.placements import PlacementCase
+from rankpin.jobs.report.report import BindingFault, SweepReport
 from rankpin.jobs.report.rows import Row
 
 
@@ -27,14 +27,14 @@ class Table:
         return Table([self.headers[i] for i in kept], rows, self.right, self.left_out)
 
 
-def points_table(report: Report) -> Table:
+def points_table(report: SweepReport) -> Table:
     def cells(row: Row) -> list[str]:
-        setting, status = row.point.setting, row.result.status
+        config, status = row.point.config, row.result.status
         return [
             report.labels.workload(row.parameters),
-            str(setting.nodes),
-            str(setting.ranks),
-            str(setting.threads or ""),
+            str(config.nodes),
+            str(config.ranks),
+            str(config.threads or ""),
             printable(row.placement),
             row.figure_text,
             row.spread_text,
@@ -46,19 +46,19 @@ def points_table(report: Report) -> Table:
     return Table(headers, [cells(row) for row in report.rows], right).without_empty_columns()
 
 
-def contests_table(report: Report, most: int) -> Table:
-    def cells(contest: Contest) -> list[str]:
-        pair = printable(f"{contest.best.placement} over {contest.baseline.placement}")
-        verdict = "faster" if contest.beaten else "noise" if contest.judged else "unknown"
-        case = report.labels.case(contest.best.parameters)
-        return [case, pair, change(contest.gain.ratio), interval(contest.gain), verdict]
+def placements_table(report: SweepReport, most: int) -> Table:
+    def cells(case: PlacementCase) -> list[str]:
+        pair = printable(f"{case.best.placement} over {case.baseline.placement}")
+        verdict = "faster" if case.beaten else "noise" if case.has_intervals else "unknown"
+        label = report.labels.case(case.best.parameters)
+        return [label, pair, change(case.gain.ratio), interval(case.gain), verdict]
 
     headers = ("case", "placements", "gain", "95% interval", "verdict")
-    rows = [cells(each) for each in report.contests[:most]]
-    return Table(headers, rows, ("gain", "95% interval"), len(report.contests) - len(rows))
+    rows = [cells(each) for each in report.cases[:most]]
+    return Table(headers, rows, ("gain", "95% interval"), len(report.cases) - len(rows))
 
 
-def stragglers_table(report: Report) -> Table:
+def stragglers_table(report: SweepReport) -> Table:
     rows = [
         [
             each.name,
@@ -73,12 +73,12 @@ def stragglers_table(report: Report) -> Table:
     return Table(headers, rows, ("speed", "points")).without_empty_columns()
 
 
-def faults_table(faults: Sequence[Fault]) -> Table:
+def faults_table(faults: Sequence[BindingFault]) -> Table:
     rows = [[printable(each.row.placement), each.text, str(each.points)] for each in faults]
     return Table(("placement", "binding mismatch", "points"), rows, ("points",))
 
 
-def failures_table(report: Report) -> Table:
+def failures_table(report: SweepReport) -> Table:
     rows = [
         [
             report.labels.point(row.parameters),

@@ -29,7 +29,7 @@ _Read = TypeVar("_Read")
 
 
 @dataclass(frozen=True)
-class Result:
+class PointResult:
     """A point with the records that it has so far, in the order of their repeats."""
 
     point: Point
@@ -50,7 +50,7 @@ class Sweep:
     folder: "Folder"
     name: str
     repeats: int
-    results: tuple[Result, ...]  # in the order of the sweep file
+    results: tuple[PointResult, ...]  # in the order of the sweep file
 
 
 @dataclass(frozen=True)
@@ -118,15 +118,15 @@ class Folder:
         except OSError as error:
             raise RankpinError(f"cannot read {self.path}: {error.strerror}") from error
 
-    def _result(self, point: Point, repeats: int, present: set[str]) -> Result:
+    def _result(self, point: Point, repeats: int, present: set[str]) -> PointResult:
         names = (_record_name(point, repeat) for repeat in range(repeats))
         build = functools.partial(Record.from_json, point=point)
         records = tuple(load(f"{self.path}/records/{n}", build) for n in names if n in present)
         if failures := [record.status for record in records if record.status != "ok"]:
-            return Result(point, failures[0], records)
+            return PointResult(point, failures[0], records)
         if len(records) == repeats:
-            return Result(point, "ok", records)
-        return Result(point, "partial" if records else "pending", records)
+            return PointResult(point, "ok", records)
+        return PointResult(point, "partial" if records else "pending", records)
 
 
 def _record_name(point: Point, repeat: int) -> str:

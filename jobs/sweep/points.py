@@ -27,8 +27,8 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Setting:
-    """How ranks are started. Points with one setting can share a launch."""
+class RunConfig:
+    """How ranks are started. Points with one config can share a launch."""
 
     nodes: int
     ranks_per_node: int
@@ -95,31 +95,31 @@ class Workload:
 @dataclass(frozen=True, slots=True)
 class Point:
     id: str  # a hash of the rest, so an edit to the sweep file leaves other points' records valid
-    setting: Setting
+    config: RunConfig
     workload: Workload
 
     @classmethod
-    def of(cls, setting: Setting, workload: Workload) -> Self:
-        digest = hashlib.sha256((setting.canonical + workload.canonical).encode())
-        return cls(digest.hexdigest()[:16], setting, workload)
+    def of(cls, config: RunConfig, workload: Workload) -> Self:
+        digest = hashlib.sha256((config.canonical + workload.canonical).encode())
+        return cls(digest.hexdigest()[:16], config, workload)
 
     @property
     def parameters(self) -> dict[str, Scalar]:
         """Every axis, flat. Variables are named `env.NAME`."""
-        setting = self.setting
+        config = self.config
         return {
             **self.workload.to_json(),
-            "nodes": setting.nodes,
-            "ranks_per_node": setting.ranks_per_node,
-            "threads": setting.threads,
-            **{f"env.{name}": value for name, value in setting.env},
-            "placement": setting.placement.name,
+            "nodes": config.nodes,
+            "ranks_per_node": config.ranks_per_node,
+            "threads": config.threads,
+            **{f"env.{name}": value for name, value in config.env},
+            "placement": config.placement.name,
         }
 
     def to_json(self) -> dict[str, Any]:
-        return {"id": self.id, **self.setting.to_json(), "workload": self.workload.to_json()}
+        return {"id": self.id, **self.config.to_json(), "workload": self.workload.to_json()}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         workload = Workload.from_json(document["workload"])
-        return cls(document["id"], Setting.from_json(document), workload)
+        return cls(document["id"], RunConfig.from_json(document), workload)

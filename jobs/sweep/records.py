@@ -16,7 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 @dataclass(frozen=True, slots=True)
-class Binding:
+class RecordedBinding:
     cpus: tuple[int, ...]
     threads: int  # planned: for computing; observed: all that the process had
     policy: str | None
@@ -38,7 +38,7 @@ class Binding:
 
 
 @dataclass(frozen=True, slots=True)
-class Gpu:
+class GpuState:
     """The GPU that a rank used. The readings are medians under load, None without NVML."""
 
     name: str
@@ -64,14 +64,14 @@ class Gpu:
 
 
 @dataclass(frozen=True, slots=True)
-class Rank:
+class RankRecord:
     rank: int
     host: str
     local_rank: int
     samples: tuple[float, ...]  # see Metric; empty for a rank that took no part
-    observed: Binding
-    planned: Binding | None = None  # None if unbound
-    gpu: Gpu | None = None
+    observed: RecordedBinding
+    planned: RecordedBinding | None = None  # None if unbound
+    gpu: GpuState | None = None
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
@@ -80,9 +80,9 @@ class Rank:
             document["host"],
             document["local_rank"],
             tuple(document["samples"]),
-            Binding.from_json(document["observed"]),
-            document["planned"] and Binding.from_json(document["planned"]),
-            document["gpu"] and Gpu.from_json(document["gpu"]),
+            RecordedBinding.from_json(document["observed"]),
+            document["planned"] and RecordedBinding.from_json(document["planned"]),
+            document["gpu"] and GpuState.from_json(document["gpu"]),
         )
 
 
@@ -109,7 +109,7 @@ class Record:
     log: str | None = None  # the ranks' output, relative to the sweep's folder
     metric: Metric | None = None  # None unless ok
     implementation: str = ""  # a fallback says that it is one
-    ranks: tuple[Rank, ...] = ()
+    ranks: tuple[RankRecord, ...] = ()
     mismatches: tuple[Mismatch, ...] = ()
     ceilings: Ceilings | None = None  # the median rank's; in the first repeat of what has flops
     node: str | None = None  # names the first node's description in the sweep's folder
@@ -150,7 +150,7 @@ class Record:
             document["log"],
             document["metric"] and from_fields(Metric, document["metric"]),
             document["implementation"],
-            tuple(map(Rank.from_json, document["ranks"])),
+            tuple(map(RankRecord.from_json, document["ranks"])),
             tuple(from_fields(Mismatch, each) for each in document["mismatches"]),
             document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
             document["node"],

@@ -9,17 +9,17 @@ from rankpin.common.grouping import grouped
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.roofline import call_seconds
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.report.series import Located, Series, along, curves, varying
+from rankpin.jobs.report.series import NumericRow, Series, along, curves, varying
 
 LEAST_VALUES = 5  # on each axis, for Extra-P to fit a law
 _MOST_AXES = 3
 
 
-def choose_series(families: Sequence[Sequence[Located]]) -> list[Series]:
+def choose_series(families: Sequence[Sequence[NumericRow]]) -> list[Series]:
     return [series for family in families for series in _series_of(family)]
 
 
-def _series_of(family: Sequence[Located]) -> list[Series]:
+def _series_of(family: Sequence[NumericRow]) -> list[Series]:
     """Whole grids over the axes that are long enough, else curves, else what can be exported."""
     if 0 < len(axes := varying(family, LEAST_VALUES)) <= _MOST_AXES:
         grids = along(axes, family)

@@ -17,7 +17,7 @@ from rankpin.jobs.report.model.law import Law
 from rankpin.jobs.report.roofline import call_seconds, highest_ceilings, least_seconds
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Series
-from rankpin.jobs.report.statistics import Contrast, Speedup, judge
+from rankpin.jobs.report.statistics import Contrast, Speedup, estimate_speedups
 
 REACH = 8  # how many times past the measured sizes the laws are followed
 
@@ -81,8 +81,8 @@ def find_offloads(
 ) -> list[Offload]:
     """Each GPU series against the CPU series most like it. `link` is in bytes a second."""
     offloads = []
-    for rivals in grouped(_sized(curves), _problem).values():
-        cpus, gpus = _by_device(rivals)
+    for compared in grouped(_sized(curves), _problem).values():
+        cpus, gpus = _by_device(compared)
         fed = {each.fixed.get("dtype") for each in gpus if each.first.metric.link_bytes}
         for gpu in gpus if cpus else ():
             cpu = max(cpus, key=lambda each: _likeness(each, gpu))
@@ -109,7 +109,7 @@ def link_rate(rows: Sequence[Row]) -> float | None:
     """The best that one rank was measured to copy between host and GPU."""
     ceilings = highest_ceilings(rows)
     copies = [row for row in rows if row.parameters["kind"] == "copy" and row.positive]
-    rates = [row.figure / row.point.setting.ranks for row in copies]
+    rates = [row.figure / row.point.config.ranks for row in copies]
     return (ceilings and ceilings.link_bytes_per_second) or max(rates, default=None)
 
 
@@ -151,7 +151,7 @@ def _offload(cpu: Series, gpu: Series, laws: Mapping[Series, Law], link: float |
 
 
 def _ranks(row: Row) -> int:
-    return row.point.setting.ranks
+    return row.point.config.ranks
 
 
 def _steps(cpu: Series, gpu: Series, link: float | None) -> Iterator[Step]:
@@ -163,7 +163,9 @@ def _steps(cpu: Series, gpu: Series, link: float | None) -> Iterator[Step]:
         return [math.log(per_problem(row, call_seconds(row, each))) for each in row.figures]
 
     pairs = {size: (row, gpu.rows[size]) for size, row in cpu.rows.items() if size in gpu.rows}
-    speedups = judge([Contrast.between(repeats(g), repeats(c)) for c, g in pairs.values()])
+    speedups = estimate_speedups(
+        [Contrast.between(repeats(g), repeats(c)) for c, g in pairs.values()]
+    )
     roofs = [roof for series in (cpu, gpu) if (roof := highest_ceilings(series.rows.values()))]
     for ((size,), pair), speedup in zip(pairs.items(), speedups, strict=True):
         seconds = Times(*(math.exp(statistics.fmean(repeats(row))) for row in pair))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rankpin.common.formatting import change, printable
 from rankpin.common.grouping import grouped
 from rankpin.jobs.report.labels import Labels
-from rankpin.jobs.report.stragglers import Pace, Seat
+from rankpin.jobs.report.stragglers import RankSlot, RankSpeeds
 
 SHADES = 4  # on each side of the median
 SHADE_STEP = 0.025
@@ -36,38 +36,40 @@ class HeatMap:
         return max(len(self.nodes), len(self.columns)) > _MOST_SPELT_OUT
 
 
-def heat_maps(paces: Sequence[Pace], labels: Labels) -> list[HeatMap]:
+def heat_maps(rank_speeds: Sequence[RankSpeeds], labels: Labels) -> list[HeatMap]:
     """The most telling point of each workload: the one that lags most, or else the widest."""
 
-    def interest(pace: Pace) -> tuple[float, int, bool]:
-        lag = 1 - min((pace.speeds[seat].ratio for seat in pace.slow), default=1)
-        return lag, len(pace.speeds), pace.row.placement == "auto"
+    def interest(speeds: RankSpeeds) -> tuple[float, int, bool]:
+        lag = 1 - min((speeds.relative[slot].ratio for slot in speeds.slow), default=1)
+        return lag, len(speeds.relative), speeds.row.placement == "auto"
 
-    workloads = grouped(paces, lambda pace: pace.row.point.workload).values()
+    workloads = grouped(rank_speeds, lambda speeds: speeds.row.point.workload).values()
     best = sorted((max(each, key=interest) for each in workloads), key=interest, reverse=True)
     maps, cells = [], 0
-    for pace in best[:_MOST_MAPS]:
+    for speeds in best[:_MOST_MAPS]:
         if cells < _MOST_CELLS:
-            maps.append(_heat_map(pace, labels))
-            cells += len(pace.speeds)
+            maps.append(_heat_map(speeds, labels))
+            cells += len(speeds.relative)
     return maps
 
 
-def _heat_map(pace: Pace, labels: Labels) -> HeatMap:
-    columns = range(1 + max(local for _, local in pace.speeds))
-    hosts = sorted({host for host, _ in pace.speeds}, key=_natural)
-    nodes = [(printable(host), [_cell(pace, (host, local)) for local in columns]) for host in hosts]
-    return HeatMap(labels.point(pace.row.parameters), columns, nodes)
+def _heat_map(speeds: RankSpeeds, labels: Labels) -> HeatMap:
+    columns = range(1 + max(local for _, local in speeds.relative))
+    hosts = sorted({host for host, _ in speeds.relative}, key=_natural)
+    nodes = [
+        (printable(host), [_cell(speeds, (host, local)) for local in columns]) for host in hosts
+    ]
+    return HeatMap(labels.point(speeds.row.parameters), columns, nodes)
 
 
 def _natural(host: str) -> list[str]:
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
 
 
-def _cell(pace: Pace, seat: Seat) -> Cell | None:
-    if seat not in pace.speeds:
+def _cell(speeds: RankSpeeds, slot: RankSlot) -> Cell | None:
+    if slot not in speeds.relative:
         return None
-    ratio, rank = pace.speeds[seat].ratio, pace.ranks[seat]
+    ratio, rank = speeds.relative[slot].ratio, speeds.ranks[slot]
     shade = max(-SHADES, min(int((ratio - 1) / SHADE_STEP), SHADES))
     title = printable(f"rank {rank.rank} on {rank.host}: {change(ratio)}")
-    return Cell(shade, change(ratio), title, seat in pace.slow)
+    return Cell(shade, change(ratio), title, slot in speeds.slow)

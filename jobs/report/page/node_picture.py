@@ -4,16 +4,16 @@ from markupsafe import Markup
 
 from rankpin.common.formatting import printable
 from rankpin.jobs.report.page.charts import Chart
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.rows import Row
-from rankpin.jobs.sweep.records import Binding, Record
+from rankpin.jobs.sweep.records import Record, RecordedBinding
 from rankpin.mapper import Node, Plan, Rank, draw
 from rankpin.mapper.placement import GpuId, Memory
 
 
-def node_chart(report: Report) -> Chart | None:
+def node_chart(report: SweepReport) -> Chart | None:
     """Raises RankpinError if the folder has lost the node's description."""
-    leading = [contest.best for contest in report.contests[:1] if contest.worth_binding]
+    leading = [case.best for case in report.cases[:1] if case.worth_binding]
     drawable = [row for row in report.rows if row.records and row.records[0].node]
     row = max(drawable, key=lambda row: (row in leading, *_interest(row)), default=None)
     if row is None:
@@ -27,8 +27,8 @@ def node_chart(report: Report) -> Chart | None:
 
 
 def _interest(row: Row) -> tuple[bool, bool, int]:
-    setting = row.point.setting
-    return setting.planner_arguments is not None, row.placement == "auto", setting.ranks_per_node
+    config = row.point.config
+    return config.planner_arguments is not None, row.placement == "auto", config.ranks_per_node
 
 
 def _plan(record: Record, node: Node) -> Plan | None:
@@ -37,7 +37,7 @@ def _plan(record: Record, node: Node) -> Plan | None:
     return Plan(tuple(ranks)) if ranks else None
 
 
-def _rank(number: int, planned: Binding, node: Node) -> Rank:
+def _rank(number: int, planned: RecordedBinding, node: Node) -> Rank:
     gpus = tuple(GpuId(gpu.index, gpu.pci) for gpu in node.gpus if gpu.pci in planned.gpus)
     memory = Memory(planned.policy or "none", planned.nodes)
     return Rank(number, planned.cpus, planned.threads, memory, gpus)

@@ -14,17 +14,17 @@ from rankpin.jobs.report.page.node_picture import node_chart
 from rankpin.jobs.report.page.placement_plot import placement_chart
 from rankpin.jobs.report.page.roofline_plot import roofline_chart
 from rankpin.jobs.report.page.scaling_plot import panels, scaling_chart
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.roofline import find_rooflines
 from rankpin.jobs.report.series import curves, locate
-from rankpin.jobs.report.stragglers import LEAST_LAG, doubt
+from rankpin.jobs.report.stragglers import LEAST_LAG, suspect_note
 
 MOST_SCALING_PLOTS = 6
 MOST_ROOFLINES = 4
 MOST_LINES = 200  # of each table but that of the points
 
 
-def to_html(report: Report) -> str:
+def to_html(report: SweepReport) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -36,11 +36,11 @@ def to_html(report: Report) -> str:
     environment.filters |= {"printable": printable, "body": _body}
     return environment.get_template("page.html.j2").render(
         report=report,
-        heat_maps=heat_map.heat_maps(report.paces, report.labels),
+        heat_maps=heat_map.heat_maps(report.rank_speeds, report.labels),
         shades=heat_map.SHADES,
         shade_step=heat_map.SHADE_STEP,
         least_lag=LEAST_LAG,
-        doubt=doubt(report.paces),
+        suspect_note=suspect_note(report.rank_speeds),
         facts=_facts(report),
         **_plots(report),
         **_tables(report),
@@ -55,12 +55,12 @@ def _body(table: tables.Table) -> Markup:
     return Markup("\n".join(line.format(*map(html.escape, row)) for row in table.rows))
 
 
-def _plots(report: Report) -> dict[str, object]:
+def _plots(report: SweepReport) -> dict[str, object]:
     scaling, rooflines = panels(curves(locate(report.rows))), find_rooflines(report.rows)
     labels = report.labels
     with charts.styled():
         return {
-            "placement": report.contests and placement_chart(report.contests, labels),
+            "placement": report.cases and placement_chart(report.cases, labels),
             "scaling": [scaling_chart(each, labels) for each in scaling[:MOST_SCALING_PLOTS]],
             "scaling_total": len(scaling),
             "rooflines": [roofline_chart(each) for each in rooflines[:MOST_ROOFLINES]],
@@ -68,7 +68,7 @@ def _plots(report: Report) -> dict[str, object]:
         }
 
 
-def _tables(report: Report) -> dict[str, tables.Table]:
+def _tables(report: SweepReport) -> dict[str, tables.Table]:
     short = {
         "stragglers": tables.stragglers_table(report),
         "faults": tables.faults_table([each for each in report.faults if not each.intended]),
@@ -76,18 +76,18 @@ def _tables(report: Report) -> dict[str, tables.Table]:
         "failures": tables.failures_table(report),
     }
     cut = {name: table.first(MOST_LINES) for name, table in short.items()}
-    contests = tables.contests_table(report, MOST_LINES)
-    return cut | {"contests": contests, "points": tables.points_table(report)}
+    cases = tables.placements_table(report, MOST_LINES)
+    return cut | {"cases": cases, "points": tables.points_table(report)}
 
 
-def _node(report: Report) -> dict[str, object]:
+def _node(report: SweepReport) -> dict[str, object]:
     try:
         return {"node": node_chart(report), "node_error": ""}
     except RankpinError as error:  # the rest of the page is still worth having
         return {"node": None, "node_error": str(error)}
 
 
-def _facts(report: Report) -> dict[str, str]:
+def _facts(report: SweepReport) -> dict[str, str]:
     records = list(report.records)
     ranks = [rank for record in records for rank in record.ranks]
     times = sorted(filter(None, (record.started for record in records)))

@@ -27,8 +27,9 @@ def roofline_chart(roofline: Roofline) -> charts.Chart:
     if link := ceilings.link_bytes_per_second:
         line = _draw_fed_roof(axes, ceilings, left, right, divisor)
         entries.append((line, f"with copies at {quantity(link, 'B/s')}"))
-    several = len({row.placement for row in rows}) > 1
-    kinds = grouped(rows, lambda r: f"{r.parameters['kind']}{f', {r.placement}' * several}")
+    kinds = grouped(rows, lambda row: row.point.workload.kind)
+    if len({row.placement for row in rows}) > 1:
+        kinds = grouped(rows, lambda row: f"{row.point.workload.kind}, {row.placement}")
     for index, (name, members) in enumerate(list(kinds.items())[:14]):
         marks = members[:: len(members) // _MOST_MARKS + 1]
         rates = [_rate(row) / divisor for row in marks]
@@ -65,9 +66,9 @@ def _rate(row: Row) -> float:
 
 def _caption(roofline: Roofline) -> str:
     first = roofline.rows[0]
-    setting = first.point.setting
-    share = f"{counted(setting.ranks_per_node, 'rank')} a node"
-    threads = f" of {counted(setting.threads, 'thread')}" if setting.threads else ""
+    config = first.point.config
+    share = f"{counted(config.ranks_per_node, 'rank')} a node"
+    threads = f" of {counted(config.threads, 'thread')}" if config.threads else ""
     nearest = max(
         least_seconds(row.metric, roofline.ceilings) / call_seconds(row, row.figure)
         for row in roofline.rows

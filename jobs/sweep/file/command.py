@@ -10,8 +10,8 @@ from rankpin.jobs.sweep.points import Point, Scalar
 
 KEYS = ("command", "pattern", "unit", "better", "parameters")
 
-_FROM_THE_SETTING = ("nodes", "ranks", "ranks_per_node")
-_RESERVED = (*KEYS, *_FROM_THE_SETTING, "kind", "threads", "placement")
+_FROM_THE_CONFIG = ("nodes", "ranks", "ranks_per_node")
+_RESERVED = (*KEYS, *_FROM_THE_CONFIG, "kind", "threads", "placement")
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|<|\d?>>?|2>&1")
 _BETTER = values.choice("higher", "lower", high="higher", low="lower", max="higher", min="lower")
 
@@ -30,7 +30,7 @@ def program(point: Point) -> list[str]:
     """The command's words, with each `{name}` that the point knows filled in."""
     options = dict(point.workload.options)
     known = {name: value for name, value in options.items() if name not in KEYS}
-    known |= {name: getattr(point.setting, name) for name in _FROM_THE_SETTING}
+    known |= {name: getattr(point.config, name) for name in _FROM_THE_CONFIG}
     return [
         re.sub(r"(?<!\$)\{(\w+)\}", lambda found: str(known.get(found[1], found[0])), word)
         for word in shlex.split(str(options["command"]))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rankpin.jobs.sweep.file.kinds import KINDS, completed, obstacle
-from rankpin.jobs.sweep.file.read import Axes, Entry, SweepFile
-from rankpin.jobs.sweep.points import Point, Setting, Workload
+from rankpin.jobs.sweep.file.read import Axes, SweepFile, WorkloadEntry
+from rankpin.jobs.sweep.points import Point, RunConfig, Workload
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ def expand(file: SweepFile, has_gpu: bool) -> Expansion:
         obstacles: dict[str, None] = {}
         workloads = list(_workloads(entry, has_gpu, obstacles, notes))
         least = KINDS[entry.kind].least_ranks
-        settings = [setting for setting in _settings(entry.axes) if setting.ranks >= least]
-        if len(settings) < len(_settings(entry.axes)):
+        configs = [config for config in _settings(entry.axes) if config.ranks >= least]
+        if len(configs) < len(_settings(entry.axes)):
             obstacles[f"{entry.kind} needs {least} ranks or more"] = None
-        if not (workloads and settings):
+        if not (workloads and configs):
             raise entry.source.error("; ".join(obstacles))
         notes |= dict.fromkeys(f"some points are left out: {reason}" for reason in obstacles)
-        for workload, setting in itertools.product(workloads, settings):
-            point = Point.of(setting, workload)
+        for workload, config in itertools.product(workloads, configs):
+            point = Point.of(config, workload)
             points[point.id] = point
     if not points:
         raise file.entries[0].source.error("every workload needs a GPU, and there is none")
@@ -42,7 +42,7 @@ def expand(file: SweepFile, has_gpu: bool) -> Expansion:
 
 
 def _workloads(
-    entry: Entry, has_gpu: bool, obstacles: dict[str, None], notes: dict[str, None]
+    entry: WorkloadEntry, has_gpu: bool, obstacles: dict[str, None], notes: dict[str, None]
 ) -> Iterator[Workload]:
     for combination in itertools.product(*entry.options.values()):
         options = given = dict(zip(entry.options, combination, strict=True))
@@ -58,7 +58,7 @@ def _workloads(
 
 
 @functools.lru_cache(maxsize=1)
-def _settings(axes: Axes) -> list[Setting]:
+def _settings(axes: Axes) -> list[RunConfig]:
     envs = itertools.product(*([(name, value) for value in listed] for name, listed in axes.env))
     product = itertools.product(axes.nodes, axes.ranks_per_node, axes.threads, envs, axes.placement)
-    return list(itertools.starmap(Setting, product))
+    return list(itertools.starmap(RunConfig, product))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rankpin.common import yamlfile
+from rankpin.common import formats, yamlfile
 from rankpin.common.errors import RankpinError
 from rankpin.common.yamlfile import Value
 from rankpin.jobs.slurm import batch, directives
@@ -45,7 +45,7 @@ class Axes:
 
 
 @dataclass(frozen=True)
-class Entry:
+class WorkloadEntry:
     """One item of `workloads`."""
 
     kind: str
@@ -70,7 +70,7 @@ class Entry:
 class SweepFile:
     name: str
     method: Method
-    entries: tuple[Entry, ...]
+    entries: tuple[WorkloadEntry, ...]
     job: batch.Job  # what every submitted job asks for
     points_per_job: int = 50
     jobs_at_once: int | None = None  # of each array
@@ -83,7 +83,8 @@ class SweepFile:
 
 def read(path: Path) -> SweepFile:
     document = yamlfile.load(path)
-    keys = ("name", *_AXES, *_METHOD, "workloads", "slurm", *_JOB, *_ARRAY)
+    _require_known_format(document)
+    keys = ("format", "name", *_AXES, *_METHOD, "workloads", "slurm", *_JOB, *_ARRAY)
     entries = document.mapping(keys, required=["workloads"])
     axes = _with_axes(Axes(), entries)
     listed = entries["workloads"]
@@ -101,6 +102,13 @@ def read(path: Path) -> SweepFile:
     return SweepFile(name or path.stem, method, workloads, **_slurm(entries))
 
 
+def _require_known_format(document: Value) -> None:
+    """Before the other keys, since a newer format may have new ones."""
+    stated = document.mapping().get("format")
+    if stated and not formats.SWEEP_FILE.reads(version := stated.integer(minimum=1)):
+        raise stated.error(formats.SWEEP_FILE.refusal(version))
+
+
 def _parsed(
     entries: Mapping[str, Value], readers: Mapping[str, Callable[[Value], Any]]
 ) -> dict[str, Any]:
@@ -116,7 +124,7 @@ def _at(value: Value) -> Iterator[None]:
         raise value.error(str(error)) from error
 
 
-def _entry(value: Value, shared: Axes) -> Entry:
+def _entry(value: Value, shared: Axes) -> WorkloadEntry:
     if isinstance(value.content, str):  # `- gemm`
         value = replace(value, content={"kind": replace(value, key="kind")})
     if "kind" not in value.mapping():
@@ -129,7 +137,7 @@ def _entry(value: Value, shared: Axes) -> Entry:
         options = command.read_axes(value, entries)
     else:
         options = {k: values.axis(entries[k], keys[k].parse) for k in keys if k in entries}
-    return Entry(kind, options, _with_axes(shared, entries), value)
+    return WorkloadEntry(kind, options, _with_axes(shared, entries), value)
 
 
 def _with_axes(inherited: Axes, entries: Mapping[str, Value]) -> Axes:

@@ -1,4 +1,4 @@
-"""A rank of the user's own command: python -m THIS EXCHANGE.
+"""A rank of the user's own command: python -m THIS LAUNCH_FOLDER.
 
 It binds itself, runs the command as its child, and watches the child's binding and output. MPI is
 left alone, for the command to start.
@@ -24,8 +24,8 @@ from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.ranks import rank_info
 from rankpin.jobs.sweep.ranks.abort import guarded
-from rankpin.jobs.sweep.ranks.exchange import Exchange
-from rankpin.jobs.sweep.ranks.rank_result import Account
+from rankpin.jobs.sweep.ranks.launch_folder import LaunchFolder
+from rankpin.jobs.sweep.ranks.rank_result import RankResult
 from rankpin.kernels.bench import telemetry
 from rankpin.kernels.workloads.metric import Metric
 from rankpin.mapper.binding.observe import Observation, observe
@@ -37,7 +37,7 @@ _STRAGGLING_OUTPUT_SECONDS = 5.0  # something that the command left running may 
 _TELEMETRY_SECONDS = 0.5
 
 
-class Output(threading.Thread):
+class OutputScanner(threading.Thread):
     """Passes a command's output on, keeping the text of the pattern's last match."""
 
     def __init__(self, source: IO[bytes], pattern: str | None) -> None:
@@ -80,7 +80,7 @@ def number(text: str) -> float:
 
 def _bind(point: Point) -> tuple[str, list[str]]:
     """The command's file and words. This process then has the binding that the command needs."""
-    words, options = program(point), point.setting.planner_arguments
+    words, options = program(point), point.config.planner_arguments
     if options is None:
         return locate(words[0], dict(os.environ)), words
     bound = bind_rank([*options, "--", *words], lambda text: print("rankpin:", text, flush=True))
@@ -126,8 +126,8 @@ def _require_success(status: int, name: str, seen: Observation) -> None:
         raise RankpinError(f"{name} {ending} in rank {seen.rank} on {seen.host}")
 
 
-def _main(exchange: Exchange) -> None:
-    (point,) = exchange.read_order().points
+def _main(launch_folder: LaunchFolder) -> None:
+    (point,) = launch_folder.read_spec().points
     options = dict(point.workload.options)
     pattern = None if options["pattern"] is None else str(options["pattern"])
     path, words = _bind(point)
@@ -136,14 +136,14 @@ def _main(exchange: Exchange) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(rank_info.thread_count(own, node, os.environ)))
     pci = own.gpus[own.local_rank % len(own.gpus)].pci if own.gpus else None
     if own.rank == 0:
-        exchange.mark_started()
+        launch_folder.mark_started()
 
     with contextlib.ExitStack() as running:
         readings = running.enter_context(telemetry.watch(pci, _TELEMETRY_SECONDS)) if pci else []
         started = time.perf_counter()
         child = _start(path, words)
         assert child.stdout is not None
-        output = Output(child.stdout, pattern)
+        output = OutputScanner(child.stdout, pattern)
         output.start()
         # What a command inherits stands for it if it ends before the first look.
         inherited = replace(own, pid=child.pid, threads=own.threads[:1], pages_kib=())
@@ -154,7 +154,7 @@ def _main(exchange: Exchange) -> None:
     _require_success(status, name, own)
 
     names = {gpu.pci: gpu.model for gpu in node.gpus}
-    account = Account(
+    result = RankResult(
         replace(fullest[0], rank=own.rank, local_rank=own.local_rank, host=own.host),
         Metric(str(options["unit"]), options["better"] == "higher"),
         name,
@@ -163,9 +163,9 @@ def _main(exchange: Exchange) -> None:
         node=node,
         versions=rank_info.versions() if own.rank == 0 else {},
     )
-    exchange.write_accounts(0, [account])
+    launch_folder.write_results(0, [result])
 
 
 if __name__ == "__main__":
     with guarded():
-        _main(Exchange(Path(sys.argv[1])))
+        _main(LaunchFolder(Path(sys.argv[1])))

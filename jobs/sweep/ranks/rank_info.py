@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rankpin.common import procfs
-from rankpin.jobs.sweep.records import Gpu
+from rankpin.jobs.sweep.records import GpuState
 from rankpin.kernels.bench import telemetry
 from rankpin.mapper.binding.observe import Observation
 from rankpin.mapper.node import Node
@@ -37,9 +37,9 @@ def available_memory() -> int | None:
     return int(found[1]) << 10 if found else None
 
 
-def gpu_state(name: str, pci: str, readings: list[telemetry.Reading]) -> Gpu:
+def gpu_state(name: str, pci: str, readings: list[telemetry.Reading]) -> GpuState:
     reading = telemetry.under_load(readings)
-    return Gpu(name, pci.lower(), **(dataclasses.asdict(reading) if reading else {}))
+    return GpuState(name, pci.lower(), **(dataclasses.asdict(reading) if reading else {}))
 
 
 def versions(packages: Iterable[str] = ()) -> dict[str, str]:

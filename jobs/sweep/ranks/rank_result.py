@@ -1,4 +1,4 @@
-"""What one rank measured and saw, and the record that all ranks' accounts add up to."""
+"""What one rank measured and saw, and the record that all ranks' results add up to."""
 
 import dataclasses
 import statistics
@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from rankpin.jobs.sweep.points import Point
-from rankpin.jobs.sweep.records import Binding, Gpu, Mismatch, Rank, Record, from_fields
+from rankpin.jobs.sweep.records import (
+    GpuState,
+    Mismatch,
+    RankRecord,
+    Record,
+    RecordedBinding,
+    from_fields,
+)
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 from rankpin.mapper.binding.observe import Observation
 from rankpin.mapper.binding.verify import findings
@@ -15,12 +22,12 @@ from rankpin.mapper.node import Node
 
 
 @dataclass(frozen=True)
-class Account:
+class RankResult:
     seen: Observation
     metric: Metric
     implementation: str
     samples: Sequence[float]
-    gpu: Gpu | None = None
+    gpu: GpuState | None = None
     ceilings: Ceilings | None = None
     node: Node | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -36,39 +43,43 @@ class Account:
             from_fields(Metric, document["metric"]),
             document["implementation"],
             document["samples"],
-            document["gpu"] and Gpu.from_json(document["gpu"]),
+            document["gpu"] and GpuState.from_json(document["gpu"]),
             document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
             document["node"] and Node.from_json(document["node"]),
             document["versions"],
         )
 
 
-def record_of(point: Point, repeat: int, accounts: Sequence[Account]) -> Record:
+def record_of(point: Point, repeat: int, results: Sequence[RankResult]) -> Record:
     # Unbound ranks overlap by design, and have no plan to differ from.
-    bound = [account.seen for account in accounts if account.seen.planned]
+    bound = [result.seen for result in results if result.seen.planned]
     return Record(
         point,
         repeat,
         "ok",
-        metric=accounts[0].metric,
-        implementation="; ".join(dict.fromkeys(account.implementation for account in accounts)),
-        ranks=tuple(map(_rank, accounts)),
+        metric=results[0].metric,
+        implementation="; ".join(dict.fromkeys(result.implementation for result in results)),
+        ranks=tuple(map(_rank, results)),
         mismatches=tuple(Mismatch(f.kind, f.host, f.rank, f.message) for f in findings(bound)),
-        ceilings=_median([account.ceilings for account in accounts if account.ceilings]),
-        versions=accounts[0].versions,
+        ceilings=_median([result.ceilings for result in results if result.ceilings]),
+        versions=results[0].versions,
     )
 
 
-def _rank(account: Account) -> Rank:
-    seen, planned = account.seen, None
+def _rank(result: RankResult) -> RankRecord:
+    seen, planned = result.seen, None
     gpus = tuple(gpu.pci for gpu in seen.gpus)
-    observed = Binding(seen.cpus, len(seen.threads), seen.policy, seen.nodes, gpus, seen.pages_kib)
+    observed = RecordedBinding(
+        seen.cpus, len(seen.threads), seen.policy, seen.nodes, gpus, seen.pages_kib
+    )
     if seen.planned:
         plan = seen.planned.rank
         gpus = tuple(gpu.pci for gpu in plan.gpus)
-        planned = Binding(plan.cpus, plan.threads, plan.memory.policy, plan.memory.nodes, gpus)
-    samples = tuple(account.samples)
-    return Rank(seen.rank, seen.host, seen.local_rank, samples, observed, planned, account.gpu)
+        planned = RecordedBinding(
+            plan.cpus, plan.threads, plan.memory.policy, plan.memory.nodes, gpus
+        )
+    samples = tuple(result.samples)
+    return RankRecord(seen.rank, seen.host, seen.local_rank, samples, observed, planned, result.gpu)
 
 
 def _median(ceilings: Sequence[Ceilings]) -> Ceilings | None:

@@ -1,4 +1,4 @@
-"""A rank of built-in workloads: python -m THIS EXCHANGE."""
+"""A rank of built-in workloads: python -m THIS LAUNCH_FOLDER."""
 
 import contextlib
 import os
@@ -14,8 +14,8 @@ from rankpin.jobs.sweep.file.kinds import uses_gpu
 from rankpin.jobs.sweep.points import Workload
 from rankpin.jobs.sweep.ranks import rank_info
 from rankpin.jobs.sweep.ranks.abort import OTHER_LAUNCHER, Fatal, guarded
-from rankpin.jobs.sweep.ranks.exchange import Exchange, Order
-from rankpin.jobs.sweep.ranks.rank_result import Account
+from rankpin.jobs.sweep.ranks.launch_folder import LaunchFolder, LaunchSpec
+from rankpin.jobs.sweep.ranks.rank_result import RankResult
 from rankpin.kernels.bench import telemetry
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.packages import cupy
@@ -26,8 +26,8 @@ from rankpin.mapper.topology.live import live_node
 
 
 class _Rank:
-    def __init__(self, order: Order, mpi: Any) -> None:
-        self._order, self._node, self._world = order, live_node(), mpi.COMM_WORLD
+    def __init__(self, spec: LaunchSpec, mpi: Any) -> None:
+        self._spec, self._node, self._world = spec, live_node(), mpi.COMM_WORLD
         seen = self._observe()
         self._local_rank = seen.local_rank
         threads = rank_info.thread_count(seen, self._node, os.environ)
@@ -35,22 +35,22 @@ class _Rank:
             threadpool_limits(threads)
         available = rank_info.available_memory()
         memory = available and available // seen.local_ranks
-        self._team = Team(self._world, threads, order.method.sample_time, memory)
+        self._team = Team(self._world, threads, spec.method.sample_time, memory)
         self._versions = rank_info.versions(["numpy", "mpi4py"]) | {
             "mpi": " ".join(mpi.Get_library_version().strip("\0").splitlines()[0].split()),
             "blas": cpu.blas().partition(",")[0],
         }
 
-    def measure(self, workload: Workload) -> Account:
+    def measure(self, workload: Workload) -> RankResult:
         on_gpu = uses_gpu(workload)
         if on_gpu:
             gpu.select(self._local_rank)
         exercise = catalog.prepare(self._team, workload.kind, dict(workload.options))
         with contextlib.ExitStack() as timing:
             readings = timing.enter_context(telemetry.watch()) if on_gpu else []
-            samples = self._team.samples(exercise.sample, self._order.method.samples)
+            samples = self._team.samples(exercise.sample, self._spec.method.samples)
         self._world.Barrier()  # what follows must not disturb a rank that is still timing
-        account = Account(
+        result = RankResult(
             self._observe(),
             exercise.metric,
             exercise.implementation,
@@ -58,36 +58,36 @@ class _Rank:
             node=self._node if self._world.rank == 0 else None,
             versions=self._versions,
         )
-        ceilings = exercise.ceilings if self._order.repeat == 0 else None
+        ceilings = exercise.ceilings if self._spec.repeat == 0 else None
         del exercise  # its buffers make room for those of the ceilings
-        account = replace(account, ceilings=ceilings() if ceilings else None)
-        return _with_gpu(account, readings) if on_gpu else account
+        result = replace(result, ceilings=ceilings() if ceilings else None)
+        return _with_gpu(result, readings) if on_gpu else result
 
     def _observe(self) -> Observation:
         return replace(observe(None, self._node, ask_driver_once), rank=self._world.rank)
 
 
-def _with_gpu(account: Account, readings: list[telemetry.Reading]) -> Account:
+def _with_gpu(result: RankResult, readings: list[telemetry.Reading]) -> RankResult:
     state = rank_info.gpu_state(current_device().name, cupy.cuda.Device().pci_bus_id, readings)
-    return replace(account, gpu=state, versions={**account.versions, **gpu.versions()})
+    return replace(result, gpu=state, versions={**result.versions, **gpu.versions()})
 
 
-def _main(exchange: Exchange) -> None:
+def _main(launch_folder: LaunchFolder) -> None:
     from mpi4py import MPI
 
-    order, world = exchange.read_order(), MPI.COMM_WORLD
-    if world.size != order.setting.ranks:
-        made = f"made a world of {world.size}, not {order.setting.ranks}"
+    spec, world = launch_folder.read_spec(), MPI.COMM_WORLD
+    if world.size != spec.config.ranks:
+        made = f"made a world of {world.size}, not {spec.config.ranks}"
         raise Fatal(f"mpi4py's MPI {made}; {OTHER_LAUNCHER}")
-    rank = _Rank(order, MPI)
+    rank = _Rank(spec, MPI)
     if world.rank == 0:
-        exchange.mark_started()
-    for index, point in enumerate(order.points):
+        launch_folder.mark_started()
+    for index, point in enumerate(spec.points):
         world.Barrier()  # no rank may fail on this point before the last one is safe
-        if accounts := world.gather(rank.measure(point.workload)):
-            exchange.write_accounts(index, accounts)
+        if results := world.gather(rank.measure(point.workload)):
+            launch_folder.write_results(index, results)
 
 
 if __name__ == "__main__":
     with guarded():
-        _main(Exchange(Path(sys.argv[1])))
+        _main(LaunchFolder(Path(sys.argv[1])))

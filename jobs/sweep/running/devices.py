@@ -4,16 +4,18 @@ from dataclasses import replace
 
 from rankpin.jobs.sweep.file.expand import Expansion, expand
 from rankpin.jobs.sweep.file.read import SweepFile
-from rankpin.jobs.sweep.running.starter import Starter, has_gpu_packages
+from rankpin.jobs.sweep.running.rank_launcher import RankLauncher, has_gpu_packages
 
 _NO_PACKAGES = "CuPy is not installed (it comes with rankpin's cuda12 or cuda13 extra)"
 
 
-def points_for(file: SweepFile, starter: Starter, *, submitted: bool, dry: bool) -> Expansion:
+def points_for(file: SweepFile, launcher: RankLauncher, *, submitted: bool, dry: bool) -> Expansion:
     """A GPU that is demanded and absent is an error, unless nothing is to run."""
     devices = {device for entry in file.entries for device in entry.devices}
-    lack = _lack_of_gpu(file, starter, submitted) if devices - {"cpu"} else None
-    notes = [f"no GPU: {lack}; `device: auto` runs on the CPU"] * bool(lack and "auto" in devices)
+    lack = _lack_of_gpu(file, launcher, submitted) if devices - {"cpu"} else None
+    notes = []
+    if lack and "auto" in devices:
+        notes.append(f"no GPU: {lack}; `device: auto` runs on the CPU")
     if lack and "gpu" in devices:
         entry = next(entry for entry in file.entries if "gpu" in entry.devices)
         # Some sites hand a job its node's GPUs unasked.
@@ -25,9 +27,9 @@ def points_for(file: SweepFile, starter: Starter, *, submitted: bool, dry: bool)
     return replace(expansion, notes=(*notes, *expansion.notes))
 
 
-def _lack_of_gpu(file: SweepFile, starter: Starter, submitted: bool) -> str | None:
+def _lack_of_gpu(file: SweepFile, launcher: RankLauncher, submitted: bool) -> str | None:
     if not (has_gpu_packages() or (submitted and file.job.spack_environment)):
         return _NO_PACKAGES
     if submitted:
         return None if file.asks_slurm_for_gpus else "`slurm` has no `gpus_per_node`"
-    return None if starter.finds_gpu() else "none is visible here"
+    return None if launcher.finds_gpu() else "none is visible here"

@@ -36,9 +36,9 @@ def diagnose(returncode: int, output: str, new_oom_kills: int) -> tuple[Outcome,
     if job := _ending_job():
         raise RankpinError(f"Slurm is ending job {job}")
     reason = _marked(ERROR_MARK, output) or _unexplained(returncode, output)
-    last_words = f"{output[-_LAST_CHARACTERS:]}\n{reason}"
-    killed = new_oom_kills > 0 and _KILLED.search(last_words)
-    return "out-of-memory" if killed or _OUT_OF_MEMORY.search(last_words) else "failed", reason
+    ending = f"{output[-_LAST_CHARACTERS:]}\n{reason}"
+    killed = new_oom_kills > 0 and _KILLED.search(ending)
+    return "out-of-memory" if killed or _OUT_OF_MEMORY.search(ending) else "failed", reason
 
 
 def refuse_unsuited_launcher(output: str) -> None:

@@ -30,13 +30,13 @@ def held(folder: Path, waiting: Callable[[str], None], *, evict: bool = False) -
     except OSError as error:
         raise RankpinError(f"cannot write {folder}: {error.strerror}") from error
     done = threading.Event()
-    heart = threading.Thread(target=_beat, args=(path, done), daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=_beat, args=(path, done), daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         done.set()
-        heart.join()
+        heartbeat.join()
         _release(path)
 
 
@@ -59,9 +59,7 @@ def _take(folder: Path, waiting: Callable[[str], None], evict: bool) -> Path | N
     identity = {"host": os.uname().nodename, "kernel": _kernel(), "pid": os.getpid()}
     try:
         with path.open("x") as file:
-            json.dump(
-                {"format": formats.RESULTS.version, **identity, "birth": _birth(os.getpid())}, file
-            )
+            json.dump(formats.RESULTS.stamp(identity | {"birth": _start_time(os.getpid())}), file)
     except FileExistsError:
         return None
     except OSError:
@@ -92,7 +90,7 @@ def _living_holder(path: Path) -> str | None:
     if not last_beat:
         return None
     if who.get("kernel") and who["kernel"] == _kernel():
-        alive = _birth(who["pid"]) == who["birth"]
+        alive = _start_time(who["pid"]) == who["birth"]
     else:
         os.utime(path.parent)  # the file server's clock, since machines disagree
         alive = path.parent.stat().st_mtime - last_beat < SILENCE_SECONDS
@@ -121,7 +119,7 @@ def _kernel() -> str:
     return boot and f"{boot} {os.readlink('/proc/self/ns/pid')}"
 
 
-def _birth(pid: int) -> str | None:
+def _start_time(pid: int) -> str | None:
     """When a living process started, which tells it from a later one with its id."""
     fields = procfs.read(pid, "stat").rpartition(")")[2].split()
     return fields[19] if fields and fields[0] != "Z" else None

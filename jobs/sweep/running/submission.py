@@ -26,8 +26,8 @@ from rankpin.jobs.sweep.file.values import clock_seconds
 from rankpin.jobs.sweep.folder import Folder, load, store
 from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.running import schedule
-from rankpin.jobs.sweep.running.ledger import Ledger
-from rankpin.jobs.sweep.running.starter import Starter
+from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
+from rankpin.jobs.sweep.running.tracker import RunTracker
 
 DEFAULT_ARRAY_LIMIT = 1001  # Slurm's own
 _DEFAULT_SECONDS = 3600
@@ -35,26 +35,26 @@ _OVERHEAD_SECONDS = 30  # of a launch
 
 
 @dataclass(frozen=True)
-class Task:
+class JobTask:
     points: Sequence[Point]
     method: Method
-    starter: Starter
+    launcher: RankLauncher
 
     def to_json(self) -> dict[str, Any]:
         points = [point.to_json() for point in self.points]
-        return {"points": points, "method": asdict(self.method), "starter": asdict(self.starter)}
+        return {"points": points, "method": asdict(self.method), "starter": asdict(self.launcher)}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         points = list(map(Point.from_json, document["points"]))
-        return cls(points, Method(**document["method"]), Starter(**document["starter"]))
+        return cls(points, Method(**document["method"]), RankLauncher(**document["starter"]))
 
 
 @dataclass(frozen=True)
 class Submission:
     path: Path
     job: batch.Job
-    tasks: Sequence[Task]
+    tasks: Sequence[JobTask]
 
     @property
     def script(self) -> str:
@@ -91,7 +91,7 @@ class Submission:
 
 
 @dataclass(frozen=True)
-class Queued:
+class QueuedTask:
     """A task that was submitted and has not finished."""
 
     path: Path
@@ -114,20 +114,26 @@ class Queued:
 
 
 def submissions(
-    file: SweepFile, ledger: Ledger, points: Sequence[Point], starter: Starter, array_limit: int
+    file: SweepFile,
+    tracker: RunTracker,
+    points: Sequence[Point],
+    launcher: RankLauncher,
+    array_limit: int,
 ) -> list[Submission]:
     """The largest first, which Slurm is the likeliest to refuse."""
     planned = []
-    for alike in grouped(points, lambda point: point.setting.nodes).values():
-        lots = schedule.allocations(alike, file.points_per_job, max(1, array_limit))
-        runs = max(sum(ledger.left(point.id) for point in lot) for lot in lots)
-        path = ledger.folder.path / "jobs" / os.urandom(4).hex()
-        job = _job(file, path, alike, len(lots), runs)
-        planned.append(Submission(path, job, [Task(lot, file.method, starter) for lot in lots]))
+    for alike in grouped(points, lambda point: point.config.nodes).values():
+        groups = schedule.allocations(alike, file.points_per_job, max(1, array_limit))
+        runs = max(sum(tracker.left(point.id) for point in group) for group in groups)
+        path = tracker.folder.path / "jobs" / os.urandom(4).hex()
+        job = _job(file, path, alike, len(groups), runs)
+        planned.append(
+            Submission(path, job, [JobTask(group, file.method, launcher) for group in groups])
+        )
     return sorted(planned, key=lambda submission: -submission.job.nodes)
 
 
-def queued(folder: Folder) -> list[Queued]:
+def queued(folder: Folder) -> list[QueuedTask]:
     """Reads only, so it is safe without the lease."""
     found = []
     for token in sorted(folder.names_in("jobs")):
@@ -140,16 +146,16 @@ def queued(folder: Folder) -> list[Queued]:
     jobs = [job for _, _, job, _ in found if job] if shutil.which("squeue") else []
     known = {(status.job, status.index or 0): status for status in queue.statuses(jobs)}
     return [
-        Queued(path / f"{index}.json", nodes, known.get((job or "", index)))
+        QueuedTask(path / f"{index}.json", nodes, known.get((job or "", index)))
         for path, nodes, job, indices in found
         for index in indices
     ]
 
 
-def read_task(path: Path) -> Task | None:
+def read_task(path: Path) -> JobTask | None:
     """None once it is finished or withdrawn."""
     try:
-        return load(path, Task.from_json)
+        return load(path, JobTask.from_json)
     except RankpinError:
         if os.path.exists(path):
             raise
@@ -170,7 +176,7 @@ def _job(file: SweepFile, path: Path, points: Sequence[Point], tasks: int, runs:
     job = replace(
         file.job,
         name=f"{name}-{path.name}",
-        nodes=points[0].setting.nodes,
+        nodes=points[0].config.nodes,
         time=file.job.time or str(math.ceil(seconds / 60)),
         array=batch.array_of(range(tasks), file.jobs_at_once) if tasks > 1 else None,
         output=batch.output_in(path.parent.parent / "logs", "%A_%a.out" if tasks > 1 else "%j.out"),
@@ -178,5 +184,5 @@ def _job(file: SweepFile, path: Path, points: Sequence[Point], tasks: int, runs:
     )
     if job.exclusive:
         return job
-    cpus = max(point.setting.ranks_per_node * (point.setting.threads or 1) for point in points)
+    cpus = max(point.config.ranks_per_node * (point.config.threads or 1) for point in points)
     return replace(job, ranks_per_node=cpus)

@@ -6,11 +6,11 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.sweep.file.read import PLACEMENTS
-from rankpin.jobs.sweep.folder import Folder, Result, Sweep
-from rankpin.jobs.sweep.points import Placement, Point, Setting, Workload
-from rankpin.jobs.sweep.records import Binding, Gpu, Rank, Record
+from rankpin.jobs.sweep.folder import Folder, PointResult, Sweep
+from rankpin.jobs.sweep.points import Placement, Point, RunConfig, Workload
+from rankpin.jobs.sweep.records import GpuState, RankRecord, Record, RecordedBinding
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 RATE = Metric("B/s", True, work=1e9)
@@ -20,8 +20,8 @@ LATENCY = Metric("s", False)
 def point(kind="bandwidth", placement="auto", nodes=1, ranks=1, threads=None, env=(), **options):
     """`ranks` are those of each node."""
     placed = Placement(placement, PLACEMENTS.get(placement, ("--cores-per-rank", "2")))
-    setting = Setting(nodes, ranks, threads, tuple(env), placed)
-    return Point.of(setting, Workload(kind, tuple(options.items())))
+    config = RunConfig(nodes, ranks, threads, tuple(env), placed)
+    return Point.of(config, Workload(kind, tuple(options.items())))
 
 
 def command(text="./app", pattern=r"FOM (\S+)", unit="", **rest):
@@ -30,17 +30,17 @@ def command(text="./app", pattern=r"FOM (\S+)", unit="", **rest):
 
 def record(point, repeat, seconds, metric=RATE, gpus=False, **fields):
     """`seconds` is every rank's one sample, or a function from a rank to its samples."""
-    setting = point.setting
+    config = point.config
     ranks = []
-    for rank in range(setting.ranks):
-        node, local = divmod(rank, setting.ranks_per_node)
-        gpu = Gpu("H100", f"0000:{local + 1:02x}:00.0", 1755) if gpus else None
-        binding = Binding(
+    for rank in range(config.ranks):
+        node, local = divmod(rank, config.ranks_per_node)
+        gpu = GpuState("H100", f"0000:{local + 1:02x}:00.0", 1755) if gpus else None
+        binding = RecordedBinding(
             (2 * local, 2 * local + 1), 2, "preferred", (0,), (gpu.pci,) if gpu else ()
         )
-        planned = None if setting.planner_arguments is None else binding
+        planned = None if config.planner_arguments is None else binding
         samples = tuple(seconds(rank)) if callable(seconds) else (seconds,)
-        ranks.append(Rank(rank, f"node{node:02}", local, samples, binding, planned, gpu))
+        ranks.append(RankRecord(rank, f"node{node:02}", local, samples, binding, planned, gpu))
     return Record(point, repeat, "ok", metric=metric, ranks=tuple(ranks), **fields)
 
 
@@ -68,8 +68,8 @@ def study(seconds, seed=0, noise=0.01, repeats=3, cases=1, **fields):
 def report_of(records):
     """Without touching the disk, of records that are all ok."""
     by_point = itertools.groupby(records, lambda each: each.point)
-    results = tuple(Result(point, "ok", tuple(own)) for point, own in by_point)
-    return Report(Sweep(Folder(Path("unused")), "seeded", len(results[0].records), results))
+    results = tuple(PointResult(point, "ok", tuple(own)) for point, own in by_point)
+    return SweepReport(Sweep(Folder(Path("unused")), "seeded", len(results[0].records), results))
 
 
 def save(path, records, name="seeded", pending=(), repeats=None):
@@ -87,7 +87,7 @@ GPU_CEILINGS = Ceilings(4e14, 3e12)
 FED_CEILINGS = Ceilings(4e14, 3e12, 5e10)
 
 
-def gemm_series(where, sides, seconds, noise=0.0, dtype="fp32", **setting):
+def gemm_series(where, sides, seconds, noise=0.0, dtype="fp32", **config):
     """Cubes on the "cpu", on the "gpu" or "fed" to it. `seconds` is a function of the side."""
     rng = random.Random(where)
     ceilings = {"cpu": CPU_CEILINGS, "gpu": GPU_CEILINGS, "fed": FED_CEILINGS}[where]
@@ -96,7 +96,7 @@ def gemm_series(where, sides, seconds, noise=0.0, dtype="fp32", **setting):
     for n in sides:
         metric = Metric.of_gemm(n, n, n, 4)
         metric = replace(metric, link_bytes=metric.bytes * (where == "fed"))
-        swept = point(kind, **setting, **device, dtype=dtype, shape=f"{n}x{n}x{n}")
+        swept = point(kind, **config, **device, dtype=dtype, shape=f"{n}x{n}x{n}")
         times = noisy(rng, seconds(n), noise)
         records += repeated(swept, times, metric=metric, ceilings=ceilings, gpus=where != "cpu")
     return records

@@ -5,9 +5,9 @@ import matplotlib
 import pytest
 
 from rankpin.jobs.report.page.render import to_html
-from rankpin.jobs.report.report import Report
+from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.sweep.folder import Folder, read_sweep
-from rankpin.jobs.sweep.records import Binding, Mismatch, Record
+from rankpin.jobs.sweep.records import Mismatch, Record, RecordedBinding
 from rankpin.kernels.workloads.metric import Metric
 from rankpin.mapper import load_node, plan
 from tests.jobs.report.browser import chromium
@@ -36,11 +36,11 @@ def on_a_real_node(path, records):
     def placed(rank, count):
         own = plans[count].ranks[rank.local_rank]
         gpus = tuple(gpu.pci for gpu in own.gpus)
-        binding = Binding(own.cpus, own.threads, own.memory.policy, own.memory.nodes, gpus)
+        binding = RecordedBinding(own.cpus, own.threads, own.memory.policy, own.memory.nodes, gpus)
         return replace(rank, planned=rank.planned and binding)
 
     def moved(each):
-        ranks = [placed(rank, each.point.setting.ranks_per_node) for rank in each.ranks]
+        ranks = [placed(rank, each.point.config.ranks_per_node) for rank in each.ranks]
         return replace(each, node=name, ranks=tuple(ranks))
 
     return [moved(each) for each in records]
@@ -70,7 +70,7 @@ def campaign(path):
 
 def write_page(folder):
     page = folder / "report.html"
-    page.write_text(to_html(Report(read_sweep(folder))), encoding="utf-8")
+    page.write_text(to_html(SweepReport(read_sweep(folder))), encoding="utf-8")
     return page
 
 

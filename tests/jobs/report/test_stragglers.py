@@ -36,8 +36,10 @@ def test_names_a_slow_gpu_with_its_rank_and_host(repeats):
 def test_a_large_lag_within_noise_is_mentioned_but_not_named_a_straggler():
     report = report_of(launches({1: [1.05, 1.25, 1.5]}, nodes=1, ranks=2, noise=0))
     assert report.stragglers == []
-    assert report.finding.details[0].startswith("Rank 1 on node00 was 20.2% slower than the median")
-    assert len(report_of(launches({})).finding.details) == 1
+    assert report.conclusion.details[0].startswith(
+        "Rank 1 on node00 was 20.2% slower than the median"
+    )
+    assert len(report_of(launches({})).conclusion.details) == 1
 
 
 def test_a_node_whose_ranks_all_lag_is_named_once():
@@ -77,7 +79,7 @@ def test_a_straggler_of_several_points_is_named_at_its_worst_with_its_symptoms()
 
 def test_ranks_that_took_no_part_are_passed_over():
     records = [record(point(ranks=3), r, lambda rank: [1] * (rank == 0)) for r in range(3)]
-    assert report_of(records).paces == []
+    assert report_of(records).rank_speeds == []
 
 
 @pytest.mark.parametrize(
@@ -89,4 +91,4 @@ def test_ranks_that_took_no_part_are_passed_over():
     ],
 )
 def test_a_sweep_of_one_placement_leads_with_its_stragglers(records, headline):
-    assert report_of(records).finding.headline.startswith(headline)
+    assert report_of(records).conclusion.headline.startswith(headline)

@@ -74,5 +74,5 @@ def gain_rate(trials, cases, repeats, noise, gain, together=_TOGETHER):
                 rng, swept[name], noises, [1 / speed] * cases, repeats, together
             )
         ]
-        found += report_of(records).finding.verdict != "no-difference"
+        found += report_of(records).conclusion.verdict != "no-difference"
     return found / trials

@@ -8,15 +8,15 @@ import pytest
 
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.sweep.folder import Folder, read_sweep
-from rankpin.jobs.sweep.points import Placement, Point, Setting, Workload
+from rankpin.jobs.sweep.points import Placement, Point, RunConfig, Workload
 from rankpin.jobs.sweep.ranks import command_rank
-from rankpin.jobs.sweep.records import Binding, Gpu, Mismatch, Rank, Record
+from rankpin.jobs.sweep.records import GpuState, Mismatch, RankRecord, Record, RecordedBinding
 from rankpin.jobs.sweep.running import failure
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
-POINT = Point.of(Setting(1, 3, None, (), Placement("auto", ())), Workload("gemm", ()))
-BINDING = Binding((0,), 1, None, (), ())
-RANKS = tuple(Rank(n, "n1", n, row, BINDING) for n, row in enumerate([(1, 4), (2, 3), ()]))
+POINT = Point.of(RunConfig(1, 3, None, (), Placement("auto", ())), Workload("gemm", ()))
+BINDING = RecordedBinding((0,), 1, None, (), ())
+RANKS = tuple(RankRecord(n, "n1", n, row, BINDING) for n, row in enumerate([(1, 4), (2, 3), ()]))
 RECORD = Record(POINT, 0, "ok", metric=Metric("s", False), ranks=RANKS)
 
 
@@ -54,11 +54,11 @@ def test_a_record_reads_back_unless_it_is_damaged_or_too_new(tmp_path, edit, mes
 
 
 def test_every_field_reads_back_and_later_keys_are_passed_over():
-    gpu = Gpu("H100", "0000:01:00.0", 1755, 2619, 690.5, 61, ("power",))
-    observed = Binding((0, 1), 5, "bind", (1,), (gpu.pci,), (0, 64))
+    gpu = GpuState("H100", "0000:01:00.0", 1755, 2619, 690.5, 61, ("power",))
+    observed = RecordedBinding((0, 1), 5, "bind", (1,), (gpu.pci,), (0, 64))
     record = Record(
         *(POINT, 2, "ok", "2025-01-01", 1.5, "error", "logs/a.log", Metric("s", False, 1, 2, 3, 4)),
-        *("ours", (Rank(1, "n1", 0, (0.5,), observed, BINDING, gpu),)),
+        *("ours", (RankRecord(1, "n1", 0, (0.5,), observed, BINDING, gpu),)),
         *((Mismatch("cpus", "n1", 1, "is astray"),), Ceilings(1, 2, 3), "node", ("srun",), "17"),
         *({"mpi": "5"}, {"name": "h100", "lock_hash": None}),
     )
@@ -84,7 +84,7 @@ def test_a_figure_survives_a_flood_of_later_output(tmp_path, capfdbinary):
     printed = b"FOM 1\r\nFOM 2\r\n" + b"\xff chatter\n" * 600_000
     (tmp_path / "output").write_bytes(printed)
     with (tmp_path / "output").open("rb") as source:
-        output = command_rank.Output(source, r"^FOM (\d+)$")
+        output = command_rank.OutputScanner(source, r"^FOM (\d+)$")
         output.run()
     assert output.figures() == [2]
     assert capfdbinary.readouterr().out == printed

@@ -73,8 +73,9 @@ def test_a_points_id_never_changes(points):
         CLEAN.replace("256x256x256", "256X256X256").replace("512x512x512", "512 × 512 × 512"),
         CLEAN.replace("256x256x256", "256").replace("512x512x512", "[512, 512, 512]"),
         CLEAN.replace("  - {", "  {"),
+        "format: 1\n" + CLEAN,
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_spellings_give_the_same_points(points, typed):
     assert points(typed) == points(CLEAN)
@@ -119,6 +120,7 @@ def test_times_are_not_base_sixty(parse, typed, limit, timeout):
     [
         ("ranks_per_node", "ranks_per_nod", "line 3: .*did you mean 'ranks_per_node'"),
         ("shape", "shap", "line 7: .*did you mean 'shape'"),
+        ("repeats: 3", "later: 1\nformat: 2", "line 6: format: .*has format 2.*upgrade"),
         ("kind", "knid", "line 7: .*did you mean 'kind'"),
         ("repeats: 3", "nodes: 2", "line 5: nodes: repeats line 2"),
         ("repeats: 3", "time: 1\nslurm: {time: 2}", "line 6: time: repeats line 5"),
@@ -157,7 +159,7 @@ def test_placements_become_planner_flags(points):
         "placement: [auto, none, mpibind, remote, {tight: {cores-per-rank: 1, cpus: [0, 1]}}]"
     )
     threads = ("--threads-per-rank", "2")
-    assert [point.setting.planner_arguments for point in found] == [
+    assert [point.config.planner_arguments for point in found] == [
         threads,
         None,
         (*threads, "--policy", "mpibind"),

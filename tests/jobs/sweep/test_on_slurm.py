@@ -39,9 +39,9 @@ def held_in_a_job(cluster, counted, *numbers):
 
 def test_a_job_or_array_for_each_node_count_within_the_sites_limit(cluster, counted):
     counted.write([1, 2, 3], nodes=[1, 2], slurm={"points_per_job": 1, "time": "0:10:00"})
-    rehearsal = json.loads(sweep(cluster, counted, "--submit", "--dry-run", "--json").stdout)
-    assert ["#SBATCH --array=0-1\n" in script for script in rehearsal["scripts"]] == [True, True]
-    assert rehearsal["node_hours"] == pytest.approx(2 * (1 + 2) / 6)
+    dry_run = json.loads(sweep(cluster, counted, "--submit", "--dry-run", "--json").stdout)
+    assert ["#SBATCH --array=0-1\n" in script for script in dry_run["scripts"]] == [True, True]
+    assert dry_run["node_hours"] == pytest.approx(2 * (1 + 2) / 6)
     assert (jobs(cluster), counted.out.exists()) == ([], False)
 
     sweep(cluster, counted, "--submit")

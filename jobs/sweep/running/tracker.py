@@ -8,7 +8,7 @@ from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
 
 
-class Ledger:
+class RunTracker:
     """A point whose repeat failed is finished: a hang would cost its time limit each time."""
 
     def __init__(self, folder: Folder, points: Sequence[Point], repeats: int) -> None:

@@ -15,125 +15,125 @@ from rankpin.jobs.sweep.folder import Folder
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
 from rankpin.jobs.sweep.running import lease, schedule
-from rankpin.jobs.sweep.running.launch import Launch
-from rankpin.jobs.sweep.running.ledger import Ledger
-from rankpin.jobs.sweep.running.starter import Starter
+from rankpin.jobs.sweep.running.launch import SweepLaunch
+from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
 from rankpin.jobs.sweep.running.submission import (
-    Queued,
-    Task,
+    JobTask,
+    QueuedTask,
     queued,
     read_task,
     submissions,
 )
+from rankpin.jobs.sweep.running.tracker import RunTracker
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0  # between questions to Slurm's controller
 _ENDING_SECONDS = 300  # for Slurm to clear away a job that was cancelled just now
-_PATIENCE = 10  # unanswered questions in a row
+_MOST_UNANSWERED = 10  # unanswered questions in a row
 
 
-class Watcher(Protocol):
+class ProgressListener(Protocol):
     def note(self, message: str) -> None: ...
 
-    def running(self, ledger: Ledger, what: str) -> None: ...
+    def running(self, tracker: RunTracker, what: str) -> None: ...
 
-    def waiting(self, ledger: Ledger, what: str) -> None: ...
+    def waiting(self, tracker: RunTracker, what: str) -> None: ...
 
-    def recorded(self, ledger: Ledger, record: Record) -> None: ...
+    def recorded(self, tracker: RunTracker, record: Record) -> None: ...
 
 
 @dataclass(frozen=True)
-class Campaign:
+class SweepRunner:
     file: SweepFile
-    ledger: Ledger
-    starter: Starter
+    tracker: RunTracker
+    launcher: RankLauncher
     retry: bool = False  # the points that failed
 
-    def run_here(self, watcher: Watcher) -> None:
-        self.ledger.refresh(retry=self.retry)
-        if unfinished := self.ledger.unfinished():
-            self.starter.refuse_early(unfinished)
-        with self._claimed(watcher) as points:
-            run(Task(points, self.file.method, self.starter), self.ledger, watcher)
+    def run_here(self, listener: ProgressListener) -> None:
+        self.tracker.refresh(retry=self.retry)
+        if unfinished := self.tracker.unfinished():
+            self.launcher.refuse_early(unfinished)
+        with self._claimed(listener) as points:
+            run(JobTask(points, self.file.method, self.launcher), self.tracker, listener)
 
-    def submit(self, watcher: Watcher) -> None:
+    def submit(self, listener: ProgressListener) -> None:
         """All of the jobs, or none."""
         limit = queue.array_limit()
-        with self._claimed(watcher) as points:
+        with self._claimed(listener) as points:
             sent: list[str] = []
-            for submission in submissions(self.file, self.ledger, points, self.starter, limit):
+            for submission in submissions(self.file, self.tracker, points, self.launcher, limit):
                 try:
                     sent.append(submission.submit())
                 except RankpinError:
                     shutil.rmtree(submission.path, ignore_errors=True)
                     queue.cancel(sent)
                     raise
-                watcher.note(f"submitted job {sent[-1]}: {submission.summary}")
+                listener.note(f"submitted job {sent[-1]}: {submission.summary}")
 
-    def follow(self, watcher: Watcher) -> None:
+    def follow(self, listener: ProgressListener) -> None:
         """Return once none of the folder's jobs is alive."""
         pause, unanswered = _FIRST_PAUSE, 0
         while True:
             try:
-                tasks, unanswered = queued(self.ledger.folder), 0
+                tasks, unanswered = queued(self.tracker.folder), 0
             except RankpinError:
-                if (unanswered := unanswered + 1) == _PATIENCE:
+                if (unanswered := unanswered + 1) == _MOST_UNANSWERED:
                     raise
             else:
-                self.ledger.refresh()
-                watcher.waiting(self.ledger, _census(tasks))
+                self.tracker.refresh()
+                listener.waiting(self.tracker, _queue_summary(tasks))
                 if not any(task.alive for task in tasks):
                     break
             time.sleep(pause)
             pause = min(1.1 * pause, _LONGEST_PAUSE)
         for task in tasks:
             if task.status:
-                output = self.ledger.folder.path / "logs" / f"{task.label}.out"
-                watcher.note(f"job {task.label} ended as {task.status.state}; see {output}")
+                output = self.tracker.folder.path / "logs" / f"{task.label}.out"
+                listener.note(f"job {task.label} ended as {task.status.state}; see {output}")
 
     @contextlib.contextmanager
-    def _claimed(self, watcher: Watcher) -> Iterator[list[Point]]:
+    def _claimed(self, listener: ProgressListener) -> Iterator[list[Point]]:
         """Hold the folder, and give the points that are ours to run."""
-        ledger, folder = self.ledger, self.ledger.folder
+        tracker, folder = self.tracker, self.tracker.folder
 
         def waiting(holder: str) -> None:
-            watcher.waiting(ledger, f"waiting for the sweep in {holder}")
+            listener.waiting(tracker, f"waiting for the sweep in {holder}")
 
         folder.refuse_foreign_manifest()
         folder.create()
         with lease.held(folder.path / "locks", waiting):
-            folder.write_manifest(self.file.name, ledger.repeats, ledger.points)
+            folder.write_manifest(self.file.name, tracker.repeats, tracker.points)
             # Jobs before records: a job that ends in between has written all of its own.
             taken = {point.id for task in _living_tasks(folder) for point in task.points}
-            ledger.refresh(retry=self.retry)
-            ledger.remove_retried()
-            if ledger.done:
-                watcher.note(f"{ledger.done} of {ledger.total} runs are already finished")
+            tracker.refresh(retry=self.retry)
+            tracker.remove_retried()
+            if tracker.done:
+                listener.note(f"{tracker.done} of {tracker.total} runs are already finished")
             if taken:
-                watcher.note(f"{len(taken)} points are in jobs that were submitted earlier")
-            yield [point for point in ledger.unfinished() if point.id not in taken]
+                listener.note(f"{len(taken)} points are in jobs that were submitted earlier")
+            yield [point for point in tracker.unfinished() if point.id not in taken]
 
 
-def run(task: Task, ledger: Ledger, watcher: Watcher) -> None:
+def run(task: JobTask, tracker: RunTracker, listener: ProgressListener) -> None:
     def keep(record: Record) -> None:
-        ledger.add(record)
-        watcher.recorded(ledger, record)
+        tracker.add(record)
+        listener.recorded(tracker, record)
 
-    for order in schedule.orders(task.points, task.method):
-        while left := tuple(point for point in order.points if ledger.needs(point, order.repeat)):
-            watcher.running(ledger, f"repeat {order.repeat + 1}, {order.setting.placement.name}")
-            Launch(ledger.folder, replace(order, points=left), task.starter).run(keep)
+    for spec in schedule.launches(task.points, task.method):
+        while left := tuple(point for point in spec.points if tracker.needs(point, spec.repeat)):
+            listener.running(tracker, f"repeat {spec.repeat + 1}, {spec.config.placement.name}")
+            SweepLaunch(tracker.folder, replace(spec, points=left), task.launcher).run(keep)
 
 
-def run_task(folder: Folder, name: str, watcher: Watcher) -> None:
+def run_task(folder: Folder, name: str, listener: ProgressListener) -> None:
     """What a submitted job does, and does again when it is requeued."""
     path = folder.path / "jobs" / f"{name}.json"
     if (task := read_task(path)) is None:
-        watcher.note("this job's points are finished, or were given to another job")
+        listener.note("this job's points are finished, or were given to another job")
         return
-    task.starter.refuse_early(task.points)
-    ledger = Ledger(folder, task.points, task.method.repeats)
-    ledger.refresh()
-    run(task, ledger, watcher)
+    task.launcher.refuse_early(task.points)
+    tracker = RunTracker(folder, task.points, task.method.repeats)
+    tracker.refresh()
+    run(task, tracker, listener)
     path.unlink(missing_ok=True)
 
 
@@ -147,7 +147,7 @@ def cancel(folder: Folder) -> tuple[str | None, list[str]]:
     return holder, jobs
 
 
-def _living_tasks(folder: Folder) -> list[Task]:
+def _living_tasks(folder: Folder) -> list[JobTask]:
     """Withdraws the others, so that a job which is requeued by hand finds nothing to run twice."""
     tasks = queued(folder)
     deadline = time.monotonic() + _ENDING_SECONDS
@@ -163,10 +163,11 @@ def _living_tasks(folder: Folder) -> list[Task]:
     return living
 
 
-def _census(tasks: Sequence[Queued]) -> str:
+def _queue_summary(tasks: Sequence[QueuedTask]) -> str:
     """Such as `2 jobs running, 5 pending (Priority)`."""
     statuses = [task.status for task in tasks if task.status and task.alive]
-    return ", ".join(
-        f"{len(alike)} {alike[0].state.lower()}" + f" ({alike[0].reason})" * bool(alike[0].reason)
-        for alike in grouped(statuses, lambda status: status.state).values()
-    )
+    counts = []
+    for state, alike in grouped(statuses, lambda status: status.state).items():
+        reason = f" ({alike[0].reason})" if alike[0].reason else ""
+        counts.append(f"{len(alike)} {state.lower()}{reason}")
+    return ", ".join(counts)

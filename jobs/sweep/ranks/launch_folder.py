@@ -1,8 +1,8 @@
 """One launch's scratch folder. Ranks never write records, so a stray one can spoil nothing.
 
-order.json           what to run
+spec.json            what to run
 started              the ranks are up, and the first point's time limit runs
-INDEX.RANK.json      accounts of the order's point INDEX, from rank RANK on
+INDEX.RANK.json      results of the spec's point INDEX, from rank RANK on
 """
 
 import contextlib
@@ -15,13 +15,13 @@ from typing import Any
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.jobs.sweep.folder import load, store
-from rankpin.jobs.sweep.points import Method, Point, Setting
+from rankpin.jobs.sweep.points import Method, Point, RunConfig
 from rankpin.jobs.sweep.ranks.abort import Fatal
-from rankpin.jobs.sweep.ranks.rank_result import Account
+from rankpin.jobs.sweep.ranks.rank_result import RankResult
 
 
 @dataclass(frozen=True)
-class Order:
+class LaunchSpec:
     """One repeat of points that have the same setting."""
 
     points: tuple[Point, ...]
@@ -29,29 +29,29 @@ class Order:
     method: Method
 
     @property
-    def setting(self) -> Setting:
-        return self.points[0].setting
+    def config(self) -> RunConfig:
+        return self.points[0].config
 
     def to_json(self) -> dict[str, Any]:
         points = [point.to_json() for point in self.points]
         return {"points": points, "repeat": self.repeat, "method": asdict(self.method)}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Order":
+    def from_json(cls, document: Mapping[str, Any]) -> "LaunchSpec":
         points = tuple(map(Point.from_json, document["points"]))
         return cls(points, document["repeat"], Method(**document["method"]))
 
 
 @dataclass(frozen=True)
-class Exchange:
+class LaunchFolder:
     path: Path
 
-    def write_order(self, order: Order) -> None:
-        store(self.path / "order.json", order.to_json())
+    def write_spec(self, spec: LaunchSpec) -> None:
+        store(self.path / "spec.json", spec.to_json())
 
-    def read_order(self) -> Order:
+    def read_spec(self) -> LaunchSpec:
         with _fatal("; is the --out folder on a file system that every node shares?"):
-            return load(self.path / "order.json", Order.from_json)
+            return load(self.path / "spec.json", LaunchSpec.from_json)
 
     def mark_started(self) -> None:
         with _fatal():
@@ -60,20 +60,20 @@ class Exchange:
     def has_started(self) -> bool:
         return "started" in self._names()
 
-    def write_accounts(self, index: int, accounts: Sequence[Account]) -> None:
+    def write_results(self, index: int, results: Sequence[RankResult]) -> None:
         """Only rank 0 describes its node and its software."""
-        brief = [replace(a, node=None, versions={}) if a.seen.rank else a for a in accounts]
+        brief = [replace(a, node=None, versions={}) if a.seen.rank else a for a in results]
         with _fatal():
-            path = self.path / f"{index}.{accounts[0].seen.rank}.json"
-            store(path, {"accounts": [account.to_json() for account in brief]})
+            path = self.path / f"{index}.{results[0].seen.rank}.json"
+            store(path, {"results": [result.to_json() for result in brief]})
 
-    def read_accounts(self, index: int, files: int) -> list[Account] | None:
+    def read_results(self, index: int, files: int) -> list[RankResult] | None:
         """In rank order, once that many files are there."""
         names = [name for name in self._names() if name.startswith(f"{index}.")]
         if len(names) < files:
             return None
-        parts = (load(self.path / name, _accounts) for name in names)
-        return sorted((a for part in parts for a in part), key=lambda account: account.seen.rank)
+        parts = (load(self.path / name, _results) for name in names)
+        return sorted((a for part in parts for a in part), key=lambda result: result.seen.rank)
 
     def _names(self) -> list[str]:
         """NFS may go on denying a name that it once missed, but a new listing is current."""
@@ -91,5 +91,5 @@ def _fatal(hint: str = "") -> Iterator[None]:
         raise Fatal(f"{error}{hint}") from error
 
 
-def _accounts(document: Mapping[str, Any]) -> list[Account]:
-    return list(map(Account.from_json, document["accounts"]))
+def _results(document: Mapping[str, Any]) -> list[RankResult]:
+    return list(map(RankResult.from_json, document["results"]))

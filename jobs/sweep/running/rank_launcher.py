@@ -1,4 +1,4 @@
-"""The command that starts an order's ranks with the launcher at hand."""
+"""The command that starts a point's ranks with the launcher at hand."""
 
 import contextlib
 import importlib.util
@@ -23,7 +23,7 @@ from rankpin.jobs.launchers.mpi import mpi4py_banner, mpi_of_mpi4py, mpi_of_prog
 from rankpin.jobs.launchers.supervise import launched
 from rankpin.jobs.run import plan_here
 from rankpin.jobs.sweep.file.command import program
-from rankpin.jobs.sweep.points import Point, Setting
+from rankpin.jobs.sweep.points import Point, RunConfig
 from rankpin.mapper.variables import BLAS_THREADS
 
 _PROBE_SECONDS = 120
@@ -31,7 +31,7 @@ _PROBE = "from rankpin.kernels.runtime.device import has_gpu; print('gpu:', has_
 
 
 @dataclass(frozen=True)
-class Starter:
+class RankLauncher:
     kind: str | None = None  # of launcher, if the user chose one
     extra: Sequence[str] = ()  # the user's own arguments for it
 
@@ -41,17 +41,23 @@ class Starter:
         mpi = mpi_of_program(program(point)[0]) if point and is_command else None
         return replace(find_launcher(mpi or mpi_of_mpi4py(), self.kind), extra=tuple(self.extra))
 
-    def command(self, point: Point, exchange: Path) -> tuple[Command, tuple[str, ...]]:
+    def command(self, point: Point, launch_folder: Path) -> tuple[Command, tuple[str, ...]]:
         """The whole command, and the part of it that is the launcher and its flags."""
-        setting = point.setting
+        config = point.config
         module = "command_rank" if point.workload.is_command else "workload_rank"
-        rank = [sys.executable, "-P", "-m", f"rankpin.jobs.sweep.ranks.{module}", str(exchange)]
-        if setting.planner_arguments is not None and not point.workload.is_command:
-            rank = [*RANKPIN, "exec", *setting.planner_arguments, "--", *rank]
+        rank = [
+            sys.executable,
+            "-P",
+            "-m",
+            f"rankpin.jobs.sweep.ranks.{module}",
+            str(launch_folder),
+        ]
+        if config.planner_arguments is not None and not point.workload.is_command:
+            rank = [*RANKPIN, "exec", *config.planner_arguments, "--", *rank]
         # Both ways: Open MPI forwards few variables, and some are meant for the launcher itself.
-        if variables := _variables(setting):
+        if variables := _variables(config):
             rank = ["env", *(f"{name}={value}" for name, value in variables.items()), *rank]
-        command = self.launcher(point).command(Layout(setting.nodes, setting.ranks), rank, None)
+        command = self.launcher(point).command(Layout(config.nodes, config.ranks), rank, None)
         changes = {**command.changes, **variables}
         return replace(command, changes=changes), command.argv[: -len(rank)]
 
@@ -76,14 +82,14 @@ class Starter:
         """Say once, before anything runs, what launch after launch would otherwise say."""
         require_mpi4py(points, loadable=True)
         launcher = self.launcher(points[0])
-        reach, most = nodes_at_hand(launcher), max(point.setting.nodes for point in points)
+        reach, most = nodes_at_hand(launcher), max(point.config.nodes for point in points)
         if reach is not None and reach < most and not self.extra:
             raise RankpinError(
                 f"the sweep needs {most} nodes, but there {'is' if reach == 1 else 'are'} {reach}"
                 " here; add --submit, start inside a larger allocation, or shorten `nodes`"
             )
         if most == 1 and not KINDS[launcher.kind].inside:
-            _require_a_plan([point.setting for point in points])
+            _require_a_plan([point.config for point in points])
 
 
 def has_gpu_packages() -> bool:
@@ -100,10 +106,10 @@ def require_mpi4py(points: Sequence[Point], loadable: bool) -> None:
         raise RankpinError("mpi4py finds no MPI; load an MPI module, or `pip install mpich`")
 
 
-def _require_a_plan(settings: Sequence[Setting]) -> None:
+def _require_a_plan(configs: Sequence[RunConfig]) -> None:
     """Settings that do not fit become failed points, unless none fits."""
     refusals = []
-    for ranks, options in dict.fromkeys((s.ranks, s.planner_arguments) for s in settings):
+    for ranks, options in dict.fromkeys((s.ranks, s.planner_arguments) for s in configs):
         if options is None or (call := cold.parse([*options, "--", "true"])) is None:
             return
         try:
@@ -114,7 +120,7 @@ def _require_a_plan(settings: Sequence[Setting]) -> None:
     raise RankpinError(f"no point of the sweep fits this node: {refusals[0]}")
 
 
-def _variables(setting: Setting) -> dict[str, str]:
+def _variables(config: RunConfig) -> dict[str, str]:
     """The `threads` axis wins over the caller's variables, and the `env` axis over both."""
-    names = ("OMP_NUM_THREADS", *BLAS_THREADS) if setting.threads else ()
-    return dict.fromkeys(names, str(setting.threads)) | dict(setting.env)
+    names = ("OMP_NUM_THREADS", *BLAS_THREADS) if config.threads else ()
+    return dict.fromkeys(names, str(config.threads)) | dict(config.env)
