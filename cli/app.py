@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from rankpin.cli.help import Command, Group
 from rankpin.cli.output import fail
 from rankpin.common.errors import RankpinError
 
@@ -43,20 +44,26 @@ def _root(
 def build_app(arguments: Sequence[str]) -> typer.Typer:
     """The application, with only the command that `arguments` name imported, if they name one."""
     app = typer.Typer(
+        cls=Group,
         callback=_root,
+        rich_markup_mode=None,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     panels = {name: panel for panel, names in COMMANDS.items() for name in names}
     for name in [name for name in arguments[:1] if name in panels] or panels:
         command = importlib.import_module(f"rankpin.cli.{name}").command
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, rich_help_panel=panels[name])
+            for subcommand in command.registered_commands:
+                subcommand.cls = Command
+            app.add_typer(command, name=name, cls=Group, rich_help_panel=panels[name])
         else:
             settings = {"allow_interspersed_args": name not in _TAKES_A_PROGRAM}
-            app.command(name, rich_help_panel=panels[name], context_settings=settings)(command)
+            app.command(name, cls=Command, rich_help_panel=panels[name], context_settings=settings)(
+                command
+            )
     return app
 
 

@@ -1,18 +1,39 @@
+import inspect
 import os
+import re
+import shlex
 import subprocess
+import textwrap
 
 import pytest
+from typer.main import get_command
 
-from rankpin.cli.app import COMMANDS
+from rankpin.cli.app import build_app, main
 
 PLAN = ["rankpin", "plan", "--site", "lumi-g", "-n", "8"]
 
 
-@pytest.mark.parametrize("name", [name for names in COMMANDS.values() for name in names])
-def test_every_command_has_help(rankpin, name):
-    done = rankpin(name, "--help")
-    assert done.returncode == 0
-    assert f"rankpin {name}" in done.stdout
+def commands(group, path=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*path, name))
+        else:
+            yield pytest.param((*path, name), command, id=" ".join((*path, name)))
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands(get_command(build_app([])))))
+def test_help_ends_with_an_example_that_can_be_pasted(capsys, monkeypatch, path, command):
+    monkeypatch.setenv("COLUMNS", "50")
+    with pytest.raises(SystemExit, match="0"):
+        main([*path, "--help"])
+    body, example = capsys.readouterr().out.split("\nExample:\n")
+    assert not re.search(r"<(bool|int|str|float|path|list)", body)
+    for line in example.splitlines():
+        words = shlex.split(line.partition(" > ")[0], comments=True)
+        start = words.index("rankpin") + 1
+        assert tuple(words[start : start + len(path)]) == path
+        command.make_context(path[-1], words[start + len(path) :])  # refuses unknown flags
+    assert inspect.cleandoc(command.help).endswith(textwrap.dedent(example).strip())
 
 
 @pytest.mark.needs("linux")
