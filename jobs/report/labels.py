@@ -7,13 +7,11 @@ from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.statistics import Speedup
 from rankpin.jobs.sweep.points import Scalar
+from rankpin.kernels.workloads.catalog import kind_named
 
 Parameters = Mapping[str, Scalar]
 
 _COUNTS = {"nodes": "node", "ranks_per_node": "rank", "threads": "thread"}
-# Named even where they never vary, and by their value alone.
-_ESSENTIAL = {"command": ("command",)}
-_BUILT_IN_ESSENTIAL = ("device", "dtype", "shape", "direction", "mode", "size")
 
 
 class Labels:
@@ -26,14 +24,15 @@ class Labels:
     def workload(self, parameters: Parameters, without: Collection[str] = ()) -> str:
         """The workload, its options and its variables."""
         kind = str(parameters["kind"])
-        essential = _ESSENTIAL.get(kind, _BUILT_IN_ESSENTIAL)
+        keys = kind_named(kind).keys
         words: list[Scalar] = [] if kind == "command" or "kind" in without else [kind]
         for name, value in parameters.items():
             if name in without or name in _COUNTS or name == "placement":
                 continue
-            if name in essential:
+            label = keys[name].label if name in keys else None
+            if label == "value" or name == "command":
                 words.append(byte_size(value) if name == "size" and type(value) is int else value)
-            elif name in self._varying_in[kind] or (kind, name) == ("attention", "length"):
+            elif name in self._varying_in[kind] or label:
                 words.append(f"{name.removeprefix('env.')}={value}")
         return printable(" ".join(map(str, words)))
 

@@ -11,6 +11,7 @@ from fractions import Fraction
 from rankpin.common.grouping import grouped
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.sweep.points import Scalar
+from rankpin.kernels.workloads.catalog import kind_named
 
 Coordinates = tuple[float, ...]
 
@@ -46,10 +47,14 @@ def locate(rows: Iterable[Row]) -> list[list[NumericRow]]:
     located = []
     for (kind, _), members in grouped(measured, _kind_and_device).items():
         shapes = {} if kind == "command" else _shape_patterns(members)
+        followers = {
+            name: key.same_as for name, key in kind_named(kind).keys.items() if key.same_as
+        }
         for row in members:
             parameters = {**row.parameters, **shapes.get(row.parameters.get("shape"), {})}
-            if kind == "attention" and parameters.get("kv_heads", 0) == parameters.get("heads"):
-                del parameters["kv_heads"]  # it only follows `heads`
+            for name, leader in followers.items():
+                if parameters.get(name, 0) == parameters.get(leader):
+                    del parameters[name]  # or a series along the leader would vary in both
             numbers = {name: n for name, value in parameters.items() if (n := _positive(value))}
             located.append(NumericRow(row, parameters, numbers))
     return list(grouped(located, lambda each: _others(each, tuple(each.numbers))).values())

@@ -1,31 +1,43 @@
-"""From a sweep's words for a workload to the function that prepares it."""
+"""The built-in workloads, under their names in a sweep file.
 
-import importlib
+Importing this loads NumPy, which reads its thread count once: a rank must be bound by then.
+"""
+
 from collections.abc import Mapping
 from typing import Any
 
-from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.workloads.exercise import Exercise, Team
+from rankpin.kernels.workloads import (
+    allreduce,
+    attention,
+    bandwidth,
+    fed_gemm,
+    gemm,
+    host_copy,
+    launch,
+    pingpong,
+)
+from rankpin.kernels.workloads.kind import WorkloadKind
+from rankpin.kernels.workloads.prepared import PreparedWorkload, RankContext
 
-# By name, so that a rank imports only what it runs. The others live in the module of their device.
-_MODULES = {
-    "bandwidth": "cpu",
-    "copy": "host_link",
-    "fed-gemm": "host_link",
-    "launch": "host_link",
-    "pingpong": "messages",
-    "allreduce": "messages",
+WORKLOADS = {
+    "gemm": gemm.KIND,
+    "attention": attention.KIND,
+    "bandwidth": bandwidth.KIND,
+    "copy": host_copy.KIND,
+    "fed-gemm": fed_gemm.KIND,
+    "launch": launch.KIND,
+    "pingpong": pingpong.KIND,
+    "allreduce": allreduce.KIND,
 }
+_EXTERNAL = WorkloadKind()
 
 
-def prepare(team: Team, kind: str, options: Mapping[str, Any]) -> Exercise:
-    arguments = dict(options)
-    module = _MODULES.get(kind) or arguments.pop("device")
-    if "shape" in arguments:
-        arguments |= zip("mnk", map(int, arguments.pop("shape").split("x")), strict=True)
-    if kind == "attention":
-        dtype, length = arguments.pop("dtype"), arguments.pop("length")
-        arguments = {"dtype": dtype, "shape": Shape(queries=length, keys=length, **arguments)}
-    functions = importlib.import_module(f"rankpin.kernels.workloads.{module}")
-    exercise: Exercise = getattr(functions, kind.replace("-", "_"))(team, **arguments)
-    return exercise
+def kind_named(name: object) -> WorkloadKind:
+    """A user's command declares nothing, and nor does a workload in a later rankpin's records."""
+    return WORKLOADS.get(str(name), _EXTERNAL)
+
+
+def prepare(context: RankContext, name: str, options: Mapping[str, Any]) -> PreparedWorkload:
+    function = WORKLOADS[name].prepare
+    assert function is not None
+    return function(context, **options)

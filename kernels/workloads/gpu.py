@@ -1,20 +1,16 @@
-"""Kernels that stay on the GPU, timed on its own clock."""
+"""What the workloads on a GPU share."""
 
 import functools
 import gc
-from dataclasses import asdict
 
 from rankpin.kernels.bench.bench import ours_or_vendor
 from rankpin.kernels.bench.ceilings import compute_ceiling, memory_ceiling
 from rankpin.kernels.bench.timing import Replay, timing_stream
 from rankpin.kernels.bench.trial import Case
-from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.trial import AttentionCase
-from rankpin.kernels.matmul.trial import GemmCase
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.packages import cupy
-from rankpin.kernels.workloads.exercise import Exercise, Team
 from rankpin.kernels.workloads.metric import Ceilings, Metric
+from rankpin.kernels.workloads.prepared import PreparedWorkload, RankContext
 
 _WARM_UP_SAMPLES = 2  # an idle GPU starts at a clock that its power limit will not sustain
 
@@ -37,14 +33,6 @@ def versions() -> dict[str, str]:
     }
 
 
-def gemm(team: Team, m: int, n: int, k: int, dtype: str) -> Exercise:
-    return _exercise(team, GemmCase(m, n, k, dtype=computed_in(dtype)), dtype)
-
-
-def attention(team: Team, shape: Shape, dtype: str) -> Exercise:
-    return _exercise(team, AttentionCase(**asdict(shape), dtype=dtype), dtype)
-
-
 def computed_in(dtype: str) -> str:
     """Tensor cores take fp32 data as tf32."""
     return "tf32" if dtype == "fp32" else dtype
@@ -55,23 +43,24 @@ def labelled(implementation: str, dtype: str) -> str:
     return implementation if computed == dtype else f"{implementation}, {dtype} as {computed}"
 
 
-def ceilings(team: Team, dtype: str) -> Ceilings:
-    team.world.Barrier()
+def ceilings(context: RankContext, dtype: str) -> Ceilings:
+    context.world.Barrier()
     flops = compute_ceiling(computed_in(dtype))
-    team.world.Barrier()
+    context.world.Barrier()
     return Ceilings(flops, memory_ceiling())
 
 
-def _exercise(team: Team, case: Case, dtype: str) -> Exercise:
+def prepare_case(context: RankContext, case: Case, dtype: str) -> PreparedWorkload:
+    """One of the benchmark's kernels, timed on the GPU's own clock."""
     trial = case.prepare()
     contender = ours_or_vendor(trial)
     trial.check(contender)
-    replay = Replay(contender, timing_stream(), team.span_seconds)
+    replay = Replay(contender, timing_stream(), context.sample_seconds)
     for _ in range(_WARM_UP_SAMPLES):
         replay.seconds()
-    return Exercise(
+    return PreparedWorkload(
         Metric.of_flops(case.flops, case.bytes),
         labelled(contender.name, dtype),
         replay.seconds,
-        functools.partial(ceilings, team, dtype),
+        functools.partial(ceilings, context, dtype),
     )

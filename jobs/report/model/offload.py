@@ -18,11 +18,10 @@ from rankpin.jobs.report.roofline import call_seconds, highest_ceilings, least_s
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.series import Series
 from rankpin.jobs.report.statistics import Contrast, Speedup, estimate_speedups
+from rankpin.kernels.workloads.catalog import kind_named
 
 REACH = 8  # how many times past the measured sizes the laws are followed
 
-_SIZE_AXES = {"gemm": "n", "fed-gemm": "n", "attention": "length"}
-_PROBLEM = ("shape", "batch", "heads", "kv_heads", "dim", "causal", "nodes")
 
 # Timed with the call; added at the measured rate of the link; or left out.
 Transfers = Literal["measured", "estimated", "excluded"]
@@ -97,7 +96,7 @@ def obstacles(curves: Sequence[Series]) -> list[str]:
     found = []
     for alike in grouped(_sized(curves), lambda each: each.axes).values():
         differences = (
-            [name for name in _PROBLEM if cpu.fixed.get(name) != gpu.fixed.get(name)]
+            [name for name in _problem_keys(cpu) if cpu.fixed.get(name) != gpu.fixed.get(name)]
             for cpu, gpu in itertools.product(*_by_device(alike))
         )
         fewest: list[str] = min(differences, key=len, default=[])
@@ -114,7 +113,7 @@ def link_rate(rows: Sequence[Row]) -> float | None:
 
 
 def _sized(curves: Sequence[Series]) -> list[Series]:
-    return [each for each in curves if each.axes == (_SIZE_AXES.get(str(each.fixed["kind"])),)]
+    return [each for each in curves if each.axes == (kind_named(each.fixed["kind"]).size_axis,)]
 
 
 def _by_device(curves: Sequence[Series]) -> tuple[list[Series], list[Series]]:
@@ -122,8 +121,13 @@ def _by_device(curves: Sequence[Series]) -> tuple[list[Series], list[Series]]:
     return devices.get("cpu", []), devices.get("gpu", [])
 
 
+def _problem_keys(series: Series) -> list[str]:
+    keys = kind_named(series.fixed["kind"]).keys
+    return [*(name for name in keys if name not in ("device", "dtype")), "nodes"]
+
+
 def _problem(series: Series) -> tuple[object, ...]:
-    return series.axes, *map(series.fixed.get, _PROBLEM)
+    return series.axes, *map(series.fixed.get, _problem_keys(series))
 
 
 def _likeness(cpu: Series, gpu: Series) -> tuple[bool, int, float]:

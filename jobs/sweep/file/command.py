@@ -4,8 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from rankpin.common import values
 from rankpin.common.yamlfile import Value
-from rankpin.jobs.sweep.file import values
 from rankpin.jobs.sweep.points import Point, Scalar
 
 KEYS = ("command", "pattern", "unit", "better", "parameters")

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rankpin.jobs.sweep.file.kinds import KINDS, completed, obstacle
 from rankpin.jobs.sweep.file.read import Axes, SweepFile, WorkloadEntry
 from rankpin.jobs.sweep.points import Point, RunConfig, Workload
+from rankpin.kernels.workloads.catalog import kind_named
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,12 @@ def expand(file: SweepFile, has_gpu: bool) -> Expansion:
     points: dict[str, Point] = {}
     notes: dict[str, None] = {}
     for entry in file.entries:
-        if KINDS[entry.kind].needs_gpu and not has_gpu and "gpu" not in entry.devices:
+        if kind_named(entry.kind).needs_gpu and not has_gpu and "gpu" not in entry.devices:
             notes[f"{entry.kind} is left out, since it needs a GPU"] = None
             continue
         obstacles: dict[str, None] = {}
         workloads = list(_workloads(entry, has_gpu, obstacles, notes))
-        least = KINDS[entry.kind].least_ranks
+        least = kind_named(entry.kind).least_ranks
         configs = [config for config in _settings(entry.axes) if config.ranks >= least]
         if len(configs) < len(_settings(entry.axes)):
             obstacles[f"{entry.kind} needs {least} ranks or more"] = None
@@ -44,12 +44,13 @@ def expand(file: SweepFile, has_gpu: bool) -> Expansion:
 def _workloads(
     entry: WorkloadEntry, has_gpu: bool, obstacles: dict[str, None], notes: dict[str, None]
 ) -> Iterator[Workload]:
+    kind = kind_named(entry.kind)
     for combination in itertools.product(*entry.options.values()):
         options = given = dict(zip(entry.options, combination, strict=True))
         if entry.kind != "command":
-            options = completed(entry.kind, given, has_gpu)
-            if reason := obstacle(entry.kind, options):
-                obstacles[reason] = None
+            options = kind.completed(given, has_gpu)
+            if reason := kind.obstacle(options):
+                obstacles[f"{entry.kind} {reason}"] = None
                 continue
         if "dtype" in given and given["dtype"] != options["dtype"]:
             change = f"has no {given['dtype']}, so it runs in {options['dtype']}"

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rankpin.common import formats, yamlfile
+from rankpin.common import formats, values, yamlfile
 from rankpin.common.errors import RankpinError
 from rankpin.common.yamlfile import Value
 from rankpin.jobs.slurm import batch, directives
 from rankpin.jobs.slurm.options import SBATCH
-from rankpin.jobs.sweep.file import command, values
-from rankpin.jobs.sweep.file.kinds import KINDS
+from rankpin.jobs.sweep.file import command
 from rankpin.jobs.sweep.points import Method, Placement, Scalar
+from rankpin.kernels.workloads.catalog import WORKLOADS, kind_named
 from rankpin.mapper.request import OPTIONS, Request
 
 MAX_POINTS = 200_000
@@ -62,7 +62,7 @@ class WorkloadEntry:
     @property
     def devices(self) -> tuple[Scalar, ...]:
         """Those that it asks for, among auto, cpu and gpu."""
-        key = KINDS[self.kind].keys.get("device")
+        key = kind_named(self.kind).keys.get("device")
         return self.options.get("device", (key.default,)) if key else ()
 
 
@@ -128,10 +128,10 @@ def _entry(value: Value, shared: Axes) -> WorkloadEntry:
     if isinstance(value.content, str):  # `- gemm`
         value = replace(value, content={"kind": replace(value, key="kind")})
     if "kind" not in value.mapping():
-        every_key = {key: None for kind in KINDS.values() for key in kind.keys}
+        every_key = {key: None for kind in WORKLOADS.values() for key in kind.keys}
         value.mapping(("kind", *every_key, *command.KEYS, *_AXES), required=["kind"])
-    kind = values.choice(*KINDS)(value.mapping()["kind"])
-    keys = KINDS[kind].keys
+    kind = values.choice(*WORKLOADS, "command")(value.mapping()["kind"])
+    keys = kind_named(kind).keys
     entries = value.mapping(("kind", *(command.KEYS if kind == "command" else keys), *_AXES))
     if kind == "command":
         options = command.read_axes(value, entries)

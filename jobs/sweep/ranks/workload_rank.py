@@ -10,7 +10,6 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from rankpin.jobs.check.watch import ask_driver_once
-from rankpin.jobs.sweep.file.kinds import uses_gpu
 from rankpin.jobs.sweep.points import Workload
 from rankpin.jobs.sweep.ranks import rank_info
 from rankpin.jobs.sweep.ranks.abort import OTHER_LAUNCHER, Fatal, guarded
@@ -19,8 +18,8 @@ from rankpin.jobs.sweep.ranks.rank_result import RankResult
 from rankpin.kernels.bench import telemetry
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.packages import cupy
-from rankpin.kernels.workloads import catalog, cpu, gpu
-from rankpin.kernels.workloads.exercise import Team
+from rankpin.kernels.workloads import catalog, gemm, gpu
+from rankpin.kernels.workloads.prepared import RankContext
 from rankpin.mapper.binding.observe import Observation, observe
 from rankpin.mapper.topology.live import live_node
 
@@ -35,31 +34,31 @@ class _Rank:
             threadpool_limits(threads)
         available = rank_info.available_memory()
         memory = available and available // seen.local_ranks
-        self._team = Team(self._world, threads, spec.method.sample_time, memory)
+        self._context = RankContext(self._world, threads, spec.method.sample_time, memory)
         self._versions = rank_info.versions(["numpy", "mpi4py"]) | {
             "mpi": " ".join(mpi.Get_library_version().strip("\0").splitlines()[0].split()),
-            "blas": cpu.blas().partition(",")[0],
+            "blas": gemm.blas().partition(",")[0],
         }
 
     def measure(self, workload: Workload) -> RankResult:
-        on_gpu = uses_gpu(workload)
+        on_gpu = catalog.WORKLOADS[workload.kind].uses_gpu(dict(workload.options))
         if on_gpu:
             gpu.select(self._local_rank)
-        exercise = catalog.prepare(self._team, workload.kind, dict(workload.options))
+        prepared = catalog.prepare(self._context, workload.kind, dict(workload.options))
         with contextlib.ExitStack() as timing:
             readings = timing.enter_context(telemetry.watch()) if on_gpu else []
-            samples = self._team.samples(exercise.sample, self._spec.method.samples)
+            samples = self._context.samples(prepared.sample, self._spec.method.samples)
         self._world.Barrier()  # what follows must not disturb a rank that is still timing
         result = RankResult(
             self._observe(),
-            exercise.metric,
-            exercise.implementation,
-            [] if exercise.idle else samples,
+            prepared.metric,
+            prepared.implementation,
+            [] if prepared.idle else samples,
             node=self._node if self._world.rank == 0 else None,
             versions=self._versions,
         )
-        ceilings = exercise.ceilings if self._spec.repeat == 0 else None
-        del exercise  # its buffers make room for those of the ceilings
+        ceilings = prepared.ceilings if self._spec.repeat == 0 else None
+        del prepared  # its buffers make room for those of the ceilings
         result = replace(result, ceilings=ceilings() if ceilings else None)
         return _with_gpu(result, readings) if on_gpu else result
 

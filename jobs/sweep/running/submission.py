@@ -18,11 +18,11 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.common.formatting import counted
 from rankpin.common.grouping import grouped
+from rankpin.common.values import clock_seconds
 from rankpin.envs.active import lasting_path
 from rankpin.jobs.launchers.launchers import RANKPIN
 from rankpin.jobs.slurm import batch, queue
 from rankpin.jobs.sweep.file.read import SweepFile
-from rankpin.jobs.sweep.file.values import clock_seconds
 from rankpin.jobs.sweep.folder import Folder, load, store
 from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.running import schedule

@@ -1,12 +1,15 @@
 """Each workload on one rank, in this process. Sweeps' tests run them under a launcher."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from rankpin.common.errors import RankpinError
 from rankpin.kernels.errors import WrongResult
-from rankpin.kernels.workloads import catalog, checks, cpu
-from rankpin.kernels.workloads.exercise import Team
+from rankpin.kernels.workloads import attention, bandwidth, catalog, checks
+from rankpin.kernels.workloads.prepared import RankContext
 
 ATTENTION = {"batch": 1, "heads": 4, "kv_heads": 2, "length": 128, "dim": 64, "causal": True}
 ATTENTION_FLOPS = 4 * 4 * 64 * (128 * 129 // 2)
@@ -27,8 +30,8 @@ class Alone:
         self.events.append("barrier")
 
 
-def team(memory=None):
-    return Team(Alone(), threads=2, span_seconds=1e-3, memory=memory)
+def context(memory=None):
+    return RankContext(Alone(), threads=2, sample_seconds=1e-3, memory=memory)
 
 
 def on_gpu(*values):
@@ -55,29 +58,29 @@ def on_gpu(*values):
     ],
 )
 def test_a_workload_passes_its_check_and_counts_its_work(kind, options, unit, work):
-    exercise = catalog.prepare(team(), kind, options)
-    assert (exercise.metric.unit, exercise.metric.work) == (unit, work)
-    assert exercise.sample() > 0
+    prepared = catalog.prepare(context(), kind, options)
+    assert (prepared.metric.unit, prepared.metric.work) == (unit, work)
+    assert prepared.sample() > 0
 
 
-def test_every_span_starts_at_a_barrier():
-    ranks = team()
-    ranks.samples(lambda: ranks.world.events.append("span"), 2)
-    assert ranks.world.events == ["barrier", "span", "barrier", "span"]
+def test_every_sample_starts_at_a_barrier():
+    ranks = context()
+    ranks.samples(lambda: ranks.world.events.append("sample"), 2)
+    assert ranks.world.events == ["barrier", "sample", "barrier", "sample"]
 
 
 @pytest.mark.parametrize(
     ("kind", "options", "module", "name"),
     [
         ("gemm", ON_CPU | SHAPE, np, "matmul"),
-        ("attention", ON_CPU | ATTENTION, cpu, "blocked_attention"),
-        ("bandwidth", {"size": 4800}, cpu, "_add"),
+        ("attention", ON_CPU | ATTENTION, attention, "blocked_attention"),
+        ("bandwidth", {"size": 4800}, bandwidth, "_add"),
     ],
 )
 def test_what_computes_nothing_is_never_timed(monkeypatch, kind, options, module, name):
     monkeypatch.setattr(module, name, lambda *_, **__: None)
     with pytest.raises(WrongResult, match="so it was not timed"):
-        catalog.prepare(team(), kind, options)
+        catalog.prepare(context(), kind, options)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (300, 200, 100), (2, 3, 50_000)])
@@ -93,4 +96,9 @@ def test_one_wrong_element_fails_a_product(shape):
 
 def test_what_does_not_fit_is_refused_before_it_is_touched():
     with pytest.raises(RankpinError, match=r"out of memory: each rank needs 111\.8 GiB"):
-        catalog.prepare(team(memory=1 << 30), "gemm", ON_CPU | {"shape": "100000x100000x100000"})
+        catalog.prepare(context(memory=1 << 30), "gemm", ON_CPU | {"shape": "100000x100000x100000"})
+
+
+def test_a_rank_that_binds_itself_does_so_before_numpy_counts_its_threads():
+    code = "import sys, rankpin.jobs.sweep.ranks.command_rank; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,27 +9,27 @@ from typing import Any
 from rankpin.common.errors import RankpinError
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
-Sampler = Callable[[], float]  # runs one timed span and returns the seconds per call
+Sampler = Callable[[], float]  # runs one timed sample and returns the seconds per call
 
 
 @dataclass(frozen=True)
-class Exercise:
+class PreparedWorkload:
     """A workload whose buffers are in place and whose result has been checked."""
 
     metric: Metric
     implementation: str
     sample: Sampler
     ceilings: Callable[[], Ceilings] | None = None  # measured by all ranks at once
-    idle: bool = False  # this rank only keeps step with the others
+    idle: bool = False  # this rank only joins the barriers
 
 
 @dataclass(frozen=True, eq=False)
-class Team:
-    """The ranks that run a workload together."""
+class RankContext:
+    """One rank of those that run a workload together."""
 
     world: Any  # an mpi4py communicator
     threads: int  # of this rank
-    span_seconds: float
+    sample_seconds: float
     memory: int | None = None  # this rank's share of the bytes that its node has free
 
     def require_memory(self, needed: float) -> None:
@@ -51,10 +51,10 @@ class Team:
             if wait:
                 wait()
 
-        return self.timed_in_bulk(run)
+        return self.timed_loop(run)
 
-    def timed_in_bulk(self, run: Callable[[int], object]) -> Sampler:
-        """Warm up, agreeing on how many calls fill a span, since ranks may exchange messages."""
+    def timed_loop(self, run: Callable[[int], object]) -> Sampler:
+        """Warm up, agreeing on how many calls fill a sample, since ranks may exchange messages."""
 
         def seconds(calls: int) -> float:
             start = time.perf_counter()
@@ -62,19 +62,19 @@ class Team:
             return time.perf_counter() - start
 
         calls = 1
-        while (slowest := max(self.world.allgather(seconds(calls)))) < self.span_seconds / 4:
+        while (slowest := max(self.world.allgather(seconds(calls)))) < self.sample_seconds / 4:
             calls *= 4
-        calls = math.ceil(calls * self.span_seconds / slowest)
+        calls = math.ceil(calls * self.sample_seconds / slowest)
         return lambda: seconds(calls) / calls
 
     def samples(self, sample: Sampler, count: int) -> list[float]:
-        """All ranks start each span together, so they contend as an application's would."""
+        """All ranks start each sample together, so they contend as an application's would."""
         samples = []
         for _ in range(count):
             self.world.Barrier()
             samples.append(sample())
         return samples
 
-    def best(self, exercise: Exercise) -> float:
-        """This rank's highest rate in a few spans."""
-        return exercise.metric.figure(min(self.samples(exercise.sample, 3)))
+    def best_rate(self, prepared: PreparedWorkload) -> float:
+        """This rank's highest rate in a few samples."""
+        return prepared.metric.figure(min(self.samples(prepared.sample, 3)))

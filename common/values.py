@@ -1,4 +1,4 @@
-"""The values of a sweep file, in the spellings that people use."""
+"""Counts, sizes, times and choices in a YAML file, in the spellings that people use."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -45,21 +45,9 @@ def count(value: Value) -> int:
     return number
 
 
-def shape(value: Value) -> str:
-    """MxNxK, from that, from [M, N, K], or from one side of a cube."""
-    text = "x".join(item.text() for item in value.items())
-    sides = [_scaled(side, {"": 1}) for side in re.split(r"[x×*]", text.lower())]
-    if len(sides) not in (1, 3) or not all(s and s.is_integer() and s <= MAX_COUNT for s in sides):
-        raise value.error(
-            f"expected MxNxK with each from 1 to {MAX_COUNT:,}, such as 4096x4096x4096,"
-            f" not {text!r}"
-        )
-    return "x".join(f"{side:.0f}" for side in (sides * 3)[:3])
-
-
 def size(value: Value) -> int:
     """Bytes. K, M and G alone are powers of 1024, as in Slurm."""
-    amount = _scaled(value.text(), _SIZE_UNITS)
+    amount = scaled(value.text(), _SIZE_UNITS)
     if amount is None or not 1 <= amount <= MAX_SIZE:
         raise value.error(f"expected a size such as 8, 64KiB or 1GB, not {value.content!r}")
     return round(amount)
@@ -68,7 +56,7 @@ def size(value: Value) -> int:
 def duration(value: Value) -> float:
     """Seconds."""
     text = value.text().strip()
-    seconds = clock_seconds(text) if ":" in text else _scaled(text, _TIME_UNITS)
+    seconds = clock_seconds(text) if ":" in text else scaled(text, _TIME_UNITS)
     if not seconds or seconds > MAX_SECONDS:
         raise value.error(f"expected a time such as 90s, 5m or 1:30:00, not {text!r}")
     return seconds
@@ -100,7 +88,7 @@ def text(value: Value) -> str:
     return value.text()
 
 
-def _scaled(text: str, units: Mapping[str, float]) -> float | None:
+def scaled(text: str, units: Mapping[str, float]) -> float | None:
     found = re.fullmatch(rf"({_NUMBER})\s*(?P<unit>[a-z]*)", text.strip().lower())
     if not found or found["unit"] not in units:
         return None
