@@ -126,11 +126,9 @@ def _run(work: runner.SweepRunner, submit: bool, wait: bool, as_json: bool) -> i
     report.show(sweep, as_json)
     if unfinished := tracker.total - tracker.done:
         warn(f"{unfinished} of {tracker.total} runs are left; {_RESUME}")
-    if tracker.failed:
-        warn(
-            f"{len(tracker.failed)} of {len(tracker.points)} points failed; --retry runs them again"
-        )
-    return int(bool(unfinished or tracker.failed))
+    if failed := len(tracker.failed):
+        warn(f"{failed} of {len(tracker.points)} points failed; --retry runs them again")
+    return int(bool(unfinished or failed))
 
 
 @contextlib.contextmanager

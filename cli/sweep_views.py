@@ -10,6 +10,7 @@ from rankpin.cli import report
 from rankpin.cli.output import console, print_json, print_table, warn
 from rankpin.common import formats
 from rankpin.common.formatting import byte_size, counted, printable, quantity
+from rankpin.jobs.report.tables import Table
 from rankpin.jobs.sweep.folder import Sweep
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
@@ -89,13 +90,8 @@ def show_status(sweep: Sweep, as_json: bool) -> None:
         if (failure := result.failure) and (log := f"{sweep.folder.path}/{failure.log}")
     ]
     if as_json:
-        summary = {
-            "format": formats.OUTPUT.version,
-            "name": sweep.name,
-            "counts": counts,
-            "running_in": holder,
-        }
-        return print_json(summary | {"jobs": jobs, "failures": failures})
+        summary = {"name": sweep.name, "counts": counts, "running_in": holder}
+        return print_json(formats.OUTPUT.stamp(summary | {"jobs": jobs, "failures": failures}))
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     print(f"{printable(sweep.name)}: {counted(len(sweep.results), 'point')}: {tally}.")
     if holder:
@@ -105,10 +101,10 @@ def show_status(sweep: Sweep, as_json: bool) -> None:
     return None
 
 
-def _print_entries(rows: Sequence[Mapping[str, object]]) -> None:
+def _print_entries(entries: Sequence[Mapping[str, object]]) -> None:
+    rows = [[printable(str(value)) for value in entry.values()] for entry in entries]
     if rows:
-        print()
-        _print_some(list(rows[0]), [[printable(str(v)) for v in row.values()] for row in rows])
+        report.show_table(Table(list(entries[0]), rows).first(_MOST_ROWS))
 
 
 def show_cancelled(holder: str | None, jobs: Sequence[str]) -> None:
@@ -125,15 +121,15 @@ def show_dry_run(tracker: RunTracker, planned: Sequence[Submission], as_json: bo
             for point in tracker.points
         ]
         scripts = [submission.script for submission in planned]
-        document = {
-            "format": formats.OUTPUT.version,
-            "points": points,
-            "scripts": scripts,
-            "node_hours": node_hours,
-        }
-        return print(report.json_by_lines(document), end="")
-    rows = [(_workload(p), _config(p), tracker.left(p.id)) for p in tracker.points[:_MOST_ROWS]]
-    _print_some(("workload", "setting", "repeats left"), rows, len(tracker.points))
+        document = {"points": points, "scripts": scripts, "node_hours": node_hours}
+        return print(report.json_by_lines(formats.OUTPUT.stamp(document)), end="")
+    shown = tracker.points[:_MOST_ROWS]
+    print_table(
+        ("workload", "setting", "repeats left"),
+        [(_workload(point), _config(point), tracker.left(point.id)) for point in shown],
+    )
+    if more := len(tracker.points) - len(shown):
+        print(f"... and {more:,} more, which --json lists")
     for submission in planned:
         print(f"\n# With --submit, {submission.summary}:\n{submission.script}", end="")
     bound = "no bound on" if node_hours is None else f"at most {node_hours:,.2f}"
@@ -142,12 +138,6 @@ def show_dry_run(tracker: RunTracker, planned: Sequence[Submission], as_json: bo
         f" {counted(tracker.total - tracker.done, 'run')} to do, {bound} node-hours if submitted."
     )
     return None
-
-
-def _print_some(headers: Sequence[str], rows: Sequence[Sequence[object]], total: int = 0) -> None:
-    print_table(headers, rows[:_MOST_ROWS])
-    if (more := max(total, len(rows)) - _MOST_ROWS) > 0:
-        print(f"... and {more:,} more, which --json lists")
 
 
 def _workload(point: Point) -> str:

@@ -21,7 +21,7 @@ class Conclusion:
     command: str | None = None  # applies the best placement
 
 
-def placement_conclusion(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
+def on_placement(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
     if not cases[0].has_intervals:
         advice = "One launch of each cannot show the noise between launches. Set `repeats: 3`."
         return Conclusion("unknown", "Too few repeats to tell placement from noise", (advice,))
@@ -30,7 +30,7 @@ def placement_conclusion(cases: Sequence[PlacementCase], labels: Labels) -> Conc
     return _difference(cases, labels)
 
 
-def conclusion_without_placements(
+def on_hardware(
     rows: Sequence[Row], rank_speeds: Sequence[RankSpeeds], stragglers: Sequence[Straggler]
 ) -> Conclusion:
     """A sweep that compares no placements, as for acceptance, leads with its slow hardware."""
@@ -78,9 +78,8 @@ def _difference(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
         details.append(f"Within noise of {best}: {listed([_name(row) for row in top.tied])}.")
     if top.worth_binding:
         details += _tally(cases) if len(cases) > 1 else ()
-        return Conclusion(
-            "gain", f"{best} is the best placement: {lead}", tuple(details), top.command
-        )
+        headline = f"{best} is the best placement: {lead}"
+        return Conclusion("gain", headline, tuple(details), top.command)
     headline = f"No placement beat unbound ranks beyond noise, but {best} is {lead}"
     if top.best is top.unbound:
         headline = f"Unbound ranks did best: {best} is {lead}"

@@ -77,9 +77,8 @@ def compare_placements(rows: Iterable[Row]) -> list[PlacementCase]:
     rankings = [sorted(group, key=lambda row: -row.score(row.figure)) for group in groups]
     contrasts = [_paired_contrast(best, other) for best, *others in rankings for other in others]
     # The best is known only afterwards, so every pair had its chance to look different.
-    speedups = iter(
-        estimate_speedups(contrasts, chosen_from=sum(math.comb(len(group), 2) for group in groups))
-    )
+    pairs = sum(math.comb(len(group), 2) for group in groups)
+    speedups = iter(estimate_speedups(contrasts, chosen_from=pairs))
     cases = [
         PlacementCase(tuple(group), best, {other: next(speedups) for other in others})
         for group, (best, *others) in zip(groups, rankings, strict=True)

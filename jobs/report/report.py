@@ -7,11 +7,7 @@ from functools import cached_property
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted, printable
 from rankpin.common.grouping import grouped
-from rankpin.jobs.report.conclusion import (
-    Conclusion,
-    conclusion_without_placements,
-    placement_conclusion,
-)
+from rankpin.jobs.report.conclusion import Conclusion, on_hardware, on_placement
 from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.placements import PlacementCase, compare_placements
 from rankpin.jobs.report.rows import Row
@@ -55,8 +51,8 @@ class SweepReport:
     @cached_property
     def conclusion(self) -> Conclusion:
         if self.cases:
-            return placement_conclusion(self.cases, self.labels)
-        return conclusion_without_placements(self.rows, self.rank_speeds, self.stragglers)
+            return on_placement(self.cases, self.labels)
+        return on_hardware(self.rows, self.rank_speeds, self.stragglers)
 
     @cached_property
     def rank_speeds(self) -> list[RankSpeeds]:

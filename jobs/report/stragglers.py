@@ -53,9 +53,8 @@ class Straggler:
 def find_rank_speeds(rows: Iterable[Row]) -> list[RankSpeeds]:
     """For each point in which several ranks were timed."""
     by_slot = [(row, *_scores_by_slot(row)) for row in rows if row.point.config.ranks > 1]
-    speeds = iter(
-        estimate_speedups([lag for _, _, scores in by_slot for lag in _lags(scores.values())])
-    )
+    lags = [lag for _, _, scores in by_slot for lag in _lags(scores.values())]
+    speeds = iter(estimate_speedups(lags))
     rank_speeds = []
     for row, ranks, scores in by_slot:
         own = {slot: next(speeds) for slot in scores}
@@ -133,18 +132,14 @@ def _hardware(straggler: Straggler) -> tuple[str, object]:
 
 def _stragglers_in(speeds: RankSpeeds) -> Iterator[Straggler]:
     clocks = [each.gpu.sm_clock_mhz or 0 for each in speeds.ranks.values() if each.gpu]
-    usual_clock = statistics.median_high(clocks or [0])
+    row, usual_clock = speeds.row, statistics.median_high(clocks or [0])
     for host, slots in grouped(speeds.relative, lambda slot: slot[0]).items():
         slow = sorted(speeds.slow.intersection(slots), key=lambda slot: speeds.relative[slot].ratio)
-        whole = len(slow) == len(slots) > 1 or (
-            slow and speeds.row.point.config.ranks_per_node == 1
-        )
+        whole = len(slow) == len(slots) and (len(slots) > 1 or row.point.config.ranks_per_node == 1)
         for slot in [slow[len(slow) // 2]] if whole else slow:
             rank = speeds.ranks[slot]
             symptoms = _symptoms(rank, usual_clock)
-            yield Straggler(
-                host, None if whole else rank, speeds.relative[slot], speeds.row, 1, symptoms
-            )
+            yield Straggler(host, None if whole else rank, speeds.relative[slot], row, 1, symptoms)
 
 
 def _symptoms(rank: RankRecord, usual_clock: float) -> str:

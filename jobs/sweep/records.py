@@ -5,14 +5,13 @@ import functools
 import statistics
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar
 
 from rankpin.jobs.sweep.points import Point
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 Outcome = Literal["ok", "failed", "timeout", "out-of-memory"]
 _Stored = TypeVar("_Stored")
-_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,18 +22,6 @@ class RecordedBinding:
     nodes: tuple[int, ...]  # NUMA nodes
     gpus: tuple[str, ...]  # PCI addresses
     pages_kib: tuple[int, ...] = ()  # observed only: private memory on each NUMA node
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Self:
-        return _shared(
-            cls,
-            tuple(document["cpus"]),
-            document["threads"],
-            document["policy"],
-            tuple(document["nodes"]),
-            tuple(document["gpus"]),
-            tuple(document["pages_kib"]),
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,19 +35,6 @@ class GpuState:
     power_watts: float | None = None
     temperature_celsius: float | None = None
     throttling: tuple[str, ...] = ()
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Self:
-        return _shared(
-            cls,
-            document["name"],
-            document["pci"],
-            document["sm_clock_mhz"],
-            document["memory_clock_mhz"],
-            document["power_watts"],
-            document["temperature_celsius"],
-            tuple(document["throttling"]),
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +54,9 @@ class RankRecord:
             document["host"],
             document["local_rank"],
             tuple(document["samples"]),
-            RecordedBinding.from_json(document["observed"]),
-            document["planned"] and RecordedBinding.from_json(document["planned"]),
-            document["gpu"] and GpuState.from_json(document["gpu"]),
+            from_fields(RecordedBinding, document["observed"]),
+            document["planned"] and from_fields(RecordedBinding, document["planned"]),
+            document["gpu"] and from_fields(GpuState, document["gpu"]),
         )
 
 
@@ -161,18 +135,14 @@ class Record:
         )
 
 
-def from_fields(cls: type[_Stored], document: Mapping[str, Any]) -> _Stored:
-    """A dataclass of scalars, from JSON. Keys that a later version added are passed over."""
-    names = cls.__dataclass_fields__  # type: ignore[attr-defined]
-    return _shared(cls, *[document[name] for name in names])
+def from_fields(cls: Callable[..., _Stored], document: Mapping[str, Any]) -> _Stored:
+    """A dataclass of scalars and tuples. Keys that a later version added are passed over."""
+    values = map(document.__getitem__, cls.__dataclass_fields__)  # type: ignore[attr-defined]
+    built: _Stored = _shared(cls, *[tuple(v) if type(v) is list else v for v in values])
+    return built
 
 
-def _cached(function: _Function) -> _Function:
-    """`lru_cache`, keeping the signature."""
-    return cast(_Function, functools.lru_cache(maxsize=1024, typed=True)(function))
-
-
-@_cached
-def _shared(build: Callable[..., _Stored], *values: Hashable) -> _Stored:
+@functools.lru_cache(maxsize=1024, typed=True)
+def _shared(build: Callable[..., Any], *values: Hashable) -> Any:
     """Records repeat most of their parts, and a report saves time and memory by sharing them."""
     return build(*values)

@@ -58,17 +58,10 @@ def _fit_together(extrap: str, batch: Sequence[Series], falling: bool) -> dict[S
     with tempfile.TemporaryDirectory(prefix="rankpin-") as folder:
         source, saved = Path(folder, "in.jsonl"), Path(folder, "out.extra-p")
         source.write_text(json_lines(callpaths))
-        argv = [
-            extrap,
-            "--json",
-            str(source),
-            "--save-experiment",
-            str(saved),
-            "--disable-progress",
-        ]
+        argv = [extrap, "--json", str(source), "--save-experiment", str(saved)]
         if falling:
             argv += ["--options", *options]
-        _run(argv)
+        _run([*argv, "--disable-progress"])
         try:
             with zipfile.ZipFile(saved) as archive:
                 models = json.loads(archive.read("experiment.json"))["modelers"][0]["models"]

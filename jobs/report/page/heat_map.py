@@ -56,9 +56,7 @@ def heat_maps(rank_speeds: Sequence[RankSpeeds], labels: Labels) -> list[HeatMap
 def _heat_map(speeds: RankSpeeds, labels: Labels) -> HeatMap:
     columns = range(1 + max(local for _, local in speeds.relative))
     hosts = sorted({host for host, _ in speeds.relative}, key=_natural)
-    nodes = [
-        (printable(host), [_cell(speeds, (host, local)) for local in columns]) for host in hosts
-    ]
+    nodes = [(printable(host), [_cell(speeds, (host, n)) for n in columns]) for host in hosts]
     return HeatMap(labels.point(speeds.row.parameters), columns, nodes)
 
 

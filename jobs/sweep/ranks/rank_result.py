@@ -43,7 +43,7 @@ class RankResult:
             from_fields(Metric, document["metric"]),
             document["implementation"],
             document["samples"],
-            document["gpu"] and GpuState.from_json(document["gpu"]),
+            document["gpu"] and from_fields(GpuState, document["gpu"]),
             document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
             document["node"] and Node.from_json(document["node"]),
             document["versions"],
