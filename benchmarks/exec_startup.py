@@ -1,4 +1,4 @@
-"""What `rankpin exec true` costs beside a bare `python -c pass`. Exits 1 if warm is past 3 times.
+"""What `rankpin exec true` costs beside a bare `python -c pass`. Exits 1 if warm is past twice.
 
 Run from the checkout: python -m benchmarks.exec_startup
 """
@@ -13,7 +13,7 @@ import time
 
 from rankpin.cli.output import print_table
 
-LIMIT = 3.0
+LIMIT = 2.0
 ROUNDS = 40
 BARE = "python -c pass"
 # Older releases of pip write a `rankpin` that imports `re` first.

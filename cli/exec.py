@@ -6,7 +6,7 @@ import typer
 
 from rankpin.cli.options import with_planner_flags
 from rankpin.cli.output import warn
-from rankpin.jobs.exec.cold import Call
+from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.exec.execute import execute
 from rankpin.mapper.request import Request
 
@@ -38,4 +38,4 @@ def command(
 
     Example: rankpin exec --cores-per-rank 4 -- ./app
     """
-    execute([*Call.of(program, request, topology, strict).options, "--", *program], warn)
+    execute([*ExecArgs(program, request, topology, strict).options, "--", *program], warn)

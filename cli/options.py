@@ -22,6 +22,26 @@ TopologyFlag = Annotated[
 SiteFlag = Annotated[
     str | None, typer.Option("--site", metavar="NAME", help="A known machine, such as lumi-g.")
 ]
+NodesFlag = Annotated[
+    int | None,
+    typer.Option("-N", "--nodes", metavar="N", min=1, max=1 << 20, help="Nodes (default 1)."),
+]
+RanksFlag = Annotated[
+    int | None,
+    typer.Option(
+        "-n", "--ranks", "--ntasks", metavar="N", help="Ranks in all (default: one for each GPU)."
+    ),
+]
+RanksPerNodeFlag = Annotated[
+    int | None,
+    typer.Option(
+        "--ranks-per-node",
+        "--ntasks-per-node",
+        metavar="N",
+        min=1,
+        help="Ranks on each node; beside -n, the most on any node.",
+    ),
+]
 SvgFlag = Annotated[
     Path | None, typer.Option("--svg", metavar="FILE", help="Also draw it, into this file.")
 ]

@@ -2,21 +2,28 @@
 
 import os
 import textwrap
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from rankpin.cli.options import SiteFlag, SvgFlag, TopologyFlag, with_planner_flags
+from rankpin.cli.options import (
+    NodesFlag,
+    RanksFlag,
+    RanksPerNodeFlag,
+    SiteFlag,
+    SvgFlag,
+    TopologyFlag,
+    with_planner_flags,
+)
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
-from rankpin.common.formatting import counted, folded
+from rankpin.common.formatting import folded
 from rankpin.common.idlist import format_ids
-from rankpin.jobs.launchers.exports import FORMATS, export
+from rankpin.jobs.launchers.registry import FORMATS, export
+from rankpin.jobs.shape import JobShape, node_request, plan_for
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
-from rankpin.mapper.planner.planning import plan
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.loading import load_node
 
@@ -28,15 +35,9 @@ def command(
     request: Request,
     topology: TopologyFlag = None,
     site: SiteFlag = None,
-    nodes: Annotated[int, typer.Option("-N", "--nodes", min=1, max=1 << 20, help="Nodes.")] = 1,
-    ranks: Annotated[
-        int | None,
-        typer.Option("-n", "--ranks", "--ntasks", help="Ranks in all (default: one for each GPU)."),
-    ] = None,
-    ranks_per_node: Annotated[
-        int | None,
-        typer.Option("--ranks-per-node", "--ntasks-per-node", min=1, help="Ranks on a node."),
-    ] = None,
+    nodes: NodesFlag = None,
+    ranks: RanksFlag = None,
+    ranks_per_node: RanksPerNodeFlag = None,
     explained: Annotated[
         bool, typer.Option("--explain", help="Say why, and list each rank's variables.")
     ] = False,
@@ -53,15 +54,19 @@ def command(
     """
     if export_format and (as_json or explained):
         raise RankpinError("--format prints another tool's input; drop --json and --explain")
-    per_node, notes = _ranks_on_a_node(nodes, ranks, ranks_per_node)
-    request = replace(request.inheriting(os.environ), ranks=per_node)
-    if request.policy == "mpibind" and topology is None and site is None:
-        topology = os.environ.get("MPIBIND_TOPOFILE") or None
+    if topology is None and site is None:
+        topology = request.inherited_topology(os.environ)
     node = load_node(topology, site=site)
-    if export_format and notes:
-        raise RankpinError(f"--format needs -n to be a multiple of -N, not {ranks} on {nodes}")
-    placed = plan(node.noting(*notes), request)
-    exported = export(export_format, placed, node, nodes) if export_format else None
+    shape = JobShape.of(
+        nodes, ranks, ranks_per_node, lambda: len(plan_for(node, request, None).ranks)
+    )
+    if not shape.is_even:
+        uneven = f"{shape.ranks} ranks do not divide by {shape.nodes} nodes"
+        if export_format:
+            raise RankpinError(f"--format needs -n to be a multiple of -N, but {uneven}")
+        node = node.noting(f"{uneven}; this is a node with {shape.ranks_per_node}")
+    placed = plan_for(node, request, shape.ranks_per_node)
+    exported = export(export_format, placed, node, shape.nodes) if export_format else None
     if svg:
         from rankpin.mapper.drawing.picture import draw
 
@@ -70,7 +75,7 @@ def command(
     if explained:
         from rankpin.mapper.planner.explaining import explain
 
-        reasons = explain(node, request, placed)
+        reasons = explain(node, node_request(request, shape.ranks_per_node), placed)
     if as_json:
         document = placed.to_json()
         for entry, why in zip(document["ranks"], reasons, strict=False):
@@ -109,7 +114,7 @@ def _print_reasons(placed: Plan, reasons: list[list[str]]) -> None:
         return
     for rank, why in zip(placed.ranks, reasons, strict=True):
         settings = [f"{name}={value}" for name, value in rank.env.items()]
-        unset = [f"unsets {' '.join(rank.unset)}"] * bool(rank.unset)
+        unset = [f"unsets {' '.join(rank.unset)}"] if rank.unset else []
         _print_list(f"Rank {rank.rank}", [*why, f"sets {' '.join(settings) or 'nothing'}", *unset])
     _print_list("Given up, or unknown", list(placed.notes) or ["nothing"])
 
@@ -118,24 +123,3 @@ def _print_list(title: str, items: list[str]) -> None:
     print(f"\n{title}")
     for item in items:
         print(textwrap.fill(item, _WIDTH, initial_indent="  - ", subsequent_indent="    "))
-
-
-def _ranks_on_a_node(
-    nodes: int, ranks: int | None, per_node: int | None
-) -> tuple[int | None, list[str]]:
-    if ranks is None:
-        return per_node, []
-    if per_node is not None:
-        if nodes > 1 and ranks != nodes * per_node:
-            raise RankpinError(
-                f"-n {ranks} is not -N {nodes} × --ranks-per-node {per_node};"
-                f" give -n {nodes * per_node}, or drop one of them"
-            )
-        return min(per_node, ranks), []
-    if ranks < nodes:
-        raise RankpinError(
-            f"-n {ranks} is too few for {counted(nodes, 'node')}; give {nodes} or more"
-        )
-    fullest = -(-ranks // nodes)
-    uneven = f"{ranks} ranks do not divide by {nodes} nodes; this is a node with {fullest}"
-    return fullest, [uneven] * bool(ranks % nodes)

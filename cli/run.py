@@ -8,17 +8,21 @@ import typer
 
 from rankpin.cli.check import show
 from rankpin.cli.exec import Program, StrictFlag, ThisNodeFlag
-from rankpin.cli.options import with_planner_flags
+from rankpin.cli.options import NodesFlag, RanksFlag, RanksPerNodeFlag, with_planner_flags
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.exec.cold import Call
-from rankpin.jobs.launchers.launchers import KINDS, Command, find_launcher, nodes_at_hand
+from rankpin.jobs.check.run import run_checked
+from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.launchers.launcher import Command
 from rankpin.jobs.launchers.mpi import mpi_of_program
-from rankpin.jobs.run import Run, choose_layout
+from rankpin.jobs.launchers.registry import LAUNCHERS, find_launcher, reachable_nodes
+from rankpin.jobs.launchers.run import Run
+from rankpin.jobs.shape import JobShape, plan_here
 from rankpin.mapper.request import Request
 
 LauncherFlag = Annotated[
-    str | None, typer.Option(metavar="NAME", help=f"{', '.join(KINDS)} (default: the one at hand).")
+    str | None,
+    typer.Option(metavar="NAME", help=f"{', '.join(LAUNCHERS)} (default: detected)."),
 ]
 LauncherArgFlag = Annotated[
     list[str] | None, typer.Option(metavar="ARG", help="Pass ARG to the launcher; repeatable.")
@@ -29,14 +33,9 @@ LauncherArgFlag = Annotated[
 def command(
     program: Program,
     request: Request,
-    ranks: Annotated[
-        int | None,
-        typer.Option("-n", "--ranks", min=1, help="Ranks in all (default: one a GPU or domain)."),
-    ] = None,
-    nodes: Annotated[
-        int | None, typer.Option("-N", "--nodes", min=1, help="Nodes (default 1).")
-    ] = None,
-    ranks_per_node: Annotated[int | None, typer.Option(min=1, help="Ranks on each node.")] = None,
+    nodes: NodesFlag = None,
+    ranks: RanksFlag = None,
+    ranks_per_node: RanksPerNodeFlag = None,
     launcher: LauncherFlag = None,
     launcher_arg: LauncherArgFlag = None,
     check: Annotated[
@@ -53,22 +52,24 @@ def command(
     """
     if json and not check:
         raise RankpinError("--json is the form of the report of --check; add --check")
-    call = Call.of(program, request, topology, strict)
-    layout = choose_layout(call, nodes, ranks, ranks_per_node)
+    args = ExecArgs(program, request, topology, strict)
+    shape = JobShape.of(
+        nodes, ranks, ranks_per_node, lambda: len(plan_here(request, None, topology).ranks)
+    )
     # The user's own arguments may name the hosts, for the launcher that is used on one node.
-    reach = 1 if launcher_arg else layout.nodes
+    reach = 1 if launcher_arg else shape.nodes
     found = find_launcher(mpi_of_program(program[0]), launcher, reach)
-    run = Run(replace(found, extra=tuple(launcher_arg or ())), layout, call)
-    held = nodes_at_hand(found) or 0
-    if nodes is None and held > layout.nodes:
-        warn(f"using {layout.nodes} of this job's {held} nodes; -N {held} would use them all")
+    run = Run(replace(found, extra=tuple(launcher_arg or ())), shape, args)
+    held = reachable_nodes(found) or 0
+    if nodes is None and held > shape.nodes:
+        warn(f"using {shape.nodes} of this job's {held} nodes; -N {held} would use them all")
     if dry_run:
         print(_as_shell(run.command()))
         return
     run.refuse_early()
     if not check:
         raise typer.Exit(run.start())
-    status, verdict = run.start_checked(keep_stdout_clear=json)
+    status, verdict = run_checked(run, keep_stdout_clear=json)
     if verdict.ranks or not status:
         show(verdict, json)
     raise typer.Exit(status or int(not verdict.ok))
@@ -77,4 +78,5 @@ def command(
 def _as_shell(launch: Command) -> str:
     unset = [f"-u{name}" for name, value in launch.changes.items() if value is None]
     added = [f"{name}={value}" for name, value in launch.changes.items() if value is not None]
-    return shlex.join([*["env"] * bool(launch.changes), *unset, *added, *launch.argv])
+    prefix = ["env", *unset, *added] if launch.changes else []
+    return shlex.join([*prefix, *launch.argv])

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from rankpin.cli.exec import Program, StrictFlag
-from rankpin.cli.options import SiteFlag, with_planner_flags
+from rankpin.cli.options import NodesFlag, RanksFlag, RanksPerNodeFlag, SiteFlag, with_planner_flags
 from rankpin.cli.output import warn
-from rankpin.jobs.exec.cold import Call
+from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.slurm import compose
 from rankpin.jobs.slurm.batch import Job
 from rankpin.mapper.request import Request
@@ -23,19 +23,17 @@ ComputeNodeFlag = Annotated[
 ]
 
 
-def _job(metavar: str, text: str, *names: str, least: int | None = None) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, min=least, rich_help_panel="Job")
+def _job(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Job")
 
 
 @with_planner_flags
 def command(
     program: Program,
     request: Request,
-    nodes: Annotated[int | None, _job("N", "Nodes (default 1).", "-N", "--nodes", least=1)] = None,
-    ranks: Annotated[
-        int | None, _job("N", "Ranks in all (default: one a GPU).", "-n", "--ranks", least=1)
-    ] = None,
-    ranks_per_node: Annotated[int | None, _job("N", "Ranks on each node.", least=1)] = None,
+    nodes: NodesFlag = None,
+    ranks: RanksFlag = None,
+    ranks_per_node: RanksPerNodeFlag = None,
     gpus_per_node: Annotated[
         str | None, _job("[TYPE:]N", "GPUs to ask for (default: those of a known node).")
     ] = None,
@@ -83,16 +81,18 @@ def command(
         modules=tuple(module or ()),
         spack_environment=spack_env,
     )
+    if site is None:
+        topology = topology or request.inherited_topology(os.environ)
     described = topology is not None or site is not None
     node = load_node(topology, site=site) if described or native else None
-    call = Call.of(program, request, None, strict)
-    order = compose.Order(job, call, node, nodes, ranks, ranks_per_node, mpi, native)
-    script = compose.compose(order)
+    args = ExecArgs(program, request, None, strict)
+    spec = compose.ScriptSpec(job, args, node, nodes, ranks, ranks_per_node, mpi, native)
+    script = compose.compose(spec)
     if native and not described:
         warn("the masks are for this machine; if compute nodes differ, give --topology or --site")
     for note in script.notes:
         warn(note)
     if submit:
-        print(compose.submit(order, script.text))
+        print(compose.submit(spec, script.text))
     else:
         sys.stdout.buffer.write(os.fsencode(script.text))  # a name need not be valid UTF-8

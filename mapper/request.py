@@ -6,7 +6,7 @@ of a sweep's placements and the keywords of `plan` all come from it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -177,6 +177,10 @@ class Request:
         inherited = inherited_options(environ).items()
         return replace(self, **{k: v for k, v in inherited if getattr(self, k) is None})
 
+    def inherited_topology(self, environ: Mapping[str, str]) -> str | None:
+        """Under mpibind's policy, the file that mpibind would read the node from."""
+        return (environ.get("MPIBIND_TOPOFILE") or None) if self.policy == "mpibind" else None
+
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Request) if f.metadata}
 _DEFAULTS = {f.name: f.default for f in fields(Request)}
@@ -184,26 +188,6 @@ _DEFAULTS = {f.name: f.default for f in fields(Request)}
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def parse_arguments(arguments: Sequence[str]) -> tuple[Request, list[str]]:
-    """The request that the planner's flags among `arguments` make, and all the other words."""
-    names = {flag(name): name for name in OPTIONS}
-    names |= {option.short: name for name, option in OPTIONS.items() if option.short}
-    options: Json = {}
-    others = []
-    words = iter(arguments)
-    for word in words:
-        given, joined, value = word.partition("=")
-        if word[:2] in names and given not in names:  # -c4
-            given, joined, value = word[:2], "=", word[2:]
-        if given not in names:
-            others.append(word)
-        elif joined:
-            options[names[given]] = value
-        else:
-            options[names[given]] = next(words, "") if OPTIONS[names[given]].metavar else True
-    return Request(**options), others
 
 
 def _parsed(label: str, parse: Callable[[str], object], value: object) -> object:

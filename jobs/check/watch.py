@@ -19,7 +19,7 @@ from rankpin.common.errors import RankpinError, warn
 from rankpin.common.files import write_atomically
 from rankpin.jobs.check.running import application, report_on
 from rankpin.jobs.check.verdict import RankReport
-from rankpin.jobs.exec.cold import parse
+from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.exec.execute import become, bind_rank
 from rankpin.mapper.binding.driver import visible_gpus
 from rankpin.mapper.binding.observe import GPU_VARIABLES, Observation, observe
@@ -35,11 +35,11 @@ def read_reports(folder: Path) -> list[RankReport]:
 
 
 def _main(folder: Path, arguments: list[str]) -> None:
-    call, rank = parse(arguments), bind_rank(arguments, warn)
-    assert call is not None
+    args, rank = ExecArgs.parse(arguments), bind_rank(arguments, warn)
+    assert args is not None
     assert rank is not None
     path, program, environ = rank
-    node = call.node(environ)
+    node = args.node(environ)
     os.environ.clear()
     os.environ.update(environ)
     # Stands for a program that ends before its first sample. These pages are not the program's.

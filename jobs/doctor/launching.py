@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from rankpin.common.errors import RankpinError
 from rankpin.common.programs import messages_of
 from rankpin.jobs.doctor.diagnosis import Diagnosis, installed
-from rankpin.jobs.launchers.launchers import find_launcher, slurm_mpi_plugins
 from rankpin.jobs.launchers.mpi import mpi4py_banner, mpi_of_mpi4py
+from rankpin.jobs.launchers.registry import find_launcher
+from rankpin.jobs.launchers.srun import mpi_plugins
 
 _SETTINGS = ("TaskPlugin", "SelectType", "GresTypes", "ConstrainCores", "ConstrainDevices")
 # These releases do not pass sbatch's -c on to srun.
@@ -46,7 +47,7 @@ def _task_plugins(config: dict[str, str]) -> Diagnosis:
 
 
 def _mpi_plugins(srun: str, default: str) -> Diagnosis:
-    offered = slurm_mpi_plugins(srun)
+    offered = mpi_plugins(srun)
     detail = f"{', '.join(offered)} (default {default})"
     mpi = mpi_of_mpi4py()
     fitting = [plugin for plugin in mpi.slurm_plugins if plugin in offered] if mpi else []

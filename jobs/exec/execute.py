@@ -1,4 +1,4 @@
-"""`rankpin exec`: bind this rank, then become its program.
+"""`rankpin exec`: bind this rank, then replace this process with its program.
 
 With the binding cached, nothing is imported here beyond what Python's start-up has loaded.
 """
@@ -10,6 +10,7 @@ import os
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.exec.cache import Entry
+from rankpin.jobs.exec.scan import scan
 from rankpin.mapper.binding.allocation import find_allocation
 from rankpin.mapper.binding.apply import Binding, apply
 from rankpin.mapper.binding.local_rank import find_local_rank
@@ -32,10 +33,10 @@ def bind_rank(
     """Bind this process, and return its program's path, arguments and variables."""
     # Python adds LC_CTYPE to its variables under the C locale, but the kernel has the originals.
     environ = procfs.environment("self") if os.path.exists("/proc/self") else dict(os.environ)
-    found = _find_binding(arguments, environ)
-    if found is None:
+    flags, program = scan(arguments)
+    binding = _find_binding(flags, program, environ) if program else None
+    if binding is None:
         return None
-    binding, program = found
     changes, warnings = apply(binding, threads=[0])
     for warning in warnings:
         warn(warning)
@@ -44,54 +45,36 @@ def bind_rank(
 
 
 def _find_binding(
-    arguments: list[str], environ: dict[str, str]
-) -> tuple[Binding, list[str]] | None:
+    flags: list[tuple[str, str]], program: list[str], environ: dict[str, str]
+) -> Binding | None:
     local = find_local_rank(os.getpid(), environ)
     allocation = find_allocation(local, environ)
-
-    def entry(options: list[str], program: list[str]) -> Entry:
-        place = (local.launcher.name, local.index, local.size, vars(allocation))
-        command = (options, locate(program[0], environ))
-        return Entry((place, command), local.index, environ)
-
-    for options, program in _possible_splits(arguments):
-        try:
-            if binding := entry(options, program).load():
-                return binding, program
-        except RankpinError:
-            continue  # an option's value, then, and not the program
+    place = (local.launcher.name, local.index, local.size, vars(allocation))
+    entry = Entry((place, flags, _which(program[0], environ)), local.index, environ)
+    if binding := entry.load():
+        return binding
 
     from rankpin.jobs.exec import cold
+    from rankpin.jobs.exec.arguments import ExecArgs
 
-    if (call := cold.parse(arguments)) is None:
+    if (args := ExecArgs.from_flags(flags, program)) is None:
         return None
-    path = locate(call.program[0], environ)
-    binding = cold.plan_binding(call, path, local, allocation, environ)
-    entry(call.options, call.program).store(binding, [path, *call.files(environ), *cold.code()])
-    return binding, call.program
+    path = locate(program[0], environ)
+    binding = cold.plan_binding(args, path, local, allocation, environ)
+    entry.store(binding, [path, *args.files(environ), *cold.code()])
+    return binding
 
 
-def _possible_splits(arguments: list[str]) -> list[tuple[list[str], list[str]]]:
-    """Where the options may end, for a reader that does not know which of them take a value."""
-    splits: list[tuple[list[str], list[str]]] = []
-    for index, word in enumerate(arguments):
-        if word == "--":
-            program = arguments[index + 1 :]
-            return [(arguments[:index], program), *splits] if program else splits
-        if not word.startswith("-"):
-            splits.append((arguments[:index], arguments[index:]))
-            if index == 0 or not arguments[index - 1].startswith("-"):
-                break
-    return splits
+def _which(program: str, environ: dict[str, str]) -> str | None:
+    folders = [""] if "/" in program else environ.get("PATH", os.defpath).split(":")
+    paths = (os.path.join(folder, program) for folder in folders)
+    return next((path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path)), None)
 
 
 def locate(program: str, environ: dict[str, str]) -> str:
     """The file that a shell would run for `program`."""
-    folders = [""] if "/" in program else environ.get("PATH", os.defpath).split(":")
-    for folder in folders:
-        path = os.path.join(folder, program)
-        if os.access(path, os.X_OK) and os.path.isfile(path):
-            return path
+    if path := _which(program, environ):
+        return path
     if "/" in program:
         problem = "it is not an executable file" if os.path.exists(program) else "no such file"
     else:

@@ -19,39 +19,33 @@ class Mpi:
     name: str
     libraries: str  # a pattern for its libraries' file names
     banner: str  # a pattern for what MPI_Get_library_version returns
-    launchers: tuple[str, ...]  # its own launchers
     slurm_plugins: tuple[str, ...]  # values of `srun --mpi`, best first
     channels: tuple[str, ...] = ()  # a launcher that can start it sets one of these variables
     pmi_libraries: tuple[str, ...] = ("libpmi",)  # or else it loads one of these
 
 
-# Cray's comes before the MPICH that it derives from.
-FAMILIES = (
-    Mpi(
-        name="Cray MPICH",
-        libraries=r"libmpi(fort)?_(cray|gnu|intel|nvidia|amd|aocc)",
-        banner="CRAY MPICH",
-        launchers=("pals",),
-        slurm_plugins=("cray_shasta", "pmi2"),
-    ),
-    Mpi(
-        name="Open MPI",
-        libraries=r"libmpi(_\w+)?\.so\.[248]0",
-        banner="Open MPI|Spectrum",
-        launchers=("openmpi",),
-        slurm_plugins=("pmix", "pmi2"),
-        channels=("PMIX_RANK",),
-        pmi_libraries=("libpmi.", "libpmi2."),
-    ),
-    Mpi(
-        name="MPICH",
-        libraries=r"libmpich|libmpi(fort|cxx)?\.so\.12",
-        banner=r"MPICH|MVAPICH|Intel\(R\) MPI",
-        launchers=("hydra", "pals"),
-        slurm_plugins=("pmi2", "pmix"),
-        channels=("PMI_FD", "PMI_PORT"),
-    ),
+CRAY_MPICH = Mpi(
+    name="Cray MPICH",
+    libraries=r"libmpi(fort)?_(cray|gnu|intel|nvidia|amd|aocc)",
+    banner="CRAY MPICH",
+    slurm_plugins=("cray_shasta", "pmi2"),
 )
+OPEN_MPI = Mpi(
+    name="Open MPI",
+    libraries=r"libmpi(_\w+)?\.so\.[248]0",
+    banner="Open MPI|Spectrum",
+    slurm_plugins=("pmix", "pmi2"),
+    channels=("PMIX_RANK",),
+    pmi_libraries=("libpmi.", "libpmi2."),
+)
+MPICH = Mpi(
+    name="MPICH",
+    libraries=r"libmpich|libmpi(fort|cxx)?\.so\.12",
+    banner=r"MPICH|MVAPICH|Intel\(R\) MPI",
+    slurm_plugins=("pmi2", "pmix"),
+    channels=("PMI_FD", "PMI_PORT"),
+)
+FAMILIES = (CRAY_MPICH, OPEN_MPI, MPICH)  # Cray's comes before the MPICH that it derives from
 
 _ASK_MPI4PY = """
 import mpi4py

@@ -13,7 +13,7 @@ from typing import IO
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launchers.launchers import Command
+from rankpin.jobs.launchers.launcher import Command
 
 # Launchers put ranks in process groups of their own, and orphans lose their ancestry,
 # but every descendant inherits this variable.

@@ -1,13 +1,13 @@
 """What a job asks Slurm for, and the sbatch script that asks for it."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import format_ids
+from rankpin.common.shell import shell_words
 from rankpin.envs.active import activation_lines
 from rankpin.jobs.slurm import directives
 from rankpin.jobs.slurm.options import SBATCH
@@ -89,11 +89,6 @@ def extra_options(job: Job) -> dict[str, str]:
     return values
 
 
-def shell_words(argv: Iterable[str]) -> str:
-    """`argv` on one line of bash, so that no argument can start a command or a directive."""
-    return " ".join(map(_shell_word, argv))
-
-
 def output_in(directory: Path, pattern: str) -> str:
     """A value for `Job.output`: the file `pattern`, such as `%A_%a.out`, in `directory`."""
     folder = str(directory.absolute())
@@ -112,16 +107,3 @@ def _software(job: Job) -> Iterator[str]:
         yield f"module load {shell_words(job.modules)} || exit"
     if job.spack_environment:
         yield from activation_lines(job.spack_environment)
-
-
-def _shell_word(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(map(_escape, word)) + "'"
-
-
-def _escape(character: str) -> str:
-    named = {"\n": r"\n", "\t": r"\t", "\r": r"\r", "'": r"\'", "\\": r"\\"}
-    if character in named or character.isprintable():
-        return named.get(character, character)
-    return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape"))

@@ -5,9 +5,10 @@ import subprocess
 from collections.abc import Sequence
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launchers.launchers import RANKPIN, Command
+from rankpin.common.shell import shell_words
+from rankpin.jobs.launchers.launcher import RANKPIN, Command
 from rankpin.jobs.launchers.supervise import launched
-from rankpin.jobs.slurm.batch import Job, options, shell_words
+from rankpin.jobs.slurm.batch import Job, options
 from rankpin.jobs.slurm.queue import foreign_variables
 
 # A site's task prolog may print before we do.

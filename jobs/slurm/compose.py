@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.jobs.exec.cold import Call
-from rankpin.jobs.launchers.launchers import Layout, slurm_mpi_plugin, slurm_mpi_plugins
+from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.launchers import srun
 from rankpin.jobs.launchers.mpi import mpi_of_program
-from rankpin.jobs.run import choose_layout
+from rankpin.jobs.shape import JobShape, plan_for
 from rankpin.jobs.slurm import queue, script
 from rankpin.jobs.slurm.batch import Job, extra_options
 from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count
+from rankpin.mapper.binding.program import request_for
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
-from rankpin.mapper.planner.planning import plan
 
 _ISOLATES = "it hides each rank's GPU from its peers, breaking CUDA IPC; use --gpus-per-node"
 _OWN_COUNTS = "the binding depends on it; use -N, -n, --ranks-per-node or -c"
@@ -28,11 +28,11 @@ _REFUSED = {
 
 
 @dataclass(frozen=True)
-class Order:
+class ScriptSpec:
     """`job` holds all but the counts of nodes and ranks, which may be left to be worked out."""
 
     job: Job
-    call: Call
+    args: ExecArgs
     node: Node | None  # a compute node, where one is known
     nodes: int | None = None
     ranks: int | None = None
@@ -47,35 +47,35 @@ class Script:
     notes: tuple[str, ...]
 
 
-def compose(order: Order) -> Script:
-    _refuse_conflicts(order)
-    call, node = order.call, order.node
-    layout = _layout(order)
-    planned = _plan(call, node, layout.ranks_per_node) if node else None
-    even = layout.ranks % layout.nodes == 0
+def compose(spec: ScriptSpec) -> Script:
+    _refuse_conflicts(spec)
+    args, node = spec.args, spec.node
+    shape = JobShape.of(spec.nodes, spec.ranks, spec.ranks_per_node, lambda: _default_ranks(spec))
+    request = request_for(args.request, args.program[0])
+    planned = plan_for(node, request, shape.ranks_per_node) if node else None
     job = replace(
-        order.job if order.job.exclusive else _sized_for_sharing(order.job, call),
-        nodes=layout.nodes,
+        spec.job if spec.job.exclusive else _sized_for_sharing(spec.job, args),
+        nodes=shape.nodes,
         # Given both, Slurm may start more ranks than --ntasks says.
-        ranks=None if even else layout.ranks,
-        ranks_per_node=layout.ranks_per_node if even else None,
-        gpus_per_node=_gpus_per_node(order, layout, planned),
+        ranks=None if shape.is_even else shape.ranks,
+        ranks_per_node=shape.ranks_per_node if shape.is_even else None,
+        gpus_per_node=_gpus_per_node(spec, shape, planned),
     )
-    mpi = order.mpi or _mpi_plugin(call.program[0])
-    if order.native and node and planned:
-        text = script.native(job, node, planned, call.program, mpi)
+    mpi = spec.mpi or _mpi_plugin(args.program[0])
+    if spec.native and node and planned:
+        text = script.native(job, node, planned, args.program, mpi)
     else:
-        text = script.through_exec(job, call.options, call.program, mpi)
-    return Script(text, (*(planned.notes if planned else ()), *_notes(order, layout, mpi)))
+        text = script.through_exec(job, args.options, args.program, mpi)
+    return Script(text, (*(planned.notes if planned else ()), *_notes(spec, shape, mpi)))
 
 
-def submit(order: Order, text: str) -> str:
+def submit(spec: ScriptSpec, text: str) -> str:
     """Queue the script, unless it is sure to fail once its turn has come."""
-    offered = slurm_mpi_plugins("srun") if order.mpi else []
-    if order.mpi and offered and order.mpi.partition("_v")[0] not in offered:
-        raise RankpinError(unknown("MPI plugin", order.mpi, offered))
-    folder = os.path.dirname(order.job.output or "")
-    moved = "chdir" in extra_options(order.job) and not os.path.isabs(folder)
+    offered = srun.mpi_plugins("srun") if spec.mpi else []
+    if spec.mpi and offered and spec.mpi.partition("_v")[0] not in offered:
+        raise RankpinError(unknown("MPI plugin", spec.mpi, offered))
+    folder = os.path.dirname(spec.job.output or "")
+    moved = "chdir" in extra_options(spec.job) and not os.path.isabs(folder)
     if folder and "%" not in folder and not moved and not os.path.isdir(folder):
         raise RankpinError(f"Slurm would not create the folder {folder!r} of --output; make it")
     return queue.submit(text)
@@ -85,105 +85,97 @@ def name_after(program: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", os.path.basename(program))[:64] or "rankpin"
 
 
-def _refuse_conflicts(order: Order) -> None:
-    extra = extra_options(order.job)
-    if order.job.exclusive and extra.get("exclusive") in ("user", "mcs"):
+def _refuse_conflicts(spec: ScriptSpec) -> None:
+    extra = extra_options(spec.job)
+    if spec.job.exclusive and extra.get("exclusive") in ("user", "mcs"):
         raise RankpinError(f"--exclusive={extra['exclusive']} shares nodes; add --shared and -c")
     for name, value in extra.items():
         if name in _REFUSED and not value.endswith("none"):
             raise RankpinError(f"leave out the directive --{name}: {_REFUSED[name]}")
-    if order.mpi is not None and not re.fullmatch(r"\w+", order.mpi):
-        raise RankpinError(f"--mpi {order.mpi!r} names no plugin; `srun --mpi=list` shows them")
-    if order.native and not order.job.exclusive:
+    if spec.mpi is not None and not re.fullmatch(r"\w+", spec.mpi):
+        raise RankpinError(f"--mpi {spec.mpi!r} names no plugin; `srun --mpi=list` shows them")
+    if spec.native and not spec.job.exclusive:
         raise RankpinError("the masks of --native need whole nodes; drop --native or --shared")
-    if order.native and order.call.strict:
+    if spec.native and spec.args.strict:
         raise RankpinError("--strict is for `rankpin exec`, which --native leaves out; drop one")
-    if not order.call.program[0]:
+    if not spec.args.program[0]:
         raise RankpinError("the program's name is empty; give one after --")
 
 
-def _layout(order: Order) -> Layout:
-    per_node = order.ranks_per_node
-    if order.ranks is None and per_node is None:
-        each = order.call.request.gpus_per_rank or 1
-        if gpus := _gpus_asked(order):
-            per_node = max(1, gpus // each)
-        else:
-            per_node = len(_plan(order.call, order.node, None).ranks) if order.node else 1
-    return choose_layout(order.call, order.nodes, order.ranks, per_node)
+def _default_ranks(spec: ScriptSpec) -> int:
+    """On each node."""
+    if gpus := _gpus_asked(spec):
+        return max(1, gpus // (spec.args.request.gpus_per_rank or 1))
+    return len(plan_for(spec.node, spec.args.request, None).ranks) if spec.node else 1
 
 
-def _plan(call: Call, node: Node, ranks: int | None) -> Plan:
-    return plan(node, replace(call.request_for(call.program[0]), ranks=ranks))
-
-
-def _sized_for_sharing(job: Job, call: Call) -> Job:
-    if call.request.cores_per_rank is None:
+def _sized_for_sharing(job: Job, args: ExecArgs) -> Job:
+    if args.request.cores_per_rank is None:
         raise RankpinError("on a shared node a job must say what it needs; give -c CORES")
     # Slurm's CPUs are hardware threads, so this makes -c count whole cores on any node.
-    threads = call.request.smt or 1
+    threads = args.request.smt or 1
     extra = (f"--threads-per-core={threads}", *job.directives)
-    return replace(job, cpus_per_rank=call.request.cores_per_rank * threads, directives=extra)
+    return replace(job, cpus_per_rank=args.request.cores_per_rank * threads, directives=extra)
 
 
-def _gpus_per_node(order: Order, layout: Layout, planned: Plan | None) -> str | None:
+def _gpus_per_node(spec: ScriptSpec, shape: JobShape, planned: Plan | None) -> str | None:
     """Even a whole node's GPUs must be asked for."""
-    asked, each = order.job.gpus_per_node, order.call.request.gpus_per_rank
-    on_node = len(order.node.gpus) if order.node else 0
+    asked, each = spec.job.gpus_per_node, spec.args.request.gpus_per_rank
+    on_node = len(spec.node.gpus) if spec.node else 0
     used = bool(planned and any(rank.gpus for rank in planned.ranks))
-    cards = len({gpu.pci for gpu in order.node.gpus}) if order.node else 0
-    if order.native and used and 0 < _gpus_asked(order) < cards:
+    cards = len({gpu.pci for gpu in spec.node.gpus}) if spec.node else 0
+    if spec.native and used and 0 < _gpus_asked(spec) < cards:
         raise RankpinError(
             f"the table of --native numbers all {on_node} GPUs, so the job must hold them all;"
             " ask for no fewer, and choose among them with --gpus"
         )
     if asked is not None:
-        return asked if _gpus_asked(order) else None
-    extra = extra_options(order.job)
-    if extra.keys() & {"gpus", "gpus-per-node", "gpus-per-socket"} or "gpu" in extra.get(
-        "gres", ""
-    ):
+        return asked if _gpus_asked(spec) else None
+    extra = extra_options(spec.job)
+    by_gres = "gpu" in extra.get("gres", "")
+    if by_gres or extra.keys() & {"gpus", "gpus-per-node", "gpus-per-socket"}:
         return None
-    if used and order.job.exclusive:
+    if used and spec.job.exclusive:
         return str(on_node)
-    if order.call.request.gpus and not order.node:
+    if spec.args.request.gpus and not spec.node:
         raise RankpinError("--gpus lists which GPUs to use; say how many with --gpus-per-node")
-    count = each * layout.ranks_per_node if each else min(layout.ranks_per_node, on_node) * used
-    return str(count) if count else None
+    if each:
+        return str(each * shape.ranks_per_node)
+    return str(min(shape.ranks_per_node, on_node)) if used else None
 
 
-def _gpus_asked(order: Order) -> int:
+def _gpus_asked(spec: ScriptSpec) -> int:
     """On each node, by the flag or by a directive; 0 if neither says."""
-    extra = extra_options(order.job)
+    extra = extra_options(spec.job)
     gres = [each for each in extra.get("gres", "").split(",") if each.startswith("gpu")]
-    per_node = extra.get("gpus-per-node") or order.job.gpus_per_node or ",".join(gres)
-    return gpu_count(per_node) or (gpu_count(extra.get("gpus")) or 0) // (order.nodes or 1)
+    per_node = extra.get("gpus-per-node") or spec.job.gpus_per_node or ",".join(gres)
+    return gpu_count(per_node) or (gpu_count(extra.get("gpus")) or 0) // (spec.nodes or 1)
 
 
 def _mpi_plugin(program: str) -> str | None:
     """What starts the program's MPI under this Slurm; under an unknown one, its first choice."""
     mpi = mpi_of_program(program)
-    if mpi and not (shutil.which("srun") and slurm_mpi_plugins("srun")):
+    if mpi and not (shutil.which("srun") and srun.mpi_plugins("srun")):
         return mpi.slurm_plugins[0]
-    return slurm_mpi_plugin("srun", mpi)
+    return srun.mpi_plugin("srun", mpi)
 
 
-def _notes(order: Order, layout: Layout, mpi: str | None) -> Iterator[str]:
-    if order.native and layout.ranks % layout.nodes:
+def _notes(spec: ScriptSpec, shape: JobShape, mpi: str | None) -> Iterator[str]:
+    if spec.native and not shape.is_even:
         yield (
-            f"every node has the masks of {layout.ranks_per_node} ranks, so nodes with fewer leave"
+            f"every node has the masks of {shape.ranks_per_node} ranks, so nodes with fewer leave"
             " some idle; without --native they would not"
         )
-    if order.native and order.node and not order.node.gpus and _gpus_asked(order):
+    if spec.native and spec.node and not spec.node.gpus and _gpus_asked(spec):
         yield "the node has no GPUs, so the table chooses none; give a GPU node with --topology"
-    loads = order.job.modules or order.job.spack_environment
-    if mpi and not order.mpi and loads and "/" not in order.call.program[0]:
+    loads = spec.job.modules or spec.job.spack_environment
+    if mpi and not spec.mpi and loads and "/" not in spec.args.program[0]:
         yield (
-            f"--mpi={mpi} suits the {order.call.program[0]!r} that is on PATH now; if the job loads"
+            f"--mpi={mpi} suits the {spec.args.program[0]!r} that is on PATH now; if the job loads"
             " another, give --mpi"
         )
-    if mpi is None and layout.ranks > 1 and "SLURM_MPI_TYPE" not in os.environ:
+    if mpi is None and shape.ranks > 1 and "SLURM_MPI_TYPE" not in os.environ:
         yield (
-            f"found no MPI plugin for {order.call.program[0]!r}, so srun will use the site's"
+            f"found no MPI plugin for {spec.args.program[0]!r}, so srun will use the site's"
             " default; if ranks start as separate MPI worlds, give --mpi"
         )

@@ -3,20 +3,22 @@
 import itertools
 import shutil
 import sysconfig
+import textwrap
 from collections.abc import Iterator, Sequence
 
+from rankpin.common.shell import shell_words
 from rankpin.envs.active import lasting_path
-from rankpin.jobs.launchers.exports import mask_list, numactl_memory_flags, srun_memory_flags
-from rankpin.jobs.launchers.launchers import RANKPIN
-from rankpin.jobs.slurm.batch import Job, render, shell_words
+from rankpin.jobs.launchers import srun
+from rankpin.jobs.launchers.exports import numactl_memory_flags
+from rankpin.jobs.launchers.launcher import RANKPIN
+from rankpin.jobs.slurm.batch import Job, render
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan, Rank
 
 _WIDTH = 96
-_FORGET_INHERITED = (
+_UNSET_INHERITED = (
     "# Inherited settings would shrink the step or hide GPUs, each on some version of Slurm.",
-    "unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_EXACT SLURM_HINT",
-    "unset SLURM_CPU_BIND SLURM_MEM_BIND SLURM_GPU_BIND SLURM_TRES_BIND SLURM_GPUS_PER_TASK",
+    *(f"unset {line}" for line in textwrap.wrap(" ".join(srun.INHERITED_SETTINGS), _WIDTH - 6)),
     "",
 )
 
@@ -29,16 +31,16 @@ def through_exec(job: Job, options: Sequence[str], program: Sequence[str], mpi: 
         # srun's masks are the only record of which cores are this job's, where no cgroup says.
         binding = [f"--cpus-per-task={job.cpus_per_rank}", "--cpu-bind=cores"]
     rank = _without_bare_colons([*_rankpin(), "exec", *options, "--", *program])
-    return render(job, [*_FORGET_INHERITED, _srun(mpi, binding, shell_words(rank))])
+    return render(job, [*_UNSET_INHERITED, _srun(mpi, binding, shell_words(rank))])
 
 
 def native(job: Job, node: Node, plan: Plan, program: Sequence[str], mpi: str | None) -> str:
     """`plan` written out, for compute nodes that are all like `node` and have no rankpin."""
-    memory = srun_memory_flags(plan, node)
-    binding = [f"--cpu-bind=mask_cpu:{mask_list([rank.cpus for rank in plan.ranks])}"]
+    memory = srun.memory_flags(plan, node)
+    binding = [srun.cpu_flag(plan)]
     rank = f"""bash -c 'bind_rank "$@"' rank {shell_words(_without_bare_colons(program))}"""
     table = _bind_rank(plan, with_numactl=memory is None)
-    return render(job, [*table, *_FORGET_INHERITED, _srun(mpi, binding + (memory or []), rank)])
+    return render(job, [*table, *_UNSET_INHERITED, _srun(mpi, binding + (memory or []), rank)])
 
 
 def _srun(mpi: str | None, binding: Sequence[str], rank: str) -> str:

@@ -46,7 +46,7 @@ class Allocation:
         self.own_cpus = sorted(own_cpus)  # those that the launcher kept for this rank alone
         self.mems = procfs.status(os.getpid(), "Mems_allowed_list")  # NUMA nodes, as in 0-3,8
         self.devices, self.confined = gpu_devices()
-        # Empty if all ranks see the same GPUs. Otherwise srun dealt them, so that they are
+        # Empty if all ranks see the same GPUs. Otherwise srun assigned them, so that they are
         # "distinct" or perhaps "shared", or else a "wrapper" did.
         self.gpu_binding = gpu_binding
         self.defaults = defaults  # variables that the launcher set, and not the user
@@ -81,7 +81,7 @@ def _cpus(local: LocalRank, environ: dict[str, str]) -> tuple[set[int], set[int]
         if not daemon and local.size > 1:
             raise _no_common_plan(local, "CPUs, and its daemon is outside this container")
         return daemon or mine, set()
-    if mine != daemon and any(_clash(mine, procfs.affinity(p)) for p in siblings(local, environ)):
+    if mine != daemon and any(_diverge(mine, procfs.affinity(p)) for p in siblings(local, environ)):
         raise _no_common_plan(local, "CPUs")
     return mine, set()
 
@@ -151,7 +151,7 @@ def _gpu_binding(local: LocalRank, environ: dict[str, str]) -> str:
     for sibling in siblings(local, environ) if changed else ():
         theirs = procfs.environment(sibling).get(variable, "")
         numbered = theirs[:1].isdigit() and environ[variable][0].isdigit()
-        if numbered and _clash(mine, set(theirs.split(","))):
+        if numbered and _diverge(mine, set(theirs.split(","))):
             raise RankpinError(
                 f"this node's ranks start with different values of {variable}, so they cannot"
                 " reach one plan; leave it as the job has it, and rankpin will share the GPUs"
@@ -171,7 +171,7 @@ def siblings(local: LocalRank, environ: dict[str, str]) -> list[int]:
     ]
 
 
-def _clash(mine: "set[int] | set[str]", theirs: "set[int] | set[str]") -> bool:
+def _diverge(mine: "set[int] | set[str]", theirs: "set[int] | set[str]") -> bool:
     """A sibling that starts as this rank did has a part of the same set, or still has more."""
     return not (mine <= theirs or theirs <= mine)
 

@@ -19,7 +19,7 @@ class Binding:
         nodes: list[int],
         changes: dict[str, str | None],
         strict: bool,
-        speaks: bool,
+        reports: bool,
         warnings: list[str],
     ) -> None:
         self.cpus = cpus
@@ -27,7 +27,7 @@ class Binding:
         self.nodes = nodes
         self.changes = changes  # to the rank's variables; None unsets
         self.strict = strict
-        self.speaks = speaks  # one rank of a node reports a denied policy for all
+        self.reports = reports  # one rank of a node reports a denied policy for all
         self.warnings = warnings
 
 
@@ -44,7 +44,7 @@ def apply(binding: Binding, threads: list[int]) -> tuple[dict[str, str | None], 
         advice = "binding needs Linux"
     if denied and binding.strict:
         raise RankpinError(f"{denied}; {advice}")
-    warnings = [f"{denied}; {advice}"] if denied and binding.speaks else []
+    warnings = [f"{denied}; {advice}"] if denied and binding.reports else []
     return binding.changes | {DENIED_VARIABLE: denied}, binding.warnings + warnings
 
 

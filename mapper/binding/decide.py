@@ -59,12 +59,12 @@ def decide(
         rank = _around_own_gpus(node, request, local, allocation, users)
         # These must be the same on all of a node's ranks, which were not planned together.
         rank = replace(rank, env={k: v for k, v in rank.env.items() if k not in NODE_WIDE})
-        speaker = 0
+        reporter = 0
         warnings = _far_gpus(node, rank, local, strict)
     else:
         ranks = plan(narrow(node, environ=users), request).ranks
         rank, warnings = ranks[local.index], []
-        speaker = next((each.rank for each in ranks if kernel_policy(each.memory)), 0)
+        reporter = next((each.rank for each in ranks if kernel_policy(each.memory)), 0)
 
     changes = dict.fromkeys(outer) | rank.environment(users)
     rank = replace(
@@ -80,7 +80,7 @@ def decide(
         nodes=list(rank.memory.nodes),
         changes=changes | {PLAN_VARIABLE: json.dumps(planned, separators=(",", ":"))},
         strict=strict,
-        speaks=local.index == speaker,
+        reports=local.index == reporter,
         warnings=warnings,
     )
 
@@ -101,7 +101,7 @@ def _undoing_srun(rank: Rank, environ: dict[str, str]) -> str | None:
 def _around_own_gpus(
     node: Node, request: Request, local: LocalRank, allocation: Allocation, environ: dict[str, str]
 ) -> Rank:
-    """Keep the GPUs that this rank was handed, on cores that no other rank will take."""
+    """Keep the GPUs that this rank was assigned, on cores that no other rank will take."""
     mine = narrow(node, environ=environ)
     request = replace(request, all_gpus_visible=False, gpus=None)
     if place := _place_of_own_gpu(node, mine, request, allocation):
@@ -109,11 +109,11 @@ def _around_own_gpus(
     elif allocation.own_cpus:
         return plan(narrow(mine, cpus=allocation.own_cpus), replace(request, ranks=1)).ranks[0]
     elif allocation.gpu_binding == "wrapper" and len(node.gpus) > 1:
-        # Most wrappers deal GPUs in order, as a plan does.
+        # Most wrappers assign GPUs in order, as a plan does.
         cpus = plan(node, request).ranks[local.index].cpus
     else:  # a cgroup may show each rank other GPUs, so the common plan does without
-        blind = replace(request, gpus_per_rank=None, gpu_local=False)
-        cpus = plan(replace(node, gpus=()), blind).ranks[local.index].cpus
+        no_gpus = replace(request, gpus_per_rank=None, gpu_local=False)
+        cpus = plan(replace(node, gpus=()), no_gpus).ranks[local.index].cpus
     alone = replace(request, ranks=1, reserve_per_l3=0, reserve_per_domain=0, gpu_local=False)
     return plan(mine, replace(alone, cpus=cpus, cores_per_rank=None)).ranks[0]
 
@@ -124,13 +124,13 @@ def _place_of_own_gpu(
     """Where each of the node's GPUs has one rank, that GPU names its place in a common plan."""
     if allocation.gpu_binding != "distinct" or len(mine.gpus) != 1:
         return None
-    everyones = node.gpus
+    all_gpus = node.gpus
     if allocation.confined:  # the driver shows this rank its own GPU, but the PCI bus shows all
-        everyones = _gpus_on_bus() if len(node.gpus) == 1 else ()
-    if len(everyones) != request.ranks:
+        all_gpus = _gpus_on_bus() if len(node.gpus) == 1 else ()
+    if len(all_gpus) != request.ranks:
         return None
     [own] = mine.gpus
-    for place in plan(replace(node, gpus=everyones), request).ranks:
+    for place in plan(replace(node, gpus=all_gpus), request).ranks:
         if any(
             g.pci == own.pci and (allocation.confined or g.index == own.index) for g in place.gpus
         ):

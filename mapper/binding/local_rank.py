@@ -4,8 +4,8 @@ from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 
 
-class Convention:
-    """The variables through which one launcher speaks to its ranks."""
+class LauncherEnv:
+    """The variables that one launcher gives its ranks."""
 
     def __init__(
         self,
@@ -23,66 +23,66 @@ class Convention:
         self.unbind = unbind  # how to stop it from binding them
 
 
-MANUAL = Convention("manual", local=("RANKPIN_LOCAL_RANK", "RANKPIN_LOCAL_SIZE"))
-TORCHRUN = Convention(
+MANUAL = LauncherEnv("manual", local=("RANKPIN_LOCAL_RANK", "RANKPIN_LOCAL_SIZE"))
+TORCHRUN = LauncherEnv(
     "torchrun",
     local=("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     world=("RANK", "WORLD_SIZE"),
     daemons=("torchrun", "pt_elastic"),
     unbind="drop torchrun's --numa-binding",
 )
-OPEN_MPI = Convention(
+OPEN_MPI = LauncherEnv(
     "Open MPI",
     local=("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     world=("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     daemons=("mpirun", "mpiexec", "orterun", "orted", "prte"),
     unbind="give mpirun --bind-to none",
 )
-HYDRA = Convention(
+HYDRA = LauncherEnv(
     "Hydra",
     local=("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     world=("PMI_RANK", "PMI_SIZE"),
     daemons=("hydra_pmi_proxy",),
     unbind="drop mpiexec's -bind-to, or set I_MPI_PIN=off for Intel MPI",
 )
-PALS = Convention(
+PALS = LauncherEnv(
     "PALS",
     local=("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
     world=("PALS_RANKID", "PMI_SIZE"),
     daemons=("palsd",),
     unbind="give mpiexec --cpu-bind none",
 )
-JSRUN = Convention(
+JSRUN = LauncherEnv(
     "jsrun",
     local=("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE"),
     world=("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
     daemons=("jsmd",),
     unbind="give jsrun one resource set per node and --bind none",
 )
-FLUX = Convention(
+FLUX = LauncherEnv(
     "Flux",
     local=("FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE"),
     world=("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
     daemons=("flux-shell",),
     unbind="drop flux run's -o cpu-affinity=per-task, and add -o mpibind=off where it is installed",
 )
-SLURM = Convention(
+SLURM = LauncherEnv(
     "Slurm",
     local=("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
     world=("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     daemons=("slurmstepd",),
     unbind="give srun --cpu-bind=none",
 )
-ALONE = Convention("none", local=("", ""))
+ALONE = LauncherEnv("none", local=("", ""))
 
 # Innermost first, as they usually nest. The order decides only where the process tree cannot.
-CONVENTIONS = (MANUAL, TORCHRUN, OPEN_MPI, HYDRA, PALS, JSRUN, FLUX, SLURM)
+LAUNCHER_ENVS = (MANUAL, TORCHRUN, OPEN_MPI, HYDRA, PALS, JSRUN, FLUX, SLURM)
 
 
 class LocalRank:
     """Rank `index` of the `size` that process `daemon` (0 if out of sight) started on this node."""
 
-    def __init__(self, launcher: Convention, index: int, size: int, daemon: int) -> None:
+    def __init__(self, launcher: LauncherEnv, index: int, size: int, daemon: int) -> None:
         self.launcher = launcher
         self.index = index
         self.size = size
@@ -105,23 +105,23 @@ def find_local_rank(pid: int, environ: dict[str, str]) -> LocalRank:
     return LocalRank(launcher, index, size, daemon)
 
 
-def find_launcher(pid: int, environ: dict[str, str]) -> tuple[Convention, int]:
+def find_launcher(pid: int, environ: dict[str, str]) -> tuple[LauncherEnv, int]:
     """The innermost launcher and its daemon: the nearest ancestor that is not of the same rank."""
-    present = [c for c in CONVENTIONS if environ.get(c.rank) and environ.get(c.size)]
+    present = [env for env in LAUNCHER_ENVS if environ.get(env.rank) and environ.get(env.size)]
     if not present:
         return ALONE, 0
     while pid := procfs.parent(pid):
         inherited = procfs.environment(pid)
-        if introduced := [c for c in present if inherited.get(c.rank) != environ[c.rank]]:
+        if introduced := [env for env in present if inherited.get(env.rank) != environ[env.rank]]:
             name = procfs.name(pid)
-            named = [c for c in introduced if c is MANUAL or name.startswith(c.daemons)]
+            named = [env for env in introduced if env is MANUAL or name.startswith(env.daemons)]
             return (named or introduced)[0], pid
     return present[0], 0
 
 
 def _refuse_rank_without_size(environ: dict[str, str]) -> None:
     # A batch shell is task 0 of no step, and people export LOCAL_RANK=0 to run a script alone.
-    for launcher in CONVENTIONS:
+    for launcher in LAUNCHER_ENVS:
         if environ.get(launcher.rank, "0") not in ("0", "-1", ""):
             raise RankpinError(
                 f"{launcher.rank} is set but {launcher.size} is not, so the number of ranks on"
@@ -136,11 +136,11 @@ def _number(environ: dict[str, str], variable: str) -> int:
     return int(text)
 
 
-def _plain_size(launcher: Convention, environ: dict[str, str]) -> int:
+def _plain_size(launcher: LauncherEnv, environ: dict[str, str]) -> int:
     return _number(environ, launcher.size)
 
 
-def _slurm_size(launcher: Convention, environ: dict[str, str]) -> int:
+def _slurm_size(launcher: LauncherEnv, environ: dict[str, str]) -> int:
     """This node's entry in a list such as `2(x3),1`, which means 2,2,2,1."""
     counts = environ[launcher.size]
     node = _number({"SLURM_NODEID": "0"} | environ, "SLURM_NODEID")
@@ -158,7 +158,7 @@ def _slurm_size(launcher: Convention, environ: dict[str, str]) -> int:
     )
 
 
-def _flux_size(launcher: Convention, environ: dict[str, str]) -> int:
+def _flux_size(launcher: LauncherEnv, environ: dict[str, str]) -> int:
     """Flux exports no local size, so on several nodes the job's task map is asked for it."""
     tasks = _number(environ, launcher.size)
     if environ.get("FLUX_JOB_NNODES") == "1":

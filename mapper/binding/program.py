@@ -3,6 +3,9 @@
 import mmap
 import shutil
 import struct
+from dataclasses import replace
+
+from rankpin.mapper.request import Request
 
 _ELF64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _PT_LOAD, _PT_DYNAMIC = 1, 2
@@ -18,6 +21,13 @@ OPENMP_RUNTIMES = (
     "libxlsmp",
     "libfjomp",
 )
+
+
+def request_for(request: Request, program: str) -> Request:
+    """Unless the user has said, threads are pinned only if `program` links OpenMP."""
+    if request.pin_threads == "auto" and links_openmp(program):
+        return replace(request, pin_threads="yes")
+    return request
 
 
 def links_openmp(program: str) -> bool:

@@ -80,7 +80,7 @@ def test_mpibinds_own_variables(rankpin, monkeypatch, tmp_path):
         ("--site lumi-g --topology x", "give only one"),
         ("--site lumi-g -n 8 -c 8", "use -c 7 or -n 7"),
         ("--site lumi-g -n 0", "too few"),
-        ("--site lumi-g -N 2 -n 9 --ranks-per-node 4", "is not -N 2"),
+        ("--site lumi-g -N 2 -n 9 --ranks-per-node 4", "is more than -N 2"),
         ("--site lumi-g --format lsf", "choose from srun"),
         ("--site lumi-g --format srun --json", "drop --json"),
     ],

@@ -9,19 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.exec import cold
-from rankpin.jobs.launchers.launchers import (
-    KINDS,
-    RANKPIN,
-    Command,
-    Launcher,
-    Layout,
-    find_launcher,
-    nodes_at_hand,
-)
+from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.launchers.launcher import RANKPIN, Command, Launcher
 from rankpin.jobs.launchers.mpi import mpi4py_banner, mpi_of_mpi4py, mpi_of_program
+from rankpin.jobs.launchers.registry import find_launcher, reachable_nodes
 from rankpin.jobs.launchers.supervise import launched
-from rankpin.jobs.run import plan_here
+from rankpin.jobs.shape import JobShape, plan_here
 from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.points import Point, RunConfig
 from rankpin.mapper.variables import BLAS_THREADS
@@ -57,7 +50,7 @@ class RankLauncher:
         # Both ways: Open MPI forwards few variables, and some are meant for the launcher itself.
         if variables := _variables(config):
             rank = ["env", *(f"{name}={value}" for name, value in variables.items()), *rank]
-        command = self.launcher(point).command(Layout(config.nodes, config.ranks), rank, None)
+        command = self.launcher(point).command(JobShape(config.nodes, config.ranks), rank, None)
         changes = {**command.changes, **variables}
         return replace(command, changes=changes), command.argv[: -len(rank)]
 
@@ -67,8 +60,8 @@ class RankLauncher:
             return False
         command = Command((sys.executable, "-P", "-c", _PROBE))
         with contextlib.suppress(RankpinError):
-            if KINDS[(launcher := self.launcher()).kind].inside:
-                command = launcher.command(Layout(1, 1), command.argv, None)
+            if (launcher := self.launcher()).job_variable:
+                command = launcher.command(JobShape(1, 1), command.argv, None)
         silent = subprocess.DEVNULL
         with launched(command, stdin=silent, stdout=subprocess.PIPE, stderr=silent) as probe:
             try:
@@ -82,13 +75,13 @@ class RankLauncher:
         """Say once, before anything runs, what launch after launch would otherwise say."""
         require_mpi4py(points, loadable=True)
         launcher = self.launcher(points[0])
-        reach, most = nodes_at_hand(launcher), max(point.config.nodes for point in points)
+        reach, most = reachable_nodes(launcher), max(point.config.nodes for point in points)
         if reach is not None and reach < most and not self.extra:
             raise RankpinError(
                 f"the sweep needs {most} nodes, but there {'is' if reach == 1 else 'are'} {reach}"
                 " here; add --submit, start inside a larger allocation, or shorten `nodes`"
             )
-        if most == 1 and not KINDS[launcher.kind].inside:
+        if most == 1 and not launcher.job_variable:
             _require_a_plan([point.config for point in points])
 
 
@@ -110,10 +103,10 @@ def _require_a_plan(configs: Sequence[RunConfig]) -> None:
     """Settings that do not fit become failed points, unless none fits."""
     refusals = []
     for ranks, options in dict.fromkeys((s.ranks, s.planner_arguments) for s in configs):
-        if options is None or (call := cold.parse([*options, "--", "true"])) is None:
+        if options is None or (args := ExecArgs.parse([*options, "--", "true"])) is None:
             return
         try:
-            plan_here(call, ranks)
+            plan_here(args.request, ranks, args.topology)
             return
         except RankpinError as refusal:
             refusals.append(refusal)

@@ -18,9 +18,10 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.common.formatting import counted
 from rankpin.common.grouping import grouped
+from rankpin.common.shell import shell_words
 from rankpin.common.values import clock_seconds
 from rankpin.envs.active import lasting_path
-from rankpin.jobs.launchers.launchers import RANKPIN
+from rankpin.jobs.launchers.launcher import RANKPIN
 from rankpin.jobs.slurm import batch, queue
 from rankpin.jobs.sweep.file.read import SweepFile
 from rankpin.jobs.sweep.folder import Folder, load, store
@@ -59,7 +60,7 @@ class Submission:
     @property
     def script(self) -> str:
         folder = str(self.path.absolute().parent.parent)
-        sweep = batch.shell_words([lasting_path(RANKPIN[0]), *RANKPIN[1:], "sweep", folder])
+        sweep = shell_words([lasting_path(RANKPIN[0]), *RANKPIN[1:], "sweep", folder])
         index = "$SLURM_ARRAY_TASK_ID" if self.job.array else "0"
         return batch.render(self.job, [f'exec {sweep} --task "{self.path.name}/{index}"'])
 

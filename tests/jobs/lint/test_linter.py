@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launchers.launchers import RANKPIN
+from rankpin.jobs.launchers.launcher import RANKPIN
 from tests.jobs.lint.scripts import LUMI_JOB, LUMI_MASKS, MASKS_IN_CPU_ORDER, job, linted
 
 RIGHT = f"srun --cpu-bind=mask_cpu:{LUMI_MASKS}"

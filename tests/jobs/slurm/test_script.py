@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankpin.jobs.slurm.batch import shell_words
+from rankpin.common.shell import shell_words
 
 NATIVE = r"""#!/bin/bash
 #SBATCH --job-name=app
@@ -38,8 +38,8 @@ bind_rank() {
 export -f bind_rank
 
 # Inherited settings would shrink the step or hide GPUs, each on some version of Slurm.
-unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_EXACT SLURM_HINT
-unset SLURM_CPU_BIND SLURM_MEM_BIND SLURM_GPU_BIND SLURM_TRES_BIND SLURM_GPUS_PER_TASK
+unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_EXACT
+unset SLURM_HINT SLURM_CPU_BIND SLURM_MEM_BIND SLURM_GPU_BIND SLURM_TRES_BIND SLURMD_TRES_BIND
 
 srun --export=ALL --kill-on-bad-exit=1 --mpi=pmix \
     --cpu-bind=mask_cpu:0xf0,0xf \
@@ -117,7 +117,7 @@ def test_what_the_job_asks_for(header, arguments, expected):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["-N4", "-n2"], "cannot fill"),
+        (["-N4", "-n2"], "too few"),
         (["-t", "1h"], "not a time limit"),
         (["--gpus-per-node", "all"], "not a number of GPUs"),
         (["--directive", "gpus-per-task=1"], "CUDA IPC"),

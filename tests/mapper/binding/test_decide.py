@@ -29,7 +29,7 @@ def test_each_rank_takes_its_own_part_of_one_plan():
     assert [b.cpus for b in bindings] == [[4, 5], [6, 7], [0, 1], [2, 3]]
     assert [(b.policy, b.nodes) for b in bindings] == [("preferred", [n]) for n in (2, 3, 0, 1)]
     assert [b.changes[GPUS] for b in bindings] == ["0", "1", "2", "3"]
-    assert [b.speaks for b in bindings] == [True, False, False, False]
+    assert [b.reports for b in bindings] == [True, False, False, False]
 
 
 @pytest.mark.parametrize("names", [("2", "3"), ("GPU-2f", "GPU-3f")])

@@ -1,8 +1,7 @@
 import pytest
 
-from rankpin.mapper import RankpinError, Request, plan
+from rankpin.mapper import RankpinError, plan
 from rankpin.mapper.narrowing import narrow
-from rankpin.mapper.request import parse_arguments
 from tests.mapper.nodes import cpus_of, described, gpus_of, memories_of, nvidia, site
 
 NODE = described(cores=32, packages=2, numa=4, l3=8, smt=2, hbm_gib=64, gpus=nvidia(numa=[3, 1]))
@@ -95,11 +94,6 @@ def test_refusals_say_what_would_fit(options, message):
 def test_hbm_is_refused_where_there_is_none():
     with pytest.raises(RankpinError, match="no HBM"):
         plan(site("lumi-g"), memory="hbm")
-
-
-def test_a_request_survives_its_flags():
-    request = Request(cores_per_rank=3, cpus=(1, 2, 5), equal=True, mpibind="smt:2")
-    assert parse_arguments([*request.to_arguments(), "x"]) == (request, ["x"])
 
 
 @pytest.mark.parametrize(

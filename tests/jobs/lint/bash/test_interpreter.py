@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rankpin.common.shell import shell_words
 from rankpin.jobs.lint.bash.context import ExhaustedError, World
 from rankpin.jobs.lint.bash.interpreter import Shell
 from rankpin.jobs.lint.bash.sources import Sources
 from rankpin.jobs.lint.bash.syntax import ShellSyntaxError, parse
 from rankpin.jobs.lint.bash.variables import UNKNOWN, Variables
-from rankpin.jobs.slurm.batch import shell_words
 
 SHOW = "show() { printf '[%s]' \"$@\"; echo; }\n"
 

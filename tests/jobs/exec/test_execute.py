@@ -6,9 +6,12 @@ import sys
 
 import pytest
 
-from rankpin.jobs.exec import cold
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.exec.execute import locate
-from tests.jobs.launch.ranks import cpus_of, run, said
+from rankpin.jobs.exec.scan import SWITCHES
+from rankpin.mapper.request import OPTIONS, Request, flag
+from tests.jobs.ranks import cpus_of, run, said
 
 pytestmark = pytest.mark.needs("linux")
 
@@ -151,23 +154,33 @@ def test_bad_input_is_one_line_and_status_2(arguments, message):
     ("line", "options", "program"),
     [
         ("app -c 3", "", "app -c 3"),
-        ("-c 2 --strict app --strict", "-c 2 --strict", "app --strict"),
-        ("-c2 --topology=x -- -app -- y", "-c2 --topology=x", "-app -- y"),
+        ("-c 2 --strict app --strict", "--cores-per-rank 2 --strict", "app --strict"),
+        ("-c2 --topology=x -- -app -- y", "--cores-per-rank 2 --topology=x", "-app -- y"),
     ],
 )
 def test_options_end_where_the_program_starts(line, options, program):
-    call = cold.parse(line.split())
+    call = ExecArgs.parse(line.split())
     assert (call.options, call.program) == (options.split(), program.split())
 
 
 @pytest.mark.parametrize("line", ["", "--help", "-c 2", "--", "--frobnicate app"])
 def test_what_is_no_call_is_left_to_the_usage_message(line):
-    assert cold.parse(line.split()) is None
+    assert ExecArgs.parse(line.split()) is None
 
 
 def test_a_program_in_the_working_directory_needs_its_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "app").touch(0o755)
     assert locate("./app", {}) == "./app"
-    with pytest.raises(cold.RankpinError, match=r"write \./app"):
+    with pytest.raises(RankpinError, match=r"write \./app"):
         locate("app", {"PATH": "/bin"})
+
+
+def test_arguments_survive_their_flags():
+    request = Request(cores_per_rank=3, cpus=(1, 2, 5), equal=True, mpibind="smt:2")
+    args = ExecArgs(["app"], request, "node.xml", strict=True)
+    assert ExecArgs.parse([*args.options, "app"]) == args
+
+
+def test_the_warm_path_knows_every_switch_of_the_planner():
+    assert {flag(name) for name, option in OPTIONS.items() if not option.metavar} <= set(SWITCHES)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launchers.exports import export
+from rankpin.jobs.launchers.registry import export
 from rankpin.mapper import load_node, plan
 from tests.jobs.slurm.ranks import PROGRAM, crossed_node, reports
 from tests.tools.cluster import on_slurm

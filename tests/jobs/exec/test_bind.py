@@ -7,7 +7,7 @@ import pytest
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.mapper import bind
-from tests.jobs.launch.ranks import run, said
+from tests.jobs.ranks import run, said
 
 pytestmark = pytest.mark.needs("linux")
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.jobs.launch.ranks import cpus_of, run, said, verdict
+from tests.jobs.ranks import cpus_of, run, said, verdict
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("module:torch")]
 

@@ -6,7 +6,7 @@ import pytest
 from rankpin.common.idlist import format_ids
 from rankpin.jobs.check.saved_plan import load_plan
 from rankpin.mapper import plan
-from tests.jobs.launch.ranks import faults, run, verdict
+from tests.jobs.ranks import faults, run, verdict
 
 pytestmark = pytest.mark.needs("linux")
 

@@ -6,8 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROBE = Path(__file__).with_name("probe.c")
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+on_mpi = [
+    pytest.mark.system,
+    pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra", "mpicc.mpich", "module:mpi4py"),
+]
+OPEN_MPI = ("mpiexec.openmpi", "-n", "2", "--oversubscribe")
+HYDRA = ("mpiexec.hydra", "-n", "2")
+ONE_NODE = ("salloc", "--quiet", "--exclusive", "--nodes=1", "--gpus-per-node=4")
+TWO_NODES = (*ONE_NODE, "--nodes=2")
 
 # Joins MPI, then reads its own /proc entries. PRELUDE, if given, runs in between.
 _MPI4PY_RANK = """

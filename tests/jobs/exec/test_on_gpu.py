@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.jobs.launch.ranks import faults, run, said, verdict
+from tests.jobs.ranks import faults, run, said, verdict
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("gpu", "mpiexec")]
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from rankpin.jobs.launchers import launchers
+from rankpin.jobs.launchers import srun
 from rankpin.jobs.launchers.mpi import mpi_of_libraries
 
 BANNERS = {
@@ -26,7 +26,7 @@ def install(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "prefix", "/usr")  # so that no launcher beside Python is found
-    launchers.slurm_mpi_plugins.cache_clear()
+    srun.mpi_plugins.cache_clear()
     return program
 
 
@@ -74,8 +74,8 @@ def test_leaving_a_jobs_nodes_idle_by_default_is_said(rankpin, install, monkeypa
         ("-n 2 --launcher sron /bin/true", "did you mean 'srun'"),
         ("-n 2 no-such-program", "not on PATH"),
         ("-n 2 -N 2 /bin/true", "2 nodes were asked for"),
-        ("-n 2 -N 3 /bin/true", "cannot fill 3 nodes"),
-        ("-n 4 -N 1 --ranks-per-node 2 /bin/true", "drop -n or --ranks-per-node"),
+        ("-n 2 -N 3 /bin/true", "too few for 3 nodes"),
+        ("-n 4 -N 1 --ranks-per-node 2 /bin/true", "give -n 2 or -N 2"),
         ("-n 2 -c 9999 /bin/true", "9999"),
         ("-n 2 --json /bin/true", "add --check"),
     ],

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from rankpin import cli, common, envs, jobs, mapper
-from tests.jobs.launch.ranks import compile_probe, cpus_of, faults, run, said, verdict
+from tests.jobs.ranks import compile_probe, cpus_of, faults, run, said, verdict
 from tests.tools.cluster import on_slurm
 from tests.tools.guest import booted
 

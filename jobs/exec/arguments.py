@@ -1,0 +1,54 @@
+"""The arguments of `rankpin exec`, checked and with their values read, without Typer."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from rankpin.jobs.exec.scan import scan
+from rankpin.mapper.binding.decide import whole_node
+from rankpin.mapper.node import Node
+from rankpin.mapper.request import OPTIONS, Request, flag
+
+_PLANNER_FLAGS = {flag(name): name for name in OPTIONS}
+_PLANNER_FLAGS |= {option.short: name for name, option in OPTIONS.items() if option.short}
+
+
+@dataclass(frozen=True)
+class ExecArgs:
+    program: Sequence[str]
+    request: Request
+    topology: str | None = None
+    strict: bool = False
+
+    @classmethod
+    def parse(cls, arguments: Sequence[str]) -> Self | None:
+        """None if there is no program or an unknown flag, for which Typer has the message."""
+        return cls.from_flags(*scan(arguments))
+
+    @classmethod
+    def from_flags(cls, flags: Sequence[tuple[str, str]], program: Sequence[str]) -> Self | None:
+        given = dict(flags)
+        topology, strict = given.pop("--topology", None), given.pop("--strict", None)
+        if not program or given.keys() - _PLANNER_FLAGS or strict not in (None, "yes"):
+            return None
+        options = {_PLANNER_FLAGS[name]: value for name, value in flags if name in given}
+        return cls(program, Request.from_options(options), topology, bool(strict))
+
+    @property
+    def options(self) -> list[str]:
+        """The flags that `parse` reads back as these arguments."""
+        options = self.request.to_arguments()
+        if self.topology:
+            options.append(f"--topology={self.topology}")
+        if self.strict:
+            options.append("--strict")
+        return options
+
+    def node(self, environ: Mapping[str, str]) -> Node:
+        return whole_node(self.topology or self.request.inherited_topology(environ))
+
+    def files(self, environ: Mapping[str, str]) -> list[str]:
+        """Those that the plan may be read from."""
+        named = (self.topology, environ.get("MPIBIND_TOPOFILE"), environ.get("MPIBIND_RESTRICT"))
+        return [name for name in named if name and os.path.exists(name)]

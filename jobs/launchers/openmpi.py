@@ -1,0 +1,55 @@
+"""Open MPI's `mpirun`."""
+
+import os
+from collections.abc import Mapping
+
+from rankpin.common.idlist import format_ids
+from rankpin.jobs.launchers.exports import Export, first_touch_suffices, omissions
+from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
+from rankpin.jobs.launchers.mpi import OPEN_MPI
+from rankpin.jobs.shape import JobShape
+from rankpin.mapper.binding import local_rank
+from rankpin.mapper.node import Node
+from rankpin.mapper.placement import Plan
+
+
+def _rankfile(plan: Plan, node: Node, nodes: int) -> Export:
+    # Open MPI numbers the cores that it can see in hwloc's order, whatever the kernel calls them.
+    slot = {cpu: index for index, core in enumerate(node.cores) for cpu in core.cpus}
+    slots = [format_ids(slot[cpu] for cpu in rank.cpus) for rank in plan.ranks]
+    # A relative host is an error outside an allocation.
+    hosts = ["localhost"] if nodes == 1 else [f"+n{index}" for index in range(nodes)]
+    lines = [
+        f"rank {index * len(slots) + local}={host} slot={cores}\n"
+        for index, host in enumerate(hosts)
+        for local, cores in enumerate(slots)
+    ]
+    notes = list(omissions(plan, first_touch_suffices(plan, node)))
+    if nodes > 1:
+        notes.append("+n0, +n1, ... are the hosts of the allocation, or of mpirun's --hostfile")
+    if node.off_limits:
+        notes.append(
+            f"slots count the {len(node.cores)} usable cores only, as Open MPI does where a"
+            " cgroup hides the others; confirm with --report-bindings"
+        )
+    return Export("".join(lines), tuple(notes))
+
+
+class OpenMpi(Launcher):
+    kind = "openmpi"
+    programs = (*MPIEXEC, "mpiexec.openmpi")
+    env = local_rank.OPEN_MPI
+    banner = "Open ?(MPI|RTE)|Spectrum"
+    starts = (OPEN_MPI,)
+    host_lists = ("OMPI_MCA_orte_default_hostfile",)
+    exports = (("rankfile", _rankfile),)
+
+    def flags(self, shape: JobShape) -> list[str]:
+        mapping = f"ppr:{shape.ranks_per_node}:node:oversubscribe"
+        return ["-n", str(shape.ranks), "--map-by", mapping, "--bind-to", "none"]
+
+    def variables(self) -> Mapping[str, str | None]:
+        if os.geteuid() != 0:
+            return {}
+        # Containers and CI run as root, and whoever ran rankpin there has already chosen to.
+        return {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}

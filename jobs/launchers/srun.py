@@ -1,0 +1,90 @@
+"""Slurm's `srun`."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping
+
+from rankpin.common.programs import messages_of
+from rankpin.jobs.launchers.exports import (
+    Export,
+    cpu_sets,
+    first_touch_suffices,
+    mask_list,
+    omissions,
+)
+from rankpin.jobs.launchers.launcher import Launcher
+from rankpin.jobs.launchers.mpi import Mpi
+from rankpin.jobs.shape import JobShape
+from rankpin.mapper.binding import local_rank
+from rankpin.mapper.node import Node
+from rankpin.mapper.placement import Plan
+
+# Inherited from the job or an enclosing step, each of these would shrink or divide a new step.
+INHERITED_SETTINGS = (
+    *("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
+    *("SLURM_EXACT", "SLURM_HINT", "SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_GPU_BIND"),
+    *("SLURM_TRES_BIND", "SLURMD_TRES_BIND"),
+)
+
+
+@functools.cache
+def mpi_plugins(srun: str) -> list[str]:
+    """What `srun --mpi` accepts here."""
+    return re.findall(r"^(?:srun:)?\s+(\w+)$", messages_of([srun, "--mpi=list"]), re.MULTILINE)
+
+
+def mpi_plugin(srun: str, mpi: Mpi | None) -> str | None:
+    """The `--mpi` that starts `mpi` here, or None to leave the choice to the user and the site."""
+    if mpi is None or "SLURM_MPI_TYPE" in os.environ:
+        return None
+    offered = mpi_plugins(srun)
+    return next((plugin for plugin in mpi.slurm_plugins if plugin in offered), None)
+
+
+def cpu_flag(plan: Plan) -> str:
+    return f"--cpu-bind=mask_cpu:{mask_list(cpu_sets(plan))}"
+
+
+def memory_flags(plan: Plan, node: Node) -> list[str] | None:
+    """srun's flag for the plan's memory, if it needs one; None if srun has no word for it."""
+    memories = [rank.memory for rank in plan.ranks]
+    if all(memory.policy == "preferred" and len(memory.nodes) == 1 for memory in memories):
+        return [f"--mem-bind=prefer,map_mem:{','.join(str(m.nodes[0]) for m in memories)}"]
+    if all(memory.policy == "bind" for memory in memories):
+        return [f"--mem-bind=mask_mem:{mask_list([memory.nodes for memory in memories])}"]
+    return [] if first_touch_suffices(plan, node) else None
+
+
+def _export(plan: Plan, node: Node, nodes: int) -> Export:
+    memory = memory_flags(plan, node)
+    counts = [f"--nodes={nodes}", f"--ntasks-per-node={len(plan.ranks)}"]
+    text = " ".join([*counts, cpu_flag(plan), *(memory or [])])
+    caveat = "masks need whole nodes: use #SBATCH --exclusive, and -c nowhere"
+    return Export(text + "\n", (caveat, *omissions(plan, memory is not None)))
+
+
+class Srun(Launcher):
+    kind = "srun"
+    programs = ("srun",)
+    env = local_rank.SLURM
+    job_variable = "SLURM_JOB_ID"
+    exports = (("srun", _export),)
+
+    def flags(self, shape: JobShape) -> list[str]:
+        flags = [f"--nodes={shape.nodes}", f"--ntasks={shape.ranks}"]
+        flags += ["--cpu-bind=none", "--kill-on-bad-exit=1"]
+        if shape.is_even:
+            flags.append(f"--ntasks-per-node={shape.ranks_per_node}")
+        if "SLURM_JOB_ID" in os.environ:
+            # Without -c this gives the step all that the job has, however few tasks it asked for.
+            flags += ["--whole", "--overcommit"]
+        if "SLURM_STEP_ID" in os.environ:
+            flags.append("--overlap")  # or it would wait for the CPUs of `srun --pty bash` for ever
+        if plugin := mpi_plugin(self.path, self.mpi):
+            flags.append(f"--mpi={plugin}")
+        return flags
+
+    def variables(self) -> Mapping[str, str | None]:
+        replaced = (*INHERITED_SETTINGS, "SLURM_NTASKS_PER_")  # the flags give counts of their own
+        return {name: None for name in os.environ if name.startswith(replaced)}

@@ -1,0 +1,73 @@
+"""How many nodes and ranks a job has, and the plan for one of its nodes."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from rankpin.common import procfs
+from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import counted
+from rankpin.mapper.binding.decide import whole_node
+from rankpin.mapper.narrowing import narrow
+from rankpin.mapper.node import Node
+from rankpin.mapper.placement import Plan
+from rankpin.mapper.planner.planning import plan
+from rankpin.mapper.request import Request
+
+
+@dataclass(frozen=True)
+class JobShape:
+    """`ranks` in all, spread as evenly as they go over `nodes`, the fuller nodes first."""
+
+    nodes: int
+    ranks: int
+
+    @classmethod
+    def of(
+        cls, nodes: int | None, ranks: int | None, per_node: int | None, default: Callable[[], int]
+    ) -> Self:
+        """From -N, -n and --ranks-per-node, which beside -n is a maximum, as it is for Slurm.
+
+        `default` gives a node's ranks where no count of ranks was given.
+        """
+        if ranks is None:
+            nodes = nodes or 1
+            return cls(nodes, nodes * (per_node or default()))
+        if nodes is None:
+            nodes = max(1, -(-ranks // per_node)) if per_node else 1
+        if ranks < nodes:
+            raise RankpinError(
+                f"-n {ranks} is too few for {counted(nodes, 'node')}; give {nodes} or more"
+            )
+        if per_node and ranks > nodes * per_node:
+            raise RankpinError(
+                f"-n {ranks} is more than -N {nodes} × --ranks-per-node {per_node};"
+                f" give -n {nodes * per_node} or -N {-(-ranks // per_node)}"
+            )
+        return cls(nodes, ranks)
+
+    @property
+    def ranks_per_node(self) -> int:
+        """On the fullest node."""
+        return -(-self.ranks // self.nodes)
+
+    @property
+    def is_even(self) -> bool:
+        return self.ranks % self.nodes == 0
+
+
+def node_request(request: Request, ranks: int | None) -> Request:
+    """`request` for a node of `ranks` ranks (None: the planner's default), as its ranks read it."""
+    return replace(request.inheriting(os.environ), ranks=ranks)
+
+
+def plan_for(node: Node, request: Request, ranks: int | None) -> Plan:
+    return plan(node, node_request(request, ranks))
+
+
+def plan_here(request: Request, ranks: int | None, topology: str | None = None) -> Plan:
+    """The plan for ranks that this process would start, within its own CPUs and GPUs."""
+    node = whole_node(topology or request.inherited_topology(os.environ))
+    node = narrow(node, cpus=procfs.affinity(0) or None, environ=os.environ)
+    return plan_for(node, request, ranks)
