@@ -21,7 +21,7 @@ def flat(groups: Iterable[Iterable[T]]) -> list[T]:
     return list(itertools.chain.from_iterable(groups))
 
 
-def in_turns(groups: Iterable[Iterable[T]]) -> list[T]:
+def round_robin(groups: Iterable[Iterable[T]]) -> list[T]:
     """The first of each group, then the second of each, and so on."""
     numbered = flat(enumerate(group) for group in groups)
     return [item for _, item in sorted(numbered, key=lambda pair: pair[0])]
@@ -37,11 +37,11 @@ def cut(items: Sequence[T], sizes: Iterable[int]) -> list[list[T]]:
     return [list(items[start:end]) for start, end in itertools.pairwise(edges)]
 
 
-def deal(items: Sequence[T], hands: int) -> list[list[T]]:
-    """Consecutive, even runs. With too few items, each serves several consecutive hands."""
-    if len(items) >= hands or not items:
-        return cut(items, even_sizes(len(items), hands))
-    shares = zip(items, even_sizes(hands, len(items)), strict=True)
+def in_blocks(items: Sequence[T], parts: int) -> list[list[T]]:
+    """Block distribution. With too few items, each is repeated in several consecutive parts."""
+    if len(items) >= parts or not items:
+        return cut(items, even_sizes(len(items), parts))
+    shares = zip(items, even_sizes(parts, len(items)), strict=True)
     return [[item] for item, share in shares for _ in range(share)]
 
 
@@ -52,15 +52,15 @@ def apportion(
     bounds = bounds or [(0, count)] * len(weights)
     shares = [least for least, _ in bounds]
 
-    def bid(index: int) -> tuple[bool, float, int, int]:
+    def priority(index: int) -> tuple[bool, float, int, int]:
         share = shares[index]
         return share >= bounds[index][1], -weights[index] / (share + 1), share, index
 
-    bids = sorted(map(bid, range(len(weights))))
+    heap = sorted(map(priority, range(len(weights))))
     for _ in range(count - sum(shares)):
-        winner = bids[0][-1]
+        winner = heap[0][-1]
         shares[winner] += 1
-        heapq.heapreplace(bids, bid(winner))
+        heapq.heapreplace(heap, priority(winner))
     return shares
 
 

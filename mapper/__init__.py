@@ -11,20 +11,36 @@ if TYPE_CHECKING:
     from rankpin.common.errors import RankpinError
     from rankpin.mapper.binding.bind import bind
     from rankpin.mapper.drawing.picture import draw
-    from rankpin.mapper.node import Node
-    from rankpin.mapper.placement import Plan, Rank
+    from rankpin.mapper.node import Core, Gpu, Nic, Node, Numa
+    from rankpin.mapper.placement import GpuId, Memory, Plan, Rank
     from rankpin.mapper.planner.planning import plan
-    from rankpin.mapper.request import Request
+    from rankpin.mapper.request import PlanOptions, Request
     from rankpin.mapper.topology.loading import load_node
 
-__all__ = ["Node", "Plan", "Rank", "RankpinError", "Request", "bind", "draw", "load_node", "plan"]
+__all__ = [
+    "Core",
+    "Gpu",
+    "GpuId",
+    "Memory",
+    "Nic",
+    "Node",
+    "Numa",
+    "Plan",
+    "PlanOptions",
+    "Rank",
+    "RankpinError",
+    "Request",
+    "bind",
+    "draw",
+    "load_node",
+    "plan",
+]
 
 _MODULES = {
-    "Node": "rankpin.mapper.node",
-    "Plan": "rankpin.mapper.placement",
-    "Rank": "rankpin.mapper.placement",
+    **dict.fromkeys(("Core", "Gpu", "Nic", "Node", "Numa"), "rankpin.mapper.node"),
+    **dict.fromkeys(("GpuId", "Memory", "Plan", "Rank"), "rankpin.mapper.placement"),
+    **dict.fromkeys(("PlanOptions", "Request"), "rankpin.mapper.request"),
     "RankpinError": "rankpin.common.errors",
-    "Request": "rankpin.mapper.request",
     "bind": "rankpin.mapper.binding.bind",
     "draw": "rankpin.mapper.drawing.picture",
     "load_node": "rankpin.mapper.topology.loading",

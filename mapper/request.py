@@ -1,14 +1,14 @@
 """What the user asks of the planner.
 
 The fields of Request are the one table of planner options: the flags of every command, the keys
-of a sweep's placements and the keywords of `plan` all come from it.
+of a sweep's placements and the keywords of `plan` all come from it. PlanOptions types those.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.common.formats import Json
@@ -16,6 +16,14 @@ from rankpin.common.idlist import format_ids, parse_ids
 from rankpin.mapper.mpibind_settings import inherited_options, parse_settings
 
 MAX_RANKS = 16_384  # on one node
+
+# Each placement policy is the module planner/NAME_policy.py. Beside its name stands the function,
+# if it has one, that reads options from the environment.
+POLICIES: dict[str, Callable[[Mapping[str, str]], Json] | None] = {
+    "auto": None,
+    "mpibind": inherited_options,
+    "remote": None,
+}
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
@@ -89,7 +97,7 @@ class Request:
     )
     smt: int | None = _option(None, _count(1), "Hardware threads to use on each core (default 1).")
     gpus_per_rank: int | None = _option(
-        None, _count(0), "GPUs for each rank, or none (default: all are dealt out)."
+        None, _count(0), "GPUs for each rank, or none (default: all are used)."
     )
     cpus: tuple[int, ...] | None = _option(None, _LIST, "Use only these CPUs (OS numbers).")
     gpus: tuple[int, ...] | None = _option(None, _LIST, "Use only these GPUs.")
@@ -122,7 +130,7 @@ class Request:
     nic: str = _option("auto", _choice("auto", "none"), "Choose each rank's NIC, or leave it be.")
     policy: str = _option(
         "auto",
-        _choice("auto", "mpibind", "remote"),
+        _choice(*POLICIES),
         "rankpin's placement, mpibind's, or the worst one, for comparison.",
     )
     mpibind: str | None = _option(
@@ -140,8 +148,10 @@ class Request:
                 )
                 object.__setattr__(self, name, value)
         if self.mpibind is not None:
-            if self.policy == "remote":
-                raise RankpinError("--mpibind and --policy remote exclude each other; drop one")
+            if self.policy not in (_DEFAULTS["policy"], "mpibind"):
+                raise RankpinError(
+                    f"--mpibind and --policy {self.policy} exclude each other; drop one"
+                )
             object.__setattr__(self, "policy", "mpibind")
 
     @staticmethod
@@ -171,15 +181,40 @@ class Request:
         ]
 
     def inheriting(self, environ: Mapping[str, str]) -> Request:
-        """Under mpibind's policy, with what mpibind takes from the environment. Flags win."""
-        if self.policy != "mpibind":
+        """With the options that its policy takes from the environment. Flags win."""
+        if not (read_options := POLICIES[self.policy]):
             return self
-        inherited = inherited_options(environ).items()
+        inherited = read_options(environ).items()
         return replace(self, **{k: v for k, v in inherited if getattr(self, k) is None})
 
     def inherited_topology(self, environ: Mapping[str, str]) -> str | None:
         """Under mpibind's policy, the file that mpibind would read the node from."""
         return (environ.get("MPIBIND_TOPOFILE") or None) if self.policy == "mpibind" else None
+
+
+class PlanOptions(TypedDict, total=False):
+    """The fields of Request, as keywords for a type checker. Text is parsed as the flag's is."""
+
+    ranks: int | str | None
+    cores_per_rank: int | str | None
+    threads_per_rank: int | str | None
+    smt: int | str | None
+    gpus_per_rank: int | str | None
+    cpus: Iterable[int] | int | str | None
+    gpus: Iterable[int] | int | str | None
+    numa: Iterable[int] | int | str | None
+    reserve_per_l3: int | str
+    reserve_per_domain: int | str
+    order: Literal["gpu", "cpu"]
+    gpu_local: bool
+    equal: bool
+    memory: Literal["auto", "preferred", "bind", "interleave", "hbm", "none"]
+    all_gpus_visible: bool
+    intel_gpus: Literal["auto", "cards", "tiles"]
+    pin_threads: Literal["auto", "yes", "no"] | bool
+    nic: Literal["auto", "none"]
+    policy: str
+    mpibind: str | None
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Request) if f.metadata}

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
+from typing import Unpack
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
@@ -17,7 +18,7 @@ from rankpin.mapper.binding.local_rank import MANUAL, TORCHRUN, LocalRank, find_
 from rankpin.mapper.binding.program import OPENMP_RUNTIMES
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Rank
-from rankpin.mapper.request import Request
+from rankpin.mapper.request import PlanOptions, Request
 
 # A process holds one of these open from the moment that it starts CUDA or ROCm.
 _COMPUTE_DEVICES = {"/dev/nvidia-uvm", "/dev/kfd"}
@@ -29,7 +30,7 @@ def bind(
     local_size: int | None = None,
     node: Node | None = None,
     strict: bool = False,
-    **options: object,
+    **options: Unpack[PlanOptions],
 ) -> Rank:
     """Bind this process as `rankpin exec` would have, and return its part of the plan.
 

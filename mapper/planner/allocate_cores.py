@@ -1,7 +1,7 @@
-"""Rules 4 and 5: the cores of one table, shared between its GPUs' ranks.
+"""Rules 4 and 5: a package's cores, divided between the ranks of its GPUs.
 
-Ranks whose GPUs hang from the same place form a team. Teams claim cores in widening circles: that
-place, its NUMA domain, the domains without a GPU, and only if that is too little, the rest.
+Ranks whose GPUs have the same locality form a group. Groups take cores in tiers: the GPUs' local
+cores, the rest of their NUMA domains, the domains without a GPU and, as a last resort, the rest.
 """
 
 import functools
@@ -10,106 +10,114 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankpin.common.grouping import grouped, largest
-from rankpin.mapper.planner.assign_packages import Table
-from rankpin.mapper.planner.layout import Hand, Home, Layout, cores_of, domains_of
+from rankpin.mapper.planner.assign_packages import PackageGroup
+from rankpin.mapper.planner.node_index import (
+    Cores,
+    GpuLocality,
+    NodeIndex,
+    RankGpus,
+    cores_of,
+    domains_of,
+)
 
-_HOME, _DOMAIN, _NEIGHBOURS, _ANYWHERE = range(4)
+_LOCAL, _DOMAIN, _NEIGHBOURS, _ANYWHERE = range(4)
 
 
 @dataclass(eq=False)
-class Team:
+class RankGroup:
     ranks: list[int]
-    home: frozenset[int]
-    circles: list[list[int]]  # the cores that each circle adds, the best first
+    local: frozenset[int]  # the cores beside its GPUs
+    tiers: list[Cores]  # the cores that each tier adds, the best first
 
 
-Claims = dict[Team, list[int]]
+GroupCores = dict[RankGroup, Cores]
 
 
-class Contest:
-    def __init__(self, layout: Layout, hands: Sequence[Hand], table: Table) -> None:
-        self.layout, self.table = layout, table
-        self.domains = grouped(table.cores, layout.domain_of)
-        parties = grouped(sorted(table.ranks), lambda rank: self._homes(hands[rank]))
-        self.demand = Counter(domain for homes in parties for domain in domains_of(homes))
-        self.coveted = Counter(core for homes in parties for home in homes for core in home.cores)
-        teams = [self._team(homes, ranks) for homes, ranks in parties.items()]
-        self.teams = sorted(teams, key=lambda t: (not t.home, len(t.home), min(t.home, default=0)))
+class CoreAllocator:
+    def __init__(self, index: NodeIndex, gpus: Sequence[RankGpus], package: PackageGroup) -> None:
+        self.index, self.package = index, package
+        self.domains = grouped(package.cores, index.domain_of)
+        alike = grouped(sorted(package.ranks), lambda rank: self._localities(gpus[rank]))
+        self.domain_demand = Counter(domain for each in alike for domain in domains_of(each))
+        self.core_demand = Counter(core for each in alike for at in each for core in at.cores)
+        self.groups = [self._group(localities, ranks) for localities, ranks in alike.items()]
+        self.groups.sort(key=lambda g: (not g.local, len(g.local), min(g.local, default=0)))
 
     def best_size(self) -> int:
         """The most cores that every rank can have without entering another GPU's domain."""
-        most = len(self.table.cores) // len(self.table.ranks)
-        return largest(0, most, lambda size: self._claim(size, _NEIGHBOURS) is not None)
+        most = len(self.package.cores) // len(self.package.ranks)
+        return largest(0, most, lambda size: self._reserve(size, _NEIGHBOURS) is not None)
 
-    def settle(self, size: int) -> Claims:
+    def allocate(self, size: int) -> GroupCores:
         """At least `size` cores for each rank, and then whatever costs no locality."""
-        claims = self._claim(size, _ANYWHERE)
-        assert claims is not None, "a table seats no more ranks than it has cores for"
-        for circle in (_HOME, _DOMAIN, _NEIGHBOURS):
-            self._hand_out(claims, circle)
-        return {team: sorted(cores) for team, cores in claims.items()}
+        held = self._reserve(size, _ANYWHERE)
+        assert held is not None, "a package gets no more ranks than it has cores for"
+        for tier in (_LOCAL, _DOMAIN, _NEIGHBOURS):
+            self._add_leftovers(held, tier)
+        return {group: sorted(cores) for group, cores in held.items()}
 
-    def _homes(self, hand: Hand) -> tuple[Home, ...]:
-        """Those at this table. A rank without one is at home anywhere on it."""
-        homes = self.layout.homes(hand)
-        return tuple(home for home in homes if not self.domains.keys().isdisjoint(home.domains))
+    def _localities(self, gpus: RankGpus) -> tuple[GpuLocality, ...]:
+        """Those in this package. For a rank without one, all of the package's cores are alike."""
+        localities = self.index.localities(gpus)
+        return tuple(at for at in localities if not self.domains.keys().isdisjoint(at.domains))
 
-    def _team(self, homes: tuple[Home, ...], ranks: list[int]) -> Team:
-        own = domains_of(homes)
-        near = cores_of(homes)
+    def _group(self, localities: tuple[GpuLocality, ...], ranks: list[int]) -> RankGroup:
+        own, local = domains_of(localities), cores_of(localities)
 
-        def appeal(domain: int) -> tuple[int, tuple[int, bool]]:
-            return self.demand[domain], self.layout.node.remoteness(own, [domain])
+        def preference(domain: int) -> tuple[int, tuple[int, bool]]:
+            return self.domain_demand[domain], self.index.node.remoteness(own, [domain])
 
-        circles: list[list[int]] = [[], [], [], []]
-        for domain in sorted(self.domains, key=appeal):
+        tiers: list[Cores] = [[], [], [], []]
+        for domain in sorted(self.domains, key=preference):
             if domain in own:
                 for core in self.domains[domain]:
-                    circles[_HOME if core in near else _DOMAIN].append(core)
+                    tiers[_LOCAL if core in local else _DOMAIN].append(core)
+            elif localities and self.domain_demand[domain]:
+                tiers[_ANYWHERE] += self.domains[domain]
             else:
-                taken = self.demand[domain] and homes
-                circles[_ANYWHERE if taken else _NEIGHBOURS] += self.domains[domain]
-        circles[_HOME].sort(key=self.coveted.__getitem__)  # a wide home may hold narrower ones
-        return Team(ranks, frozenset(circles[_HOME]), circles)
+                tiers[_NEIGHBOURS] += self.domains[domain]
+        tiers[_LOCAL].sort(key=self.core_demand.__getitem__)  # a wide locality may hold narrow ones
+        return RankGroup(ranks, frozenset(tiers[_LOCAL]), tiers)
 
-    def _claim(self, size: int, widest: int) -> Claims | None:
-        claims: Claims = {team: [] for team in self.teams}
-        free = set(self.table.cores)
-        # One core for each rank comes first, or a large claim could crowd a team out of its home.
-        for circle, each in [(_HOME, 1), *((circle, size) for circle in range(widest + 1))]:
+    def _reserve(self, size: int, last_tier: int) -> GroupCores | None:
+        """`size` cores for each rank, or None if the tiers up to `last_tier` have too few."""
+        held: GroupCores = {group: [] for group in self.groups}
+        free = set(self.package.cores)
+        # One core for each rank comes first, or one group could take all of another's local cores.
+        for tier, each in [(_LOCAL, 1), *((tier, size) for tier in range(last_tier + 1))]:
             entered: set[int] = set()
-            for team, cores in claims.items():
-                if (wanted := each * len(team.ranks) - len(cores)) <= 0:
+            for group, cores in held.items():
+                if (wanted := each * len(group.ranks) - len(cores)) <= 0:
                     continue
-                found = [core for core in team.circles[circle] if core in free]
-                if circle >= _NEIGHBOURS:  # a domain to itself, if one is left
-                    found.sort(key=lambda core: self.layout.domain_of(core) in entered)
+                found = [core for core in group.tiers[tier] if core in free]
+                if tier >= _NEIGHBOURS:  # a domain to itself, if one is left
+                    found.sort(key=lambda core: self.index.domain_of(core) in entered)
                 cores += found[:wanted]
                 free.difference_update(found[:wanted])
-                entered.update(map(self.layout.domain_of, found[:wanted]))
-        enough = all(len(cores) >= size * len(team.ranks) for team, cores in claims.items())
-        return claims if enough else None
+                entered.update(map(self.index.domain_of, found[:wanted]))
+        enough = all(len(cores) >= size * len(group.ranks) for group, cores in held.items())
+        return held if enough else None
 
-    def _hand_out(self, claims: Claims, circle: int) -> None:
-        """What is left of each L3 goes to a team that is there already, or else to the poorest."""
-        layout = self.layout
-        free = set(self.table.cores).difference(*claims.values())
-        entered = {team: set(map(layout.domain_of, cores)) for team, cores in claims.items()}
-        last_in = {layout.l3_of(core): team for team, cores in claims.items() for core in cores}
-        takers: dict[int, list[Team]] = defaultdict(list)
-        for team, domains in entered.items():
+    def _add_leftovers(self, held: GroupCores, tier: int) -> None:
+        """What is left of each L3 goes to a group that is in it, or else to the smallest ranks."""
+        index = self.index
+        free = set(self.package.cores).difference(*held.values())
+        entered = {group: set(map(index.domain_of, cores)) for group, cores in held.items()}
+        last_in = {index.l3_of(core): group for group, cores in held.items() for core in cores}
+        takers: dict[int, list[RankGroup]] = defaultdict(list)
+        for group, domains in entered.items():
             # Rule 6: ranks that each fit one domain are not spread over another for nothing.
-            roams = circle != _NEIGHBOURS or not team.home or len(domains) > len(team.ranks)
-            for core in free.intersection(team.circles[circle]):
-                if roams or layout.domain_of(core) in domains:
-                    takers[core].append(team)
+            may_spread = tier != _NEIGHBOURS or not group.local or len(domains) > len(group.ranks)
+            for core in free.intersection(group.tiers[tier]):
+                if may_spread or index.domain_of(core) in domains:
+                    takers[core].append(group)
 
-        def need(l3: tuple[int, int | None], team: Team) -> tuple[bool, bool, float]:
-            wealth = len(claims[team]) / len(team.ranks)
-            return last_in.get(l3) is not team, l3[0] not in entered[team], wealth
+        def priority(l3: tuple[int, int | None], group: RankGroup) -> tuple[bool, bool, float]:
+            cores_per_rank = len(held[group]) / len(group.ranks)
+            return last_in.get(l3) is not group, l3[0] not in entered[group], cores_per_rank
 
-        pieces = grouped(sorted(takers), lambda core: (layout.l3_of(core), tuple(takers[core])))
-        for (l3, teams), piece in pieces.items():
-            team = min(teams, key=functools.partial(need, l3))
-            claims[team] += piece
-            entered[team].add(l3[0])
+        pieces = grouped(sorted(takers), lambda core: (index.l3_of(core), tuple(takers[core])))
+        for (l3, groups), piece in pieces.items():
+            group = min(groups, key=functools.partial(priority, l3))
+            held[group] += piece
+            entered[group].add(l3[0])

@@ -8,21 +8,15 @@ from rankpin.common.grouping import flat, grouped
 from rankpin.common.idlist import format_ids
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Rank
-from rankpin.mapper.planner.layout import Layout, Share
 from rankpin.mapper.planner.network import works
-from rankpin.mapper.request import Request
+from rankpin.mapper.planner.node_index import NodeIndex, Share
+from rankpin.mapper.planner.policy import Policy
 
 
-def compromises(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
-    if request.policy == "remote":
-        yield (
-            "this placement is bad on purpose, for comparison"
-            if len(layout.node.numa) > 1
-            else "nothing is remote on a node with one NUMA domain, so this is the usual placement"
-        )
-    yield from _cores(layout, shares, request)
-    if request.gpus_per_rank != 0:
-        yield from _gpus(layout, shares, request)
+def compromises(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterator[str]:
+    yield from _cores(index, shares, policy)
+    if policy.request.gpus_per_rank != 0:
+        yield from _gpus(index, shares, policy)
 
 
 def dead_nics(node: Node, ranks: Sequence[Rank]) -> Iterator[str]:
@@ -33,52 +27,55 @@ def dead_nics(node: Node, ranks: Sequence[Rank]) -> Iterator[str]:
         yield "no NIC variable is set for a NIC whose driver name is unknown"
 
 
-def nearness(layout: Layout, gpu: Gpu, cpus: Sequence[int]) -> str:
-    """How close `cpus` come to `gpu`: at its `home`, in its `domain` or `package`, or `remote`."""
-    home, cores = layout.home(gpu), [layout.position[cpu] for cpu in cpus]
-    if not home.cores.isdisjoint(cores):
-        return "home"
-    if any(layout.domain_of(core) in home.domains for core in cores):
+def nearness(index: NodeIndex, gpu: Gpu, cpus: Sequence[int]) -> str:
+    """How close `cpus` come to `gpu`: `local` to it, in its `domain` or `package`, or `remote`."""
+    locality, cores = index.locality(gpu), [index.position[cpu] for cpu in cpus]
+    if not locality.cores.isdisjoint(cores):
+        return "local"
+    if any(index.domain_of(core) in locality.domains for core in cores):
         return "domain"
-    return "package" if any(layout.package_of(c) in home.packages for c in cores) else "remote"
+    return "package" if any(index.package_of(c) in locality.packages for c in cores) else "remote"
 
 
-def _cores(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
-    held = [{layout.position[cpu] for cpu in share.cpus} for share in shares]
+def _cores(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterator[str]:
+    held = [{index.position[cpu] for cpu in share.cpus} for share in shares]
     users = Counter(flat(held))
-    if idle := [core.cpus[0] for index, core in enumerate(layout.cores) if index not in users]:
-        why = _why_idle(layout, set(users), request)
+    if idle := [core.cpus[0] for at, core in enumerate(index.cores) if at not in users]:
+        why = _why_idle(index, set(users), policy)
         yield f"{counted(len(idle), 'idle core')} ({numbered('CPU', idle)}): {why}"
     if sharing := [rank for rank, cores in enumerate(held) if any(users[c] > 1 for c in cores)]:
         supply = f"{counted(len(shares), 'rank')} on {counted(len(users), 'core')}"
         yield f"ranks {format_ids(sharing)} share cores: {supply}"
-    if straddling := [rank for rank, cores in enumerate(held) if _straddles(layout, cores)]:
+    if straddling := [rank for rank, cores in enumerate(held) if _straddles(index, cores)]:
         yield f"parts of several packages for {numbered('rank', straddling)}"
-    if crowded := [rank for rank, share in enumerate(shares) if share.threads > len(share.cpus)]:
-        yield f"more threads than CPUs for {numbered('rank', crowded)}"
-    fast = [sum(not layout.cores[core].little for core in cores) for cores in held]
-    if any(core.little for core in layout.cores) and max(fast) and not min(fast):
+    if oversubscribed := [
+        rank for rank, share in enumerate(shares) if share.threads > len(share.cpus)
+    ]:
+        yield f"more threads than CPUs for {numbered('rank', oversubscribed)}"
+    fast = [sum(not index.cores[core].little for core in cores) for cores in held]
+    if any(core.little for core in index.cores) and max(fast) and not min(fast):
         yield f"only slow cores for {numbered('rank', (r for r, n in enumerate(fast) if not n))}"
 
 
-def _straddles(layout: Layout, cores: set[int]) -> bool:
-    packages = set(map(layout.package_of, cores))
-    return len(packages) > 1 and len(cores) < sum(len(layout.packages[p]) for p in packages)
+def _straddles(index: NodeIndex, cores: set[int]) -> bool:
+    packages = set(map(index.package_of, cores))
+    return len(packages) > 1 and len(cores) < sum(len(index.packages[p]) for p in packages)
 
 
-def _why_idle(layout: Layout, used: set[int], request: Request) -> str:
-    if request.policy != "auto":
+def _why_idle(index: NodeIndex, used: set[int], policy: Policy) -> str:
+    request = policy.request
+    if not policy.follows_rules:
         return f"the {request.policy} policy leaves them"
     if request.cores_per_rank or request.equal:
         return "-c needs no more" if request.cores_per_rank else "--equal keeps the ranks alike"
-    packages = set(map(layout.package_of, used))
-    if used.issuperset(flat(layout.packages[package] for package in packages)):
+    packages = set(map(index.package_of, used))
+    if used.issuperset(flat(index.packages[package] for package in packages)):
         return "a rank spans packages only when it holds them whole and the smallest rank gains"
     return "they would spread a rank over more domains without helping the smallest"
 
 
-def _gpus(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator[str]:
-    gpus = layout.node.gpus
+def _gpus(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterator[str]:
+    gpus = index.node.gpus
     pairs = [(rank, gpu) for rank, share in enumerate(shares) for gpu in share.gpus]
     users = Counter(gpu for _, gpu in pairs)
     if unused := [gpu.index for gpu in gpus if gpu not in users]:
@@ -88,12 +85,12 @@ def _gpus(layout: Layout, shares: Sequence[Share], request: Request) -> Iterator
     if (most := max(users.values(), default=0)) > 1:
         shared = (gpu.index for gpu, count in users.items() if count > 1)
         yield f"up to {most} ranks on one GPU, for {numbered('GPU', shared)}"
-    if unplaced := [gpu.index for gpu in users if gpu.pci and not layout.home(gpu).domains]:
+    if unplaced := [gpu.index for gpu in users if gpu.pci and not index.locality(gpu).domains]:
         yield f"the topology names no CPU near {numbered('GPU', unplaced)}"
-    if request.policy == "remote":
+    if policy.avoids_locality:
         return
-    pairs = [(rank, gpu) for rank, gpu in pairs if layout.home(gpu).domains]
-    by_nearness = grouped(pairs, lambda pair: nearness(layout, pair[1], shares[pair[0]].cpus))
+    pairs = [(rank, gpu) for rank, gpu in pairs if index.locality(gpu).domains]
+    by_nearness = grouped(pairs, lambda pair: nearness(index, pair[1], shares[pair[0]].cpus))
     for kind, where in (("package", "in another NUMA domain"), ("remote", "on another package")):
         if far := by_nearness.get(kind):
             ranks, theirs = numbered("rank", (r for r, _ in far)), {g.index for _, g in far}

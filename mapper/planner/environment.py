@@ -27,9 +27,7 @@ def gpu_variables(shown: Sequence[Gpu], vendors: set[str]) -> tuple[dict[str, st
 
 
 def thread_variables(threads: int, request: Request) -> dict[str, str]:
-    like_mpibind = request.policy == "mpibind"
-    names = ("OMP_NUM_THREADS", *(() if like_mpibind else BLAS_THREADS))
-    env = dict.fromkeys(names, str(threads))
-    if request.pin_threads == "yes" or (like_mpibind and request.pin_threads == "auto"):
+    env = dict.fromkeys(("OMP_NUM_THREADS", *BLAS_THREADS), str(threads))
+    if request.pin_threads == "yes":
         env |= {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"}
     return env

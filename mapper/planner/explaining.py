@@ -8,8 +8,9 @@ from rankpin.common.grouping import grouped
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Plan, Rank
 from rankpin.mapper.planner.compromises import nearness
-from rankpin.mapper.planner.layout import Home, Share, domains_of
-from rankpin.mapper.planner.planning import decide
+from rankpin.mapper.planner.node_index import GpuLocality, Share, domains_of
+from rankpin.mapper.planner.planning import place
+from rankpin.mapper.planner.policy import policy_for
 from rankpin.mapper.request import Request
 
 _PATHS = {
@@ -17,7 +18,7 @@ _PATHS = {
     "PXB": "behind the same PCIe switches as",
     "PHB": "on the same PCIe host bridge as",
 }
-_POLICIES = {
+_MEMORY_POLICIES = {
     "preferred": "preferred, so that it spills rather than kills the job",
     "first-touch": "by first touch, since preferring one domain would pile all pages there",
     "bind": "and no other, as asked",
@@ -34,72 +35,75 @@ def explain(node: Node, request: Request, placed: Plan) -> list[list[str]]:
 
 class _Explainer:
     def __init__(self, node: Node, request: Request) -> None:
-        self.request = request
-        self.layout, self.shares = decide(node, request)
-        self.node = self.layout.node
+        self.request, self.policy = request, policy_for(request)
+        self.index, self.shares = place(node, self.policy)
+        self.node = self.index.node
         self.users = Counter(core for share in self.shares for core in self.cores(share))
-        self.tenants = Counter(gpu for share in self.shares for gpu in share.gpus)
+        self.gpu_users = Counter(gpu for share in self.shares for gpu in share.gpus)
         self.smallest = min(len(self.cores(share)) for share in self.shares)
-        self.l3_sizes = Counter(map(self.layout.l3_of, range(len(self.layout.cores))))
-        self.gpu_domains = domains_of(map(self.layout.home, self.tenants))
+        self.l3_sizes = Counter(map(self.index.l3_of, range(len(self.index.cores))))
+        self.gpu_domains = domains_of(map(self.index.locality, self.gpu_users))
 
     def cores(self, share: Share) -> set[int]:
-        return {self.layout.position[cpu] for cpu in share.cpus}
+        return {self.index.position[cpu] for cpu in share.cpus}
 
     def reasons(self, rank: Rank, share: Share) -> Iterator[str]:
-        for home, gpus in grouped(share.gpus, self.layout.home).items():
-            yield self.beside(home, gpus, share)
+        for locality, gpus in grouped(share.gpus, self.index.locality).items():
+            yield self.beside(locality, gpus, share)
         if not share.gpus:
             yield f"has no GPU, so it takes its share of {self.where(share)}"
         yield self.size(share)
-        own = domains_of(self.layout.homes(share.gpus))
+        own = domains_of(self.index.localities(share.gpus))
         borrowed = set(self.node.domains_of(share.cpus)) - own - self.gpu_domains
-        if own and borrowed and self.request.policy == "auto":
+        if own and borrowed and self.policy.follows_rules:
             yield f"uses {numbered('NUMA domain', borrowed)}, where no GPU is in use, to be larger"
         yield self.memory(rank)
         for nic in (nic for nic in self.node.nics if nic.name in rank.nics):
             paths = [(self.node.pcie_distance(gpu, nic), gpu.index) for gpu in share.gpus]
-            on_bus = (f"{_PATHS[path]} GPU {index}" for path, index in paths if path in _PATHS)
+            on_bus = (f"{_PATHS[path]} GPU {gpu}" for path, gpu in paths if path in _PATHS)
             nearest = f"the nearest, in {numbered('NUMA domain', self.node.domains_of(nic.cpus))}"
-            yield f"NIC {nic.name} is {next(on_bus, nearest)}{', but down' * (not nic.up)}"
+            state = "" if nic.up else ", but down"
+            yield f"NIC {nic.name} is {next(on_bus, nearest)}{state}"
 
     def where(self, share: Share) -> str:
         domains, packages = self.node.domains_of(share.cpus), self.node.packages_of(share.cpus)
         return f"{numbered('NUMA domain', domains)} in {numbered('package', packages)}"
 
-    def beside(self, home: Home, gpus: list[Gpu], share: Share) -> str:
+    def beside(self, locality: GpuLocality, gpus: list[Gpu], share: Share) -> str:
         names = numbered("GPU", (gpu.index for gpu in gpus))
-        if (tenants := self.tenants[gpus[0]]) > 1:
-            names += f" (shared by {tenants} ranks)"
-        if not home.domains:
+        if (users := self.gpu_users[gpus[0]]) > 1:
+            names += f" (shared by {users} ranks)"
+        if not locality.domains:
             return f"has {names}, whose place is unknown"
-        domains = numbered("NUMA domain", home.domains)
-        caches = {self.layout.l3_of(core) for core in home.cores}
-        whole = sum(len(self.layout.domains.get(domain, ())) for domain in home.domains)
-        place = f"an L3 of {domains}" if len(caches) == 1 and len(home.cores) < whole else domains
-        distance = nearness(self.layout, gpus[0], share.cpus)
-        if distance == "home":
-            return f"sits beside {names}, attached to {place}"
-        if self.request.policy != "auto":
+        domains = numbered("NUMA domain", locality.domains)
+        caches = {self.index.l3_of(core) for core in locality.cores}
+        whole = sum(len(self.index.domains.get(domain, ())) for domain in locality.domains)
+        attached = (
+            f"an L3 of {domains}" if len(caches) == 1 and len(locality.cores) < whole else domains
+        )
+        distance = nearness(self.index, gpus[0], share.cpus)
+        if distance == "local":
+            return f"sits beside {names}, attached to {attached}"
+        if not self.policy.follows_rules:
             cause = f"the {self.request.policy} policy says so"
-        elif not home.cores:
+        elif not locality.cores:
             cause = "no core there can be used"
-        elif any(nearness(self.layout, gpu, share.cpus) == "home" for gpu in share.gpus):
+        elif any(nearness(self.index, gpu, share.cpus) == "local" for gpu in share.gpus):
             cause = "it sits beside its other GPUs"
         else:
             cause = "other ranks fill that place"
-        return f"has {names}, attached to {place}, but sits in {self.where(share)}: {cause}"
+        return f"has {names}, attached to {attached}, but sits in {self.where(share)}: {cause}"
 
     def size(self, share: Share) -> str:
         cores = self.cores(share)
-        held = Counter(map(self.layout.l3_of, cores))
+        held = Counter(map(self.index.l3_of, cores))
         text = f"has {counted(len(cores), 'core')}"
         if all(l3 is not None for _, l3 in held):
             whole = all(count == self.l3_sizes[cache] for cache, count in held.items())
             text += f" in {counted(len(held), 'whole L3' if whole else 'L3')}"
         if (most := max(self.users[core] for core in cores)) > 1:
             return f"{text}, shared by {most} ranks"
-        if self.request.policy != "auto":
+        if not self.policy.follows_rules:
             return f"{text}, by the {self.request.policy} policy"
         if self.request.cores_per_rank:
             return f"{text}, as asked"
@@ -111,7 +115,7 @@ class _Explainer:
         policy, nodes = rank.memory.policy, rank.memory.nodes
         if policy == "none":
             return "leaves memory to the kernel"
-        if self.request.policy == "remote":
+        if self.policy.avoids_locality:
             whose = "the farthest"
         elif self.request.memory == "hbm":
             whose = "the nearest HBM"
@@ -119,4 +123,5 @@ class _Explainer:
             whose = "its own"
         else:
             whose = "the nearest, as it has cores without memory to use"
-        return f"takes memory from {numbered('NUMA node', nodes)} ({whose}), {_POLICIES[policy]}"
+        source = numbered("NUMA node", nodes)
+        return f"takes memory from {source} ({whose}), {_MEMORY_POLICIES[policy]}"

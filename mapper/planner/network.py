@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from rankpin.common.grouping import flat, grouped
 from rankpin.mapper.node import FABRICS, PCIE_DISTANCES, Gpu, Nic, Node
-from rankpin.mapper.planner.layout import Share
+from rankpin.mapper.planner.node_index import Share
 
 _OFF_THE_BUS = PCIE_DISTANCES.index("NODE")
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)

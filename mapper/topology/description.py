@@ -111,7 +111,9 @@ def _memories(entries: Entries, domains: list[frozenset[int]]) -> tuple[Numa, ..
     def size(key: str) -> int:
         return (entries[key].integer(1) << 30) // len(domains) if key in entries else 0
 
-    tiers = [("dram", size("memory_gib"))] + [("hbm", size("hbm_gib"))] * ("hbm_gib" in entries)
+    tiers = [("dram", size("memory_gib"))]
+    if "hbm_gib" in entries:
+        tiers.append(("hbm", size("hbm_gib")))
     memories = [(cpus, share, kind) for kind, share in tiers for cpus in domains]
     return tuple(Numa(index, *memory) for index, memory in enumerate(memories))
 
@@ -119,17 +121,17 @@ def _memories(entries: Entries, domains: list[frozenset[int]]) -> tuple[Numa, ..
 def _gpus(section: Value, places: Places) -> tuple[Gpu, ...]:
     entries = section.mapping(("vendor", "model", "pci", "tiles", *_LEVELS), required=["vendor"])
     vendor = entries["vendor"].choice(VENDORS)
-    homes = [places[level][number] for level, number in _positions(section, places)]
+    localities = [places[level][number] for level, number in _positions(section, places)]
     # No real device is in this domain, so a made-up address is never taken for a real one.
-    made_up = [f"ffff:{index // 32:02x}:{index % 32:02x}.0" for index in range(len(homes))]
-    addresses = [text.lower() for text in _one_each(entries, "pci", len(homes))] or made_up
+    made_up = [f"ffff:{index // 32:02x}:{index % 32:02x}.0" for index in range(len(localities))]
+    addresses = [text.lower() for text in _one_each(entries, "pci", len(localities))] or made_up
     tiles = entries["tiles"].integer(1) if "tiles" in entries else 1
     if tiles > (MAX_TILES if vendor == "intel" else 1):
         raise entries["tiles"].error(f"only Intel cards have tiles, and at most {MAX_TILES}")
     model = _text(entries, "model")
     return tuple(
         Gpu(index, pci, vendor, str(index), cpus, model=model, tiles=tiles)
-        for index, (pci, cpus) in enumerate(zip(addresses, homes, strict=True))
+        for index, (pci, cpus) in enumerate(zip(addresses, localities, strict=True))
     )
 
 
@@ -137,16 +139,16 @@ def _nics(section: Value, places: Places, gpus: tuple[Gpu, ...]) -> tuple[Nic, .
     entries = section.mapping(("fabric", "names", "gpu", *_LEVELS), required=["fabric"])
     fabric = entries["fabric"].choice(FABRICS)
     places = places | {"gpu": [gpu.cpus for gpu in gpus]}
-    homes = [places[level][number] for level, number in _positions(section, places)]
-    names = _one_each(entries, "names", len(homes))
+    localities = [places[level][number] for level, number in _positions(section, places)]
+    names = _one_each(entries, "names", len(localities))
     return tuple(
         Nic(names[index] if names else f"nic{index}", "", fabric, cpus, named=bool(names))
-        for index, cpus in enumerate(homes)
+        for index, cpus in enumerate(localities)
     )
 
 
 def _positions(section: Value, places: Places) -> list[tuple[str, int]]:
-    """What each device hangs from."""
+    """What each device is attached to."""
     given = [(key, value) for key, value in section.mapping().items() if key in places]
     if len(given) != 1:
         raise section.error(f"say where each one is with one list: {', '.join(places)}")

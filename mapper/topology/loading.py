@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import decode, read_bytes
+from rankpin.common.formats import Json
 from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.assembly import assemble
@@ -23,6 +24,7 @@ MAX_BYTES = 16 << 20
 
 _GZIP = b"\x1f\x8b"
 _LEADING_REMARKS = re.compile(r"(?:\s*+#.*+)*+\s*+")
+_LISTS_CORES = re.compile(r'"cores"\s*+:\s*+\[')
 _HAS_A_KEY = re.compile(r"^[ \t{]*+[\"']?\w++[\"']?[ \t]*+:", re.MULTILINE)
 
 
@@ -58,8 +60,8 @@ def read_node(data: bytes, source: str) -> Node:
         if body.startswith("<"):
             lines_before = "\n" * text.count("\n", 0, len(text) - len(body))
             return assemble(read_xml(lines_before + body), source)
-        if body.startswith("{") and '"off_limits"' in body:
-            return _saved(body)
+        if saved := _saved_node(body):
+            return Node.from_json(saved)
         if is_synthetic(body):
             return assemble(read_synthetic(body), source)
         if not _HAS_A_KEY.search(body):
@@ -83,11 +85,17 @@ def _text(data: bytes) -> str:
     return decode(data)
 
 
-def _saved(text: str) -> Node:
+def _saved_node(text: str) -> Json | None:
+    """A description may be JSON too, but it counts its cores where a saved node lists them."""
+    if not text.startswith("{"):
+        return None
     try:
-        return Node.from_json(json.loads(text))
+        document: Json = json.loads(text)
     except (ValueError, RecursionError) as error:
+        if not _LISTS_CORES.search(text):
+            return None  # YAML's flow style allows more than JSON
         raise RankpinError(f"not JSON ({error}); save it again with rankpin topo --json") from error
+    return document if "off_limits" in document or isinstance(document.get("cores"), list) else None
 
 
 def _described(text: str, source: str) -> Node:

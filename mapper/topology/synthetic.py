@@ -101,7 +101,7 @@ def _levels(text: str) -> list[_Level]:
 
 def _kind(name: str) -> str:
     if cache := _CACHE.fullmatch(name):
-        return cache[1] + "i" * (cache[2] == "i")
+        return f"{cache[1]}i" if cache[2] == "i" else cache[1]
     word = name.rstrip("0123456789")
     kinds = [kind for full, kind in _NAMES.items() if len(word) > 1 and full.startswith(word)]
     if name and not kinds:

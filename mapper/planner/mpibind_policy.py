@@ -6,12 +6,15 @@ from dataclasses import replace
 from operator import attrgetter
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.grouping import deal, flat, grouped
-from rankpin.mapper.mpibind_settings import parse_settings
+from rankpin.common.grouping import flat, grouped, in_blocks
+from rankpin.mapper.mpibind_settings import Settings, parse_settings
 from rankpin.mapper.node import Core, Gpu, Node
-from rankpin.mapper.planner.layout import Layout, Share
+from rankpin.mapper.placement import Rank
+from rankpin.mapper.planner.node_index import NodeIndex, Share
+from rankpin.mapper.planner.policy import Policy
 from rankpin.mapper.planner.resources import usable
 from rankpin.mapper.request import Request, flag
+from rankpin.mapper.variables import BLAS_THREADS
 
 _FOREIGN_OPTIONS = ("cores_per_rank", "gpus_per_rank", "equal")
 _Level = Callable[[Core], int | None]
@@ -20,7 +23,32 @@ _TREE: list[_Level] = [attrgetter(name) for name in ("package", "numa", "l3", "l
 _LEVELS: list[_Level] = [attrgetter(name) for name in ("numa", "package", "l3", "l2")]
 
 
-def restricted(node: Node, request: Request) -> Node:
+class Mpibind(Policy):
+    topology_variable = "MPIBIND_TOPOFILE"
+
+    def __init__(self, request: Request) -> None:
+        # mpibind pins threads, and chooses neither memory nor NICs.
+        memory = "none" if request.memory == "auto" else request.memory
+        pin_threads = "yes" if request.pin_threads == "auto" else request.pin_threads
+        super().__init__(replace(request, memory=memory, pin_threads=pin_threads, nic="none"))
+        self.settings = parse_settings(request.mpibind or "")
+
+    def usable(self, node: Node) -> Node:
+        return _restricted(node, self.request)
+
+    def place(self, index: NodeIndex, ranks: int) -> list[Share]:
+        return _place(index, self.request, self.settings, ranks)
+
+    def finish(self, rank: Rank) -> Rank:
+        if not self.settings.on:
+            return replace(rank, env={}, unset=())
+        return replace(rank, env={k: v for k, v in rank.env.items() if k not in BLAS_THREADS})
+
+
+POLICY = Mpibind
+
+
+def _restricted(node: Node, request: Request) -> Node:
     """As `usable`, but mpibind forgives a restriction, and drops the GPUs that it strands."""
     given = request.to_options()
     if foreign := [name for name in _FOREIGN_OPTIONS if given.get(name)]:
@@ -43,14 +71,13 @@ def _resorted(cores: list[Core], levels: Sequence[_Level]) -> list[Core]:
     return flat(_resorted(inside, levels[1:]) for inside in grouped(cores, levels[0]).values())
 
 
-def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Share]:
-    settings = parse_settings(request.mpibind or "")
-    node = layout.node
+def _place(index: NodeIndex, request: Request, settings: Settings, ranks: int) -> list[Share]:
+    node = index.node
     smt = request.smt or settings.smt
     whole = max(len(core.cpus) for core in node.cores + node.off_limits)
     if smt > whole:
         raise RankpinError(f"smt:{smt} cannot be met: these cores allow 0 to {whole}")
-    gpus = layout.in_tree_order(node.gpus)
+    gpus = index.in_tree_order(node.gpus)
     near = {gpu: gpu.cpus & node.cpus for gpu in gpus}
     domains = list(grouped(node.cores, lambda core: core.numa).values())
     # hwloc hides a NUMA node whose memory cannot be used, and so mpibind leaves its cores idle.
@@ -74,7 +101,7 @@ def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Sha
                 tuple(dict.fromkeys(flat(map(owned, held)))),
                 request.threads_per_rank or len(cpus),
             )
-            for held in deal(domains, ranks)
+            for held in in_blocks(domains, ranks)
         ]
     weights = [sum(not near[gpu].isdisjoint(_cpus(d)) for gpu in gpus) for d in domains]
     if not settings.gpu or not any(weights):  # mpibind divides by zero in the second case
@@ -87,8 +114,8 @@ def place_like_mpibind(layout: Layout, request: Request, ranks: int) -> list[Sha
             threads = request.threads_per_rank or max(1, supply // count)
             cpus_of = _in_domain(domain, count, threads, smt, depth)
             shares += [
-                Share(tuple(sorted(cpus)), tuple(hand), threads)
-                for cpus, hand in zip(cpus_of, deal(owned(domain), count), strict=True)
+                Share(tuple(sorted(cpus)), tuple(own), threads)
+                for cpus, own in zip(cpus_of, in_blocks(owned(domain), count), strict=True)
             ]
     return shares
 
@@ -101,8 +128,8 @@ def _largest_remainders(count: int, weights: list[int]) -> list[int]:
     total = sum(weights)
     shares = [count * weight // total for weight in weights]
     by_remainder = sorted(range(len(weights)), key=lambda i: -(count * weights[i] % total))
-    for index in by_remainder[: count - sum(shares)]:
-        shares[index] += 1
+    for position in by_remainder[: count - sum(shares)]:
+        shares[position] += 1
     return shares
 
 
@@ -111,9 +138,9 @@ def _in_domain(
 ) -> list[list[int]]:
     slots = _slots(cores, ranks * threads, smt, depth)
     if len(slots) >= ranks:
-        return [flat(held) for held in deal(slots, ranks)]
-    tenants = map(len, deal(range(ranks), len(slots)))
-    return flat(deal(slot, count) for slot, count in zip(slots, tenants, strict=True))
+        return [flat(held) for held in in_blocks(slots, ranks)]
+    counts = map(len, in_blocks(range(ranks), len(slots)))
+    return flat(in_blocks(slot, count) for slot, count in zip(slots, counts, strict=True))
 
 
 def _slots(cores: list[Core], workers: int, smt: int, depth: int) -> list[list[int]]:

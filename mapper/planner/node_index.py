@@ -1,4 +1,8 @@
-"""A node as the planner sees it. A core is its position in `Node.cores`, so neighbours are next."""
+"""A node, indexed for the planner.
+
+A core is its position in `Node.cores`, like hwloc's logical index, so neighbours are consecutive.
+A package is a socket, and a domain is a NUMA node with cores.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +10,8 @@ from dataclasses import dataclass
 from rankpin.common.grouping import grouped
 from rankpin.mapper.node import Gpu, Node
 
-Hand = tuple[Gpu, ...]  # one rank's GPUs
+Cores = list[int]
+RankGpus = tuple[Gpu, ...]
 
 
 @dataclass(frozen=True)
@@ -14,15 +19,15 @@ class Share:
     """What a policy decides for one rank. The rest of its plan follows from this."""
 
     cpus: tuple[int, ...]
-    gpus: Hand
+    gpus: RankGpus
     threads: int
 
 
 @dataclass(frozen=True, eq=False)
-class Home:
+class GpuLocality:
     """Where a GPU is attached, which is known even if the job has no core there.
 
-    All of it is empty where the topology does not say, so that such a GPU draws no rank anywhere.
+    It is empty where the topology does not say, and then has no effect on the choice of cores.
     """
 
     cores: frozenset[int]
@@ -30,7 +35,7 @@ class Home:
     packages: tuple[int, ...]
 
 
-class Layout:
+class NodeIndex:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.cores = node.cores
@@ -38,7 +43,7 @@ class Layout:
         self.packages = grouped(everything, self.package_of)
         self.domains = grouped(everything, self.domain_of)
         self.position = {cpu: index for index, core in enumerate(node.cores) for cpu in core.cpus}
-        self._homes: dict[frozenset[int], Home] = {}
+        self._localities: dict[frozenset[int], GpuLocality] = {}
 
     def package_of(self, core: int) -> int:
         return self.cores[core].package
@@ -50,28 +55,32 @@ class Layout:
         """Sub-NUMA clustering divides one L3 between several domains."""
         return self.cores[core].numa, self.cores[core].l3
 
-    def home(self, gpu: Gpu) -> Home:
-        if gpu.cpus not in self._homes:
-            self._homes[gpu.cpus] = Home(
+    def locality(self, gpu: Gpu) -> GpuLocality:
+        if gpu.cpus not in self._localities:
+            self._localities[gpu.cpus] = GpuLocality(
                 cores=frozenset(self.position[cpu] for cpu in gpu.cpus if cpu in self.position),
                 domains=self.node.domains_of(gpu.cpus),
                 packages=self.node.packages_of(gpu.cpus),
             )
-        return self._homes[gpu.cpus]
+        return self._localities[gpu.cpus]
 
-    def homes(self, hand: Hand) -> tuple[Home, ...]:
-        return tuple(dict.fromkeys(map(self.home, hand)))
+    def localities(self, gpus: Iterable[Gpu]) -> tuple[GpuLocality, ...]:
+        return tuple(dict.fromkeys(map(self.locality, gpus)))
 
     def in_tree_order(self, gpus: Iterable[Gpu]) -> list[Gpu]:
         """Neighbours next to each other, as hwloc lists them."""
-        by_home = grouped(gpus, self.home)
-        homes = sorted(by_home, key=lambda h: (h.packages, min(h.cores, default=len(self.cores))))
-        return [g for h in homes for g in sorted(by_home[h], key=lambda g: (g.pci, g.part or 0))]
+
+        def position(gpu: Gpu) -> tuple[tuple[int, ...], int]:
+            locality = self.locality(gpu)
+            return locality.packages, min(locality.cores, default=len(self.cores))
+
+        groups = sorted(grouped(gpus, self.locality).values(), key=lambda group: position(group[0]))
+        return [gpu for each in groups for gpu in sorted(each, key=lambda g: (g.pci, g.part or 0))]
 
 
-def cores_of(homes: Iterable[Home]) -> frozenset[int]:
-    return frozenset().union(*(home.cores for home in homes))
+def cores_of(localities: Iterable[GpuLocality]) -> frozenset[int]:
+    return frozenset().union(*(locality.cores for locality in localities))
 
 
-def domains_of(homes: Iterable[Home]) -> set[int]:
-    return {domain for home in homes for domain in home.domains}
+def domains_of(localities: Iterable[GpuLocality]) -> set[int]:
+    return {domain for locality in localities for domain in locality.domains}
