@@ -9,11 +9,11 @@ from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted
 from rankpin.mapper.binding.decide import whole_node
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
 from rankpin.mapper.planner.planning import plan
 from rankpin.mapper.request import Request
+from rankpin.mapper.topology.narrowing import narrow
 
 
 @dataclass(frozen=True)

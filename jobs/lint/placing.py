@@ -12,8 +12,8 @@ from rankpin.jobs.lint.launch import MPI_LOCAL_RANKS, Launch
 from rankpin.jobs.lint.lists import Ids
 from rankpin.jobs.lint.process import Process, follow
 from rankpin.jobs.slurm.options import count
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Gpu, Node
+from rankpin.mapper.topology.narrowing import narrow
 from rankpin.mapper.variables import GPU_FILTERS
 
 MAX_RANKS = 1024  # on one node

@@ -12,7 +12,6 @@ from rankpin.mapper.binding.apply import PLAN_VARIABLE, Binding
 from rankpin.mapper.binding.assignment import Assignment, assignment, kernel_policy
 from rankpin.mapper.binding.local_rank import SLURM, TORCHRUN, LocalRank
 from rankpin.mapper.locality import gpu_distance, is_far
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.placement import Rank
 from rankpin.mapper.planner.planning import plan
@@ -21,6 +20,7 @@ from rankpin.mapper.topology.assembly import assemble
 from rankpin.mapper.topology.drivers import identify
 from rankpin.mapper.topology.live import live_node
 from rankpin.mapper.topology.loading import load_node
+from rankpin.mapper.topology.narrowing import narrow
 from rankpin.mapper.topology.sysfs import read_sysfs
 from rankpin.mapper.variables import NODE_WIDE, YIELDS_TO
 

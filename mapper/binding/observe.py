@@ -17,9 +17,9 @@ from rankpin.mapper.binding.assignment import Assignment, assignment
 from rankpin.mapper.binding.driver import visible_gpus
 from rankpin.mapper.binding.local_rank import SLURM, LocalRank, find_local_rank
 from rankpin.mapper.locality import gpu_distance
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.live import live_node
+from rankpin.mapper.topology.narrowing import narrow
 from rankpin.mapper.variables import GPU_FILTERS
 
 GPU_VARIABLES = sorted({"CUDA_DEVICE_ORDER"}.union(*GPU_FILTERS.values()))

@@ -8,9 +8,9 @@ from rankpin.common.formatting import numbered
 from rankpin.common.grouping import grouped
 from rankpin.common.idlist import format_ids
 from rankpin.mapper.drawing.svg import Box, chip, document, flow, panel, text
-from rankpin.mapper.intel import as_cards, as_tiles
 from rankpin.mapper.node import Core, Gpu, Node, describe_memory
 from rankpin.mapper.placement import Plan
+from rankpin.mapper.topology.intel import as_cards, as_tiles
 
 _WIDTH = 1040
 _CORES_IN_A_ROW = 16

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rankpin.mapper.intel import hierarchy
 from rankpin.mapper.node import Gpu
 from rankpin.mapper.request import Request
+from rankpin.mapper.topology.intel import hierarchy
 from rankpin.mapper.variables import BLAS_THREADS, GPU_FILTERS
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.planner.assign_gpus import assign_gpus
 from rankpin.mapper.planner.auto_policy import in_rank_order, place_beside
 from rankpin.mapper.planner.memory import ordinary_memory
 from rankpin.mapper.planner.node_index import GpuLocality, NodeIndex, RankGpus, Share, domains_of
 from rankpin.mapper.planner.policy import Policy
+from rankpin.mapper.topology.narrowing import keep_cpus
 
 
 class Remote(Policy):

@@ -7,10 +7,10 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import numbered
 from rankpin.common.grouping import flat, grouped
 from rankpin.common.idlist import format_ids
-from rankpin.mapper.intel import as_cards, as_tiles
-from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import Core, Node
 from rankpin.mapper.request import Request, flag
+from rankpin.mapper.topology.intel import as_cards, as_tiles
+from rankpin.mapper.topology.narrowing import keep_cpus
 
 
 def usable(node: Node, request: Request) -> Node:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import numbered
-from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import MAX_CPUS, MAX_DEVICES, MAX_NUMA_NODES, Core, Node, Numa
 from rankpin.mapper.topology.gpus import find_gpus
+from rankpin.mapper.topology.narrowing import keep_cpus
 from rankpin.mapper.topology.nics import find_nics
 from rankpin.mapper.topology.survey import FoundCore, FoundMemory, Survey
 

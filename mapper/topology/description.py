@@ -7,8 +7,6 @@ from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import parse_ids
 from rankpin.common.yamlfile import Value
-from rankpin.mapper.intel import as_tiles
-from rankpin.mapper.narrowing import keep_cpus
 from rankpin.mapper.node import (
     FABRICS,
     MAX_CPUS,
@@ -22,6 +20,8 @@ from rankpin.mapper.node import (
     Node,
     Numa,
 )
+from rankpin.mapper.topology.intel import as_tiles
+from rankpin.mapper.topology.narrowing import keep_cpus
 
 _KEYS = (
     *("format", "name", "source", "unconfirmed", "cpu"),

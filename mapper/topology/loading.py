@@ -13,10 +13,10 @@ from pathlib import Path
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import decode, read_bytes
 from rankpin.common.formats import Json
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.assembly import assemble
 from rankpin.mapper.topology.hwloc_xml import read_xml
+from rankpin.mapper.topology.narrowing import narrow
 from rankpin.mapper.topology.sites import known_sites, site_file
 from rankpin.mapper.topology.synthetic import is_synthetic, read_synthetic
 

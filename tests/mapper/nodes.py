@@ -7,9 +7,9 @@ import yaml
 
 from rankpin.common.idlist import format_ids
 from rankpin.mapper import load_node
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.node import Core, Gpu, Node, Numa
 from rankpin.mapper.topology.loading import read_node
+from rankpin.mapper.topology.narrowing import narrow
 from tests.prerequisites import SHARED
 
 CORPUS = SHARED / "topologies"

@@ -5,7 +5,7 @@ import pytest
 from rankpin.jobs.lint.linter import lint
 from rankpin.jobs.lint.target import Target
 from rankpin.mapper import load_node
-from rankpin.mapper.narrowing import narrow
+from rankpin.mapper.topology.narrowing import narrow
 from tests.jobs.lint.scripts import corrected, job
 from tests.tools.cluster import on_slurm
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rankpin.mapper import RankpinError, plan
-from rankpin.mapper.narrowing import narrow
+from rankpin.mapper.topology.narrowing import narrow
 from tests.mapper.nodes import cpus_of, described, gpus_of, memories_of, nvidia, site
 
 NODE = described(cores=32, packages=2, numa=4, l3=8, smt=2, hbm_gib=64, gpus=nvidia(numa=[3, 1]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rankpin.mapper import load_node, plan
-from rankpin.mapper.narrowing import narrow
+from rankpin.mapper.topology.narrowing import narrow
 from tests.mapper.nodes import cpus_of, described, gpus_of, memories_of, nvidia, real, site
 
 shared = pytest.mark.needs("shared")

@@ -10,9 +10,9 @@ from dataclasses import replace
 import pytest
 
 from rankpin.mapper import Node, Plan, plan
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.planner.explaining import explain
 from rankpin.mapper.request import Request
+from rankpin.mapper.topology.narrowing import narrow
 from tests.mapper.nodes import CORPUS, cpus_of, described, generated, gpus_of, nvidia, real
 from tests.prerequisites import SHARED
 

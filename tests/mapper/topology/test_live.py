@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from rankpin.mapper import RankpinError, load_node, plan
-from rankpin.mapper.narrowing import narrow
 from rankpin.mapper.topology import live
+from rankpin.mapper.topology.narrowing import narrow
 
 pytestmark = pytest.mark.needs("linux")
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rankpin.common.formatting import counted
 from rankpin.common.grouping import flat, grouped
-from rankpin.mapper.intel import as_cards, as_tiles
 from rankpin.mapper.node import Gpu, Node
+from rankpin.mapper.topology.intel import as_cards, as_tiles
 
 Environ = Mapping[str, str]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import format_ids
 from rankpin.mapper.node import Core, Node
-from rankpin.mapper.visibility import visible
+from rankpin.mapper.topology.visibility import visible
 
 
 def narrow(
