@@ -6,7 +6,9 @@
 # Knobs: NODES (2), GPUS per node (4), NODE_SPEC (default: real hardware),
 #        EXTRA_CONF (lines appended to slurm.conf),
 #        GRES_CONF (file contents), KEEP=1 (keep the directory), START_TIMEOUT (60 s),
-#        CGROUP_CONF (file contents; turns on cgroups: use only inside numa-vm.sh).
+#        CGROUP_CONF (file contents; turns on cgroups: use only inside numa-vm.sh),
+#        NETWORK=1 (each node has a host name and a network namespace of its own, and reaches the
+#        others over a bridge; shape-link.sh then limits a node's link).
 set -euo pipefail
 if [ -z "${WITH_SLURM_INNER:-}" ]; then
     dir=$(mktemp -d "${TMPDIR:-/tmp}/slurm.XXXXXX")
@@ -23,6 +25,23 @@ nodes=${NODES:-2} gpus=${GPUS:-4} proctrack=linuxproc tasks=task/affinity
 ip link set lo up
 # With 127.0.0.1 as the only address, Slurm's getaddrinfo() calls fail.
 ip addr add 127.0.0.2/8 dev lo
+controller=127.0.0.1 interface=lo addresses="NodeHostname=localhost NodeAddr=127.0.0.1"
+if [ -n "${NETWORK:-}" ]; then
+    controller=198.18.0.254 interface=eth0 addresses=
+    mkdir -p /run/netns
+    mount -t tmpfs netns /run/netns
+    ip link add eth0 up type bridge
+    ip addr add "$controller/24" dev eth0
+    printf '127.0.0.1 localhost\n%s %s\n' "$controller" "$HOSTNAME" >"$dir/hosts"
+    for ((i = 1; i <= nodes; i++)); do
+        ip netns add "n$i"
+        ip link add "n$i" up master eth0 type veth peer name eth0 netns "n$i"
+        printf '%s\n' "addr add 198.18.0.$i/24 dev eth0" "link set "{lo,eth0}" up" |
+            ip -n "n$i" -batch -
+        echo "198.18.0.$i n$i" >>"$dir/hosts"
+    done
+    mount --bind "$dir/hosts" /etc/hosts
+fi
 mkdir -p "$dir"/{state,dev}
 for ((i = 0; i < gpus; i++)); do ln -s /dev/null "$dir/dev/gpu$i"; done
 (umask 077; head -c 128 /dev/urandom >"$dir/munge.key")
@@ -31,7 +50,7 @@ spec=${NODE_SPEC:-$(slurmd -C | sed -n '1s/^NodeName=[^ ]* //p')}
 export SLURM_CONF=$dir/slurm.conf SLURM_TEST_DIR=$dir
 cat >"$SLURM_CONF" <<CONF
 ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
+SlurmctldHost=localhost($controller)
 SlurmUser=root
 AuthInfo=socket=$dir/munge.sock
 StateSaveLocation=$dir/state
@@ -51,7 +70,7 @@ JobCompType=jobcomp/filetxt
 JobCompLoc=$dir/jobcomp.txt
 KillWait=2
 GresTypes=gpu
-NodeName=n[1-$nodes] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-$((17000 + nodes))] $spec Gres=gpu:$gpus
+NodeName=n[1-$nodes] $addresses Port=[17001-$((17000 + nodes))] $spec Gres=gpu:$gpus
 PartitionName=debug Nodes=ALL Default=YES State=UP
 ${EXTRA_CONF:-}
 CONF
@@ -59,7 +78,7 @@ echo "${GRES_CONF:-Name=gpu File=$dir/dev/gpu[0-$((gpus - 1))]}" >"$dir/gres.con
 # On a cgroup-v2-only system slurmd wants D-Bus even with no cgroup plugin in use; naming v1 avoids that.
 echo "${CGROUP_CONF:-CgroupPlugin=cgroup/v1}" >"$dir/cgroup.conf"
 # Open MPI's default transports crash across emulated nodes, and it skips lo unless told.
-export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
+export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=$interface OMPI_MCA_oob_tcp_if_include=$interface
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
 fail() { echo "cluster did not start" >&2; tail -n 12 "$dir"/slurm*.log >&2; exit 125; }
@@ -67,7 +86,14 @@ trap fail ERR
 munged --socket="$dir/munge.sock" --key-file="$dir/munge.key" \
     --pid-file="$dir/munged.pid" --log-file="$dir/munged.log" --seed-file="$dir/munged.seed"
 slurmctld -c
-for ((i = 1; i <= nodes; i++)); do mkdir "$dir"/{spool,tmp}.n$i; slurmd -N "n$i"; done
+for ((i = 1; i <= nodes; i++)); do
+    mkdir "$dir"/{spool,tmp}.n$i
+    if [ -n "${NETWORK:-}" ]; then
+        nsenter --net="/run/netns/n$i" unshare --uts sh -c "hostname n$i && slurmd -N n$i"
+    else
+        slurmd -N "n$i"
+    fi
+done
 
 deadline=$((SECONDS + ${START_TIMEOUT:-60}))
 until [ "$(sinfo -h -N -o %t 2>/dev/null | grep -cx idle || true)" = "$nodes" ]; do
