@@ -1,4 +1,4 @@
-// What a kernel is, and where a thread stands in it.
+// The kernel interface, thread indices, programmatic dependent launch and setmaxnreg.
 #pragma once
 
 #include "numbers.cuh"
@@ -8,12 +8,12 @@ namespace rankpin {
 // A kernel is a struct derived from this one, with a `Params` type and a static
 // `run(const Params&)`. The host reads these constants from the loaded module.
 //
-// From sm_90 on, a kernel may start while the one before it in the stream is still running, so
-// it must call `wait_for_earlier_kernels` before it reads or writes global memory.
+// From sm_90 on, kernels use programmatic dependent launch: one may start while its predecessor in
+// the stream still runs, so it must call `wait_on_dependencies` before it accesses global memory.
 struct Kernel {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 1;
-  static constexpr int kClusterBlocks = 1;
+  static constexpr int kClusterSize = 1;
   static constexpr int kSharedBytes = 0;
 };
 
@@ -21,35 +21,33 @@ constexpr int kWarpThreads = 32;
 constexpr int kWarpgroupThreads = 128;
 constexpr u32 kAllLanes = 0xffffffff;
 
-__device__ __forceinline__ void wait_for_earlier_kernels() {
+RANKPIN_DEVICE void wait_on_dependencies() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-__device__ __forceinline__ void let_next_kernel_start() {
+RANKPIN_DEVICE void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-__device__ __forceinline__ int lane_index() { return threadIdx.x % kWarpThreads; }
+RANKPIN_DEVICE int lane_index() { return threadIdx.x % kWarpThreads; }
 
 // The shuffle proves to the compiler that the value is the same across the warp, so whatever
 // follows from it can live in uniform registers.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(kAllLanes, threadIdx.x / kWarpThreads, 0);
-}
+RANKPIN_DEVICE int warp_index() { return __shfl_sync(kAllLanes, threadIdx.x / kWarpThreads, 0); }
 
 // True in one lane of a converged warp, and always the same one.
-__device__ __forceinline__ bool elect_one() {
+RANKPIN_DEVICE bool elect_one() {
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected;
 }
 
-__device__ __forceinline__ int block_in_cluster() {
+RANKPIN_DEVICE int cluster_rank() {
   int rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
   return rank;
@@ -57,11 +55,11 @@ __device__ __forceinline__ int block_in_cluster() {
 
 // Every warp of a warpgroup must call these together.
 template <int kRegisters>
-__device__ __forceinline__ void shrink_registers() {
+RANKPIN_DEVICE void warpgroup_reg_dealloc() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 template <int kRegisters>
-__device__ __forceinline__ void grow_registers() {
+RANKPIN_DEVICE void warpgroup_reg_alloc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
@@ -73,6 +71,6 @@ __device__ __forceinline__ void grow_registers() {
     K::run(params);                                                                         \
   }                                                                                         \
   extern "C" {                                                                              \
-  __device__ int launch_traits[] = {K::kThreads, K::kClusterBlocks, K::kSharedBytes,        \
+  __device__ int launch_traits[] = {K::kThreads, K::kClusterSize, K::kSharedBytes,        \
                                     sizeof(K::Params), alignof(K::Params)};                 \
   }

@@ -1,6 +1,8 @@
 // Number types and conversions. NVRTC has no standard headers, so we spell out the few we need.
 #pragma once
 
+#define RANKPIN_DEVICE __device__ __forceinline__
+
 namespace rankpin {
 
 using u8 = unsigned char;
@@ -39,7 +41,7 @@ __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / 
 
 // Two floats rounded to a 16-bit type, as they lie in memory.
 template <class T>
-__device__ __forceinline__ u32 pack(float low, float high) {
+RANKPIN_DEVICE u32 pack(float low, float high) {
   static_assert(sizeof(T) == 2);
   u32 pair;
   asm("cvt.rn.%3x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low), "C"(T::kPtx));
@@ -48,7 +50,7 @@ __device__ __forceinline__ u32 pack(float low, float high) {
 
 // From an accumulator to a stored type, and back.
 template <class T, class Real>
-__device__ __forceinline__ T narrow(Real value) {
+RANKPIN_DEVICE T narrow(Real value) {
   if constexpr (sizeof(T) == 2) {
     return T{u16(pack<T>(value, 0.0f))};
   } else {
@@ -56,13 +58,13 @@ __device__ __forceinline__ T narrow(Real value) {
   }
 }
 
-__device__ __forceinline__ float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
-__device__ __forceinline__ float widen(fp16 x) {
+RANKPIN_DEVICE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+RANKPIN_DEVICE float widen(fp16 x) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(x.bits));
   return value;
 }
-__device__ __forceinline__ float widen(float x) { return x; }
-__device__ __forceinline__ double widen(double x) { return x; }
+RANKPIN_DEVICE float widen(float x) { return x; }
+RANKPIN_DEVICE double widen(double x) { return x; }
 
 }  // namespace rankpin

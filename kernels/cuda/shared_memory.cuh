@@ -1,11 +1,12 @@
-// Shared memory: its layout, and moving matrix fragments in and out of it.
+// Swizzled shared-memory layouts, and ldmatrix and stmatrix.
 #pragma once
 
 #include "numbers.cuh"
 
 namespace rankpin {
 
-// Tiles are made of rows of 128 bytes, swizzled in a pattern that repeats every eight rows.
+// Tiles use the 128-byte swizzle, whose atom is eight rows of 128 bytes. A wider tile is a sequence
+// of panels, each 128 bytes wide. A chunk is 16 bytes of a row, the unit that the swizzle permutes.
 constexpr int kRowBytes = 128;
 constexpr int kSwizzleBytes = 8 * kRowBytes;
 
@@ -14,25 +15,25 @@ enum class Major { kK = 0, kMN = 1 };
 
 // The block's dynamic shared memory. It is only aligned if the kernel has no static `__shared__`.
 template <class Storage>
-__device__ __forceinline__ Storage& shared_storage() {
+RANKPIN_DEVICE Storage& shared_storage() {
   extern __shared__ __align__(kSwizzleBytes) u8 dynamic_shared[];
   return *reinterpret_cast<Storage*>(dynamic_shared);
 }
 
-__device__ __forceinline__ u32 shared_address(const void* pointer) {
+RANKPIN_DEVICE u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
-// The offset of a row's 16-byte `piece`, as TMA lays out rows of 32, 64 or 128 bytes.
+// The offset of a row's 16-byte `chunk`, as TMA lays out rows of 32, 64 or 128 bytes.
 template <int kBytesPerRow = kRowBytes>
-__device__ __forceinline__ u32 swizzled(int row, int piece) {
-  constexpr int kPieces = kBytesPerRow / 16;
-  return row * kBytesPerRow + (piece ^ (row * kPieces / 8 % kPieces)) * 16;
+RANKPIN_DEVICE u32 swizzled(int row, int chunk) {
+  constexpr int kChunks = kBytesPerRow / 16;
+  return row * kBytesPerRow + (chunk ^ (row * kChunks / 8 % kChunks)) * 16;
 }
 
 // Four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 template <bool kTranspose = false>
-__device__ __forceinline__ void load_matrices(u32 (&to)[4], u32 row_address) {
+RANKPIN_DEVICE void ldmatrix(u32 (&to)[4], u32 row_address) {
   if constexpr (kTranspose) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -48,7 +49,7 @@ __device__ __forceinline__ void load_matrices(u32 (&to)[4], u32 row_address) {
 
 // The reverse, from sm_90 on.
 template <bool kTranspose = false>
-__device__ __forceinline__ void store_matrices(u32 row_address, const u32 (&from)[4]) {
+RANKPIN_DEVICE void stmatrix(u32 row_address, const u32 (&from)[4]) {
   if constexpr (kTranspose) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
                  :
@@ -62,13 +63,13 @@ __device__ __forceinline__ void store_matrices(u32 row_address, const u32 (&from
   }
 }
 
-__device__ __forceinline__ double load_double(u32 address) {
+RANKPIN_DEVICE double load_double(u32 address) {
   double value;
   asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(address) : "memory");
   return value;
 }
 
-__device__ __forceinline__ void store_pair(u32 address, u32 first, u32 second) {
+RANKPIN_DEVICE void store_pair(u32 address, u32 first, u32 second) {
   asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(first), "r"(second)
                : "memory");
 }

@@ -1,4 +1,4 @@
-// Asynchronous copies from global to shared memory, 16 bytes a thread.
+// cp.async: asynchronous copies from global to shared memory, 16 bytes a thread.
 #pragma once
 
 #include "numbers.cuh"
@@ -6,28 +6,26 @@
 namespace rankpin {
 
 // Reads only the first `valid_bytes`, and fills the rest with zeros.
-__device__ __forceinline__ void copy_async(u32 to, const void* from, int valid_bytes = 16) {
+RANKPIN_DEVICE void cp_async(u32 to, const void* from, int valid_bytes = 16) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(valid_bytes)
                : "memory");
 }
 
 // With a predicate, where an `if` would become a branch.
-__device__ __forceinline__ void copy_async_if(bool wanted, u32 to, const void* from) {
+RANKPIN_DEVICE void cp_async_if(bool predicate, u32 to, const void* from) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %2, 0;"
       "  @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
-      "l"(from), "r"(int(wanted))
+      "l"(from), "r"(int(predicate))
       : "memory");
 }
 
-__device__ __forceinline__ void commit_copies() {
-  asm volatile("cp.async.commit_group;" ::: "memory");
-}
+RANKPIN_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Wait for all but this thread's newest `kPending` groups of copies.
 template <int kPending>
-__device__ __forceinline__ void wait_for_copies() {
+RANKPIN_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 

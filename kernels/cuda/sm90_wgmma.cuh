@@ -1,4 +1,4 @@
-// Hopper's asynchronous matrix product: a warpgroup adds A (64 x 32 bytes) times B (N x 32 bytes)
+// wgmma, Hopper's asynchronous MMA: a warpgroup adds A (64 x 32 bytes) times B (N x 32 bytes)
 // to 64 x N floats. Accumulator i of a thread lies at
 //   row 16 * warp + lane / 4 + 8 * (i / 2 % 2), column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
 #pragma once
@@ -8,50 +8,46 @@
 
 namespace rankpin {
 
-// An operand in shared memory, made of swizzled 128-byte rows.
-//   K-major:  a row per M or N index; the next 32 bytes of K are 32 bytes on.
-//   MN-major: a row per K index, in panels of 64 M or N indices; the next 16 of K are 16 rows on.
+// The matrix descriptor of a shared-memory operand with the 128-byte swizzle.
+//   K-major:  a row per M or N index; the next k-block is 32 bytes on.
+//   MN-major: a row per K index, in panels of 64 M or N indices; the next k-block is 16 rows on.
 //             Only for 16-bit types.
 template <Major kMajor>
-struct SharedOperand {
+struct SmemDescriptor {
   u32 low;  // the descriptor's other half never changes
 
-  __device__ __forceinline__ static SharedOperand at(u32 address, int panel_bytes = 16) {
+  RANKPIN_DEVICE static SmemDescriptor at(u32 address, int panel_bytes = 16) {
     return {(address & 0x3ffff) >> 4 | u32(panel_bytes) >> 4 << 16};
   }
 
-  __device__ __forceinline__ SharedOperand plus_bytes(int bytes) const {
-    return {low + (bytes >> 4)};
+  RANKPIN_DEVICE SmemDescriptor plus_bytes(int bytes) const { return {low + (bytes >> 4)}; }
+
+  RANKPIN_DEVICE SmemDescriptor k_block(int index) const {
+    return plus_bytes(index * (kMajor == Major::kK ? 32 : 16 * kRowBytes));
   }
 
-  __device__ __forceinline__ SharedOperand k_slice(int slice) const {
-    return plus_bytes(slice * (kMajor == Major::kK ? 32 : 16 * kRowBytes));
-  }
-
-  __device__ __forceinline__ u64 descriptor() const {
+  RANKPIN_DEVICE u64 descriptor() const {
     constexpr u64 kSwizzle128 = 1ull << 62;
     return kSwizzle128 | u64(kSwizzleBytes >> 4) << 32 | low;
   }
 };
 
 // Before the first wgmma, and after other instructions have touched its registers.
-__device__ __forceinline__ void wgmma_fence() {
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
+RANKPIN_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-__device__ __forceinline__ void wgmma_commit() {
+RANKPIN_DEVICE void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 template <int kPending>
-__device__ __forceinline__ void wgmma_wait() {
+RANKPIN_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 // The compiler does not know that wgmma is asynchronous. This stops it from moving a use of
 // these registers across the neighbouring fence or wait.
 template <int kCount>
-__device__ __forceinline__ void pin_registers(float (&values)[kCount]) {
+RANKPIN_DEVICE void fence_operand(float (&values)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
@@ -73,8 +69,8 @@ struct Wgmma;
   template <class T>                                                                         \
   struct Wgmma<T, N> {                                                                       \
     template <Major kA, Major kB>                                                            \
-    __device__ __forceinline__ static void issue(float (&d)[N / 2], SharedOperand<kA> a,     \
-                                                 SharedOperand<kB> b, bool accumulates) {    \
+    RANKPIN_DEVICE static void issue(float (&d)[N / 2], SmemDescriptor<kA> a,                \
+                                     SmemDescriptor<kB> b, bool accumulates) {               \
       if constexpr (sizeof(T) == 2) {                                                        \
         RANKPIN_ISSUE(N, "k16", type, accumulate, "%" #x0 ", %" #B ", p, 1, 1, %" #x1 ", %" #x2, \
                       "l"(a.descriptor()), "n"(int(kA)), "n"(int(kB)));                      \
@@ -85,8 +81,8 @@ struct Wgmma;
       }                                                                                      \
     }                                                                                        \
     template <Major kB>                                                                      \
-    __device__ __forceinline__ static void issue(float (&d)[N / 2], const u32 (&a)[4],       \
-                                                 SharedOperand<kB> b, bool accumulates) {    \
+    RANKPIN_DEVICE static void issue(float (&d)[N / 2], const u32 (&a)[4],                   \
+                                     SmemDescriptor<kB> b, bool accumulates) {               \
       RANKPIN_ISSUE(N, "k16", type, accumulate,                                              \
                     "{%" #x0 ", %" #x1 ", %" #x2 ", %" #x3 "}, %" #B ", p, 1, 1, %" #x4,     \
                     "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(kB)));               \

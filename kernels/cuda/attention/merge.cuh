@@ -1,55 +1,55 @@
-// Joining the results of keys that were split among blocks, in a fixed order.
+// The combine step of split-KV (flash-decoding): reduces the splits' results in a fixed order.
 #pragma once
 
-#include "attention/output.cuh"
+#include "attention/epilogue.cuh"
 
 namespace rankpin::attention {
 
-// `kWays` lanes of a warp share the splits of one piece of a row, which is four columns wide.
-template <class T, int kDim, int kWays>
+// `kLanesPerChunk` lanes of a warp share the splits of one chunk of a row, four columns wide.
+template <class T, int kHeadDim, int kLanesPerChunk>
 struct Merge : Kernel {
   using Params = Problem;
-  static constexpr int kPiecesPerRow = kDim / 4;
-  static constexpr int kPiecesPerWarp = kWarpThreads / kWays;
+  static constexpr int kChunksPerRow = kHeadDim / 4;
+  static constexpr int kChunksPerWarp = kWarpThreads / kLanesPerChunk;
 
-  __device__ __forceinline__ static void run(const Problem& problem) {
+  RANKPIN_DEVICE static void run(const Problem& problem) {
     const u32 warp = (blockIdx.x * kThreads + threadIdx.x) / kWarpThreads;
-    const u32 index = warp * kPiecesPerWarp + lane_index() % kPiecesPerWarp;
-    const u32 row = index / kPiecesPerRow, piece = index % kPiecesPerRow;
-    const int way = lane_index() / kPiecesPerWarp;
+    const u32 index = warp * kChunksPerWarp + lane_index() % kChunksPerWarp;
+    const u32 row = index / kChunksPerRow, chunk = index % kChunksPerRow;
+    const int first_split = lane_index() / kChunksPerWarp;
     const u32 query = row % problem.queries, head = row / problem.queries % problem.heads;
     const u32 batch = row / problem.queries / problem.heads;
-    const auto* partials = static_cast<Partial<kDim>*>(problem.partials) + row * problem.splits;
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    const auto* partials = static_cast<Partial<kHeadDim>*>(problem.partials) + row * problem.splits;
+    launch_dependents();
+    wait_on_dependencies();
     if (batch >= problem.batch) return;
 
-    float peak = kLowest;
+    float row_max = kLowest;
 #pragma unroll 4
-    for (int split = way; split < problem.splits; split += kWays) {
-      peak = fmaxf(peak, partials[split].peak);
+    for (int split = first_split; split < problem.splits; split += kLanesPerChunk) {
+      row_max = fmaxf(row_max, partials[split].row_max);
     }
-    peak = max_of_lanes<kPiecesPerWarp, kWarpThreads>(peak);
+    row_max = lanes_max<kChunksPerWarp, kWarpThreads>(row_max);
 
-    float total = 0, sums[4] = {};
+    float row_sum = 0, acc[4] = {};
 #pragma unroll 4
-    for (int split = way; split < problem.splits; split += kWays) {
-      const Partial<kDim>& partial = partials[split];
-      const float weight = power_of_two((partial.peak - peak) * problem.scale);
-      total += weight * partial.total;
+    for (int split = first_split; split < problem.splits; split += kLanesPerChunk) {
+      const Partial<kHeadDim>& partial = partials[split];
+      const float weight = exp2_approx((partial.row_max - row_max) * problem.scale);
+      row_sum += weight * partial.row_sum;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] += weight * partial.sums[4 * piece + i];
+      for (int i = 0; i < 4; ++i) acc[i] += weight * partial.acc[4 * chunk + i];
     }
-    total = sum_of_lanes<kPiecesPerWarp, kWarpThreads>(total);
+    row_sum = lanes_sum<kChunksPerWarp, kWarpThreads>(row_sum);
 #pragma unroll
-    for (float& sum : sums) {
-      sum = sum_of_lanes<kPiecesPerWarp, kWarpThreads>(sum) * normaliser(total);
+    for (float& sum : acc) {
+      sum = lanes_sum<kChunksPerWarp, kWarpThreads>(sum) * inverse_sum(row_sum);
     }
 
-    if (way != 0) return;
+    if (first_split != 0) return;
     auto* out = reinterpret_cast<uint2*>(problem.out.row(batch, head, query));
-    out[piece] = {pack<T>(sums[0], sums[1]), pack<T>(sums[2], sums[3])};
-    if (piece == 0 && problem.lse) problem.lse[row] = log_sum_exp(peak, total, problem.scale);
+    out[chunk] = {pack<T>(acc[0], acc[1]), pack<T>(acc[2], acc[3])};
+    if (chunk == 0 && problem.lse) problem.lse[row] = log_sum_exp(row_max, row_sum, problem.scale);
   }
 };
 

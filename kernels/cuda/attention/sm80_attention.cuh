@@ -1,108 +1,106 @@
-// Attention for every GPU from sm_80 on. All threads fill a ring of key and value blocks with
-// cp.async, and each warp takes its own rows of a tile through it with mma.sync.
+// Attention for every GPU from sm_80 on, as in FlashAttention-2: all threads fill a cp.async
+// pipeline of K and V blocks, and each warp runs mma.sync on its own rows of the tile.
 #pragma once
 
-#include "attention/output.cuh"
+#include "attention/epilogue.cuh"
 #include "shared_memory.cuh"
 #include "sm80_copy.cuh"
 #include "sm80_mma.cuh"
 
 namespace rankpin::attention {
 
-template <class T, int kDim, int kPack, bool kSplit, bool kNegated, int kRows, int kKeys,
-          int kStages>
+template <class T, int kHeadDim, int kPackGqa, bool kSplitKv, bool kNegativeScale, int kBlockM,
+          int kBlockN, int kStages>
 struct Sm80Attention : Kernel {
   using Params = Problem;
   static constexpr int kWarps = 4;
   static constexpr int kThreads = kWarps * kWarpThreads;
-  static constexpr int kFragments = ceil_div(kRows, kWarps * kFragmentRows);  // per warp
-  static constexpr int kPieces = kDim * sizeof(T) / 16;                       // per row
-  static constexpr int kRowsPerPass = kThreads / kPieces;
-  static_assert(kRows % kRowsPerPass == 0 && kKeys % kRowsPerPass == 0 && kKeys % 16 == 0);
+  static constexpr int kFragments = ceil_div(kBlockM, kWarps* kFragmentRows);  // per warp
+  static constexpr int kChunks = kHeadDim * sizeof(T) / 16;                    // per row
+  static constexpr int kRowsPerPass = kThreads / kChunks;
+  static_assert(kBlockM % kRowsPerPass == 0 && kBlockN % kRowsPerPass == 0 && kBlockN % 16 == 0);
 
-  // Rows of kDim values, cut into panels of swizzled 128-byte rows.
+  // Rows of kHeadDim values, cut into panels of swizzled 128-byte rows.
   template <int kHeight>
-  struct Matrix {
-    u8 bytes[kHeight * kPieces * 16];
+  struct SharedTile {
+    u8 bytes[kHeight * kChunks * 16];
 
-    __device__ __forceinline__ u32 at(int row, int piece) const {
-      return shared_address(bytes) + piece / 8 * kHeight * kRowBytes + swizzled(row, piece % 8);
+    RANKPIN_DEVICE u32 at(int row, int chunk) const {
+      return shared_address(bytes) + chunk / 8 * kHeight * kRowBytes + swizzled(row, chunk % 8);
     }
   };
 
-  struct Shared {
-    Matrix<kRows> queries;
-    Matrix<kKeys> stages[kStages];  // in order of use: K0, V0, K1, V1, ...
+  struct SharedStorage {
+    SharedTile<kBlockM> queries;
+    SharedTile<kBlockN> stages[kStages];  // in order of use: K0, V0, K1, V1, ...
   };
-  static constexpr int kSharedBytes = sizeof(Shared);
+  static constexpr int kSharedBytes = sizeof(SharedStorage);
 
-  struct Worker {
+  struct Mainloop {
     const Problem& problem;
-    Shared& shared;
-    const Tile tile;
+    SharedStorage& shared;
+    const WorkTile tile;
     const int row = warp_index() * kFragments * kFragmentRows;  // this warp's first, in the tile
     int stage = 0;
-    Softmax<T, kKeys, kNegated> softmax[kFragments];
-    float sums[kFragments][kDim / 2] = {};
+    Softmax<T, kBlockN, kNegativeScale> softmax[kFragments];
+    float acc[kFragments][kHeadDim / 2] = {};
 
-    __device__ __forceinline__ void run() {
+    RANKPIN_DEVICE void run() {
       // In decode most warps have no rows, and are only there to keep more copies in flight.
-      const bool has_rows = kRows >= kWarps * kFragmentRows || row < kRows;
+      const bool has_rows = kBlockM >= kWarps * kFragmentRows || row < kBlockM;
       load_queries();
 #pragma unroll
       for (int i = 0; i < kStages - 1; ++i) load(shared.stages[i], tile.first_block, i);
 #pragma unroll 1
       for (int block = tile.first_block; block < tile.end_block; ++block) {
-        float scores[kFragments][kKeys / 2] = {};
-        const Matrix<kKeys>& keys = next_stage(block, 0);
-        if (has_rows) add_scores(scores, keys);
-        const Matrix<kKeys>& values = next_stage(block, 1);
-        if (has_rows) add_values(scores, values, block);
+        float scores[kFragments][kBlockN / 2] = {};
+        const SharedTile<kBlockN>& keys = next_stage(block, 0);
+        if (has_rows) gemm_qk(scores, keys);
+        const SharedTile<kBlockN>& values = next_stage(block, 1);
+        if (has_rows) softmax_gemm_pv(scores, values, block);
       }
       if (!has_rows) return;
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        store_rows<kPack, kSplit>(problem, tile, row_of_fragment(f), sums[f], softmax[f]);
+        store_rows<kPackGqa, kSplitKv>(problem, tile, row_of_fragment(f), acc[f], softmax[f]);
       }
     }
 
-    __device__ __forceinline__ int row_of_fragment(int f) const {
-      return tile.row + row + f * kFragmentRows;
-    }
+    RANKPIN_DEVICE int row_of_fragment(int f) const { return tile.row + row + f * kFragmentRows; }
 
-    __device__ __forceinline__ void load_queries() {
-      const u32 piece = threadIdx.x % kPieces;
+    RANKPIN_DEVICE void load_queries() {
+      const u32 chunk = threadIdx.x % kChunks;
 #pragma unroll
-      for (int pass = 0; pass < kRows / kRowsPerPass; ++pass) {
-        const u32 local = pass * kRowsPerPass + threadIdx.x / kPieces, packed = tile.row + local;
-        const u32 query = packed / kPack, head = tile.head + packed % kPack;
+      for (int pass = 0; pass < kBlockM / kRowsPerPass; ++pass) {
+        const u32 local = pass * kRowsPerPass + threadIdx.x / kChunks, packed = tile.row + local;
+        const u32 query = packed / kPackGqa, head = tile.head + packed % kPackGqa;
         const bool exists = query < problem.queries && head < problem.heads;
-        copy_async(shared.queries.at(local, piece),
-                   problem.q.row(tile.batch, head, query) + 16 * piece, exists ? 16 : 0);
+        cp_async(shared.queries.at(local, chunk),
+                 problem.q.row(tile.batch, head, query) + 16 * chunk, exists ? 16 : 0);
       }
     }
 
     // Start copying what is needed `ahead` stages after the keys of `block`.
-    __device__ __forceinline__ void load(Matrix<kKeys>& to, int block, int ahead) {
+    RANKPIN_DEVICE void load(SharedTile<kBlockN>& to, int block, int ahead) {
       block += ahead / 2;
       if (block < tile.end_block) {
-        const Array& array = ahead % 2 ? problem.v : problem.k;
-        const u32 piece = threadIdx.x % kPieces, local = threadIdx.x / kPieces;
-        const int key = problem.first_key<kKeys>(block) + local, left = problem.keys - key;
-        const u8* from = array.row(tile.batch, tile.kv_head, key) + 16 * piece;
+        const Tensor& tensor = ahead % 2 ? problem.v : problem.k;
+        const u32 chunk = threadIdx.x % kChunks, local = threadIdx.x / kChunks;
+        const int key = problem.first_key<kBlockN>(block) + local, left = problem.keys - key;
+        const u8* from = tensor.row(tile.batch, tile.kv_head, key) + 16 * chunk;
 #pragma unroll
-        for (int offset = 0; offset < kKeys; offset += kRowsPerPass) {
-          const u32 address = to.at(local + offset % 8, piece) + offset / 8 * kSwizzleBytes;
-          copy_async(address, from, offset < left ? 16 : 0);
-          from += kRowsPerPass * array.token_stride;
+        for (int offset = 0; offset < kBlockN; offset += kRowsPerPass) {
+          const u32 address = to.at(local + offset % 8, chunk) + offset / 8 * kSwizzleBytes;
+          cp_async(address, from, offset < left ? 16 : 0);
+          from += kRowsPerPass * tensor.token_stride;
         }
       }
-      commit_copies();
+      cp_async_commit();
     }
 
-    // Wait for the oldest stage, and refill the one that everybody has just left.
-    __device__ __forceinline__ const Matrix<kKeys>& next_stage(int block, int ahead) {
-      wait_for_copies<kStages - 2>();
+    // Wait for the oldest stage, and refill the one that all warps have just finished with.
+    RANKPIN_DEVICE const SharedTile<kBlockN>& next_stage(int block, int ahead) {
+      cp_async_wait<kStages - 2>();
       __syncthreads();
       const int ready = kStages == 2 ? ahead : stage;
       load(shared.stages[ready ? ready - 1 : kStages - 1], block, ahead + kStages - 1);
@@ -111,60 +109,60 @@ struct Sm80Attention : Kernel {
     }
 
     template <int kCount>
-    __device__ __forceinline__ static void add_two(float (&to)[kCount], int slice,
-                                                   const u32 (&a)[4], const u32 (&b)[4]) {
-      mma<T>(reinterpret_cast<float(&)[4]>(to[8 * slice]), a, b[0], b[1]);
-      mma<T>(reinterpret_cast<float(&)[4]>(to[8 * slice + 4]), a, b[2], b[3]);
+    RANKPIN_DEVICE static void mma_16x16(float (&to)[kCount], int n, const u32 (&a)[4],
+                                         const u32 (&b)[4]) {
+      mma<T>(reinterpret_cast<float (&)[4]>(to[8 * n]), a, b[0], b[1]);
+      mma<T>(reinterpret_cast<float (&)[4]>(to[8 * n + 4]), a, b[2], b[3]);
     }
 
-    __device__ __forceinline__ void add_scores(float (&scores)[kFragments][kKeys / 2],
-                                               const Matrix<kKeys>& keys) {
+    RANKPIN_DEVICE void gemm_qk(float (&scores)[kFragments][kBlockN / 2],
+                                const SharedTile<kBlockN>& keys) {
       const u32 lane = lane_index();
 #pragma unroll
-      for (int depth = 0; depth < kDim / 16; ++depth) {
+      for (int k_block = 0; k_block < kHeadDim / 16; ++k_block) {
         u32 q[kFragments][4], k[4];
-        const u32 q_rows = shared.queries.at(lane % 16, 2 * depth + lane / 16) + row * kRowBytes;
-        const u32 k_rows = keys.at(lane % 8 + lane / 16 * 8, 2 * depth + lane / 8 % 2);
+        const u32 q_rows = shared.queries.at(lane % 16, 2 * k_block + lane / 16) + row * kRowBytes;
+        const u32 k_rows = keys.at(lane % 8 + lane / 16 * 8, 2 * k_block + lane / 8 % 2);
 #pragma unroll
-        for (int f = 0; f < kFragments; ++f) load_matrices(q[f], q_rows + f * 16 * kRowBytes);
+        for (int f = 0; f < kFragments; ++f) ldmatrix(q[f], q_rows + f * 16 * kRowBytes);
 #pragma unroll
-        for (int slice = 0; slice < kKeys / 16; ++slice) {
-          load_matrices(k, k_rows + slice * 16 * kRowBytes);
+        for (int n = 0; n < kBlockN / 16; ++n) {
+          ldmatrix(k, k_rows + n * 16 * kRowBytes);
 #pragma unroll
-          for (int f = 0; f < kFragments; ++f) add_two(scores[f], slice, q[f], k);
+          for (int f = 0; f < kFragments; ++f) mma_16x16(scores[f], n, q[f], k);
         }
       }
     }
 
-    __device__ __forceinline__ void add_values(float (&scores)[kFragments][kKeys / 2],
-                                               const Matrix<kKeys>& values, int block) {
-      u32 weights[kFragments][kKeys / 16][4];
+    RANKPIN_DEVICE void softmax_gemm_pv(float (&scores)[kFragments][kBlockN / 2],
+                                        const SharedTile<kBlockN>& values, int block) {
+      u32 probs[kFragments][kBlockN / 16][4];
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) {
-        mask<kPack, kNegated>(scores[f], problem, row_of_fragment(f), block);
-        softmax[f].add(weights[f], scores[f], problem.scale, sums[f]);
+        mask<kPackGqa, kNegativeScale>(scores[f], problem, row_of_fragment(f), block);
+        softmax[f].next_block(probs[f], scores[f], problem.scale, acc[f]);
       }
       const u32 lane = lane_index();
 #pragma unroll
-      for (int depth = 0; depth < kKeys / 16; ++depth) {
+      for (int k_block = 0; k_block < kBlockN / 16; ++k_block) {
 #pragma unroll
-        for (int slice = 0; slice < kDim / 16; ++slice) {
+        for (int n = 0; n < kHeadDim / 16; ++n) {
           u32 v[4];
-          const u32 v_rows = values.at(lane % 16, 2 * slice + lane / 16);
-          load_matrices<true>(v, v_rows + depth * 16 * kRowBytes);
+          const u32 v_rows = values.at(lane % 16, 2 * n + lane / 16);
+          ldmatrix<true>(v, v_rows + k_block * 16 * kRowBytes);
 #pragma unroll
-          for (int f = 0; f < kFragments; ++f) add_two(sums[f], slice, weights[f][depth], v);
+          for (int f = 0; f < kFragments; ++f) mma_16x16(acc[f], n, probs[f][k_block], v);
         }
       }
     }
   };
 
-  __device__ __forceinline__ static void run(const Problem& problem) {
-    Schedule<kRows, kKeys, kPack> schedule(problem);
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
-    for (; !schedule.done(); schedule.advance()) {
-      Worker{problem, shared_storage<Shared>(), schedule.tile()}.run();
+  RANKPIN_DEVICE static void run(const Problem& problem) {
+    TileScheduler<kBlockM, kBlockN, kPackGqa> scheduler(problem);
+    launch_dependents();
+    wait_on_dependencies();
+    for (; !scheduler.done(); scheduler.advance()) {
+      Mainloop{problem, shared_storage<SharedStorage>(), scheduler.tile()}.run();
       __syncthreads();
     }
   }

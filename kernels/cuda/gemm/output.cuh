@@ -1,4 +1,4 @@
-// From accumulators to the result: out = alpha * scales * product + beta * out.
+// The epilogue's arithmetic: out = alpha * scales * accumulator + beta * out.
 #pragma once
 
 #include "kernel.cuh"
@@ -10,13 +10,13 @@ struct Scales {
   const float* values;
   i64 stride;
 
-  __device__ __forceinline__ float at(int index, int extent) const {
+  RANKPIN_DEVICE float at(int index, int extent) const {
     return values ? __ldca(values + min(index, extent - 1) * stride) : 1.0f;
   }
 };
 
-// A place in a stack of matrices.
-struct Place {
+// An element of a batch of matrices.
+struct Coord {
   int matrix, row, column;
 };
 
@@ -34,73 +34,73 @@ struct Output {
     T left, right;
   };
 
-  // Both kinds of matrix instruction leave a warp's 16-row strip in the same registers. Each
-  // method below takes such a strip, and the place of its top left corner.
+  // mma.sync and wgmma share one accumulator layout. Each method below takes a warp's fragment of
+  // 16 rows, and the coordinate of its first element.
 
-  template <bool kHasScales, class Real, int kCount>
-  __device__ __forceinline__ void scale(Real (&strip)[kCount], Place corner) const {
+  template <bool kHasScales, class Compute, int kCount>
+  RANKPIN_DEVICE void scale(Compute (&fragment)[kCount], Coord origin) const {
     if constexpr (kHasScales) {
       if (row_scales.values || column_scales.values) {
-        each_pair(strip, corner, [&](Place at, Real& left, Real& right) {
+        each_pair(fragment, origin, [&](Coord at, Compute& left, Compute& right) {
           const float of_row = row_scales.at(at.row, rows);
           left *= of_row * column_scales.at(at.column, columns);
           right *= of_row * column_scales.at(at.column + 1, columns);
         });
       }
     }
-    // A wide result is always multiplied: storing the sums themselves can serialise wgmma.
-    if (sizeof(T) > 2 || Real(alpha) != 1) {
+    // A wide result is always multiplied: storing the accumulator itself can serialise wgmma.
+    if (sizeof(T) > 2 || Compute(alpha) != 1) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) strip[i] *= Real(alpha);
+      for (int i = 0; i < kCount; ++i) fragment[i] *= Compute(alpha);
     }
   }
 
   // Apart from `store`, so that no load has to wait behind a store.
-  template <class Real, int kCount>
-  __device__ __forceinline__ void add_previous(Real (&strip)[kCount], Place corner) const {
+  template <class Compute, int kCount>
+  RANKPIN_DEVICE void add_source(Compute (&fragment)[kCount], Coord origin) const {
     if (beta == 0) return;  // what is there may be NaN
-    each_pair(strip, corner, [&](Place at, Real& left, Real& right) {
-      left += Real(beta) * previous(at, 0);
-      right += Real(beta) * previous(at, 1);
+    each_pair(fragment, origin, [&](Coord at, Compute& left, Compute& right) {
+      left += Compute(beta) * source(at, 0);
+      right += Compute(beta) * source(at, 1);
     });
   }
 
-  template <class Real, int kCount>
-  __device__ __forceinline__ void store(Real (&strip)[kCount], Place corner) const {
-    if (pairs_aligned && corner.column + 2 * kCount <= columns) {
-      each_pair(strip, corner, [&](Place at, Real left, Real right) {
+  template <class Compute, int kCount>
+  RANKPIN_DEVICE void store(Compute (&fragment)[kCount], Coord origin) const {
+    if (pairs_aligned && origin.column + 2 * kCount <= columns) {
+      each_pair(fragment, origin, [&](Coord at, Compute left, Compute right) {
         T* to = data + at.matrix * matrix_stride + at.row * row_stride + at.column;
         if (at.row < rows) *reinterpret_cast<Pair*>(to) = {narrow<T>(left), narrow<T>(right)};
       });
     } else {
-      each_pair(strip, corner, [&](Place at, Real left, Real right) {
-        if (holds(at, 0)) element(at, 0) = narrow<T>(left);
-        if (holds(at, 1)) element(at, 1) = narrow<T>(right);
+      each_pair(fragment, origin, [&](Coord at, Compute left, Compute right) {
+        if (in_bounds(at, 0)) element(at, 0) = narrow<T>(left);
+        if (in_bounds(at, 1)) element(at, 1) = narrow<T>(right);
       });
     }
   }
 
-  __device__ __forceinline__ bool holds(Place at, int right) const {
+  RANKPIN_DEVICE bool in_bounds(Coord at, int right) const {
     return at.row < rows && at.column + right < columns;
   }
 
-  __device__ __forceinline__ T& element(Place at, int right) const {
+  RANKPIN_DEVICE T& element(Coord at, int right) const {
     return data[at.matrix * matrix_stride + at.row * row_stride +
                 (at.column + right) * column_stride];
   }
 
-  __device__ __forceinline__ auto previous(Place at, int right) const {
-    return widen(holds(at, right) ? element(at, right) : T{});
+  RANKPIN_DEVICE auto source(Coord at, int right) const {
+    return widen(in_bounds(at, right) ? element(at, right) : T{});
   }
 
-  template <class Real, int kCount, class Visit>
-  __device__ __forceinline__ static void each_pair(Real (&strip)[kCount], Place corner,
-                                                   Visit visit) {
-    const int row = corner.row + lane_index() / 4;
-    const int column = corner.column + lane_index() % 4 * 2;
+  template <class Compute, int kCount, class Visit>
+  RANKPIN_DEVICE static void each_pair(Compute (&fragment)[kCount], Coord origin, Visit visit) {
+    const int row = origin.row + lane_index() / 4;
+    const int column = origin.column + lane_index() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < kCount; i += 2) {
-      visit(Place{corner.matrix, row + i / 2 % 2 * 8, column + i / 4 * 8}, strip[i], strip[i + 1]);
+      visit(Coord{origin.matrix, row + i / 2 % 2 * 8, column + i / 4 * 8}, fragment[i],
+            fragment[i + 1]);
     }
   }
 };

@@ -1,4 +1,4 @@
-// Copies operands that the GEMM cannot load where they lie into aligned, K-major rows.
+// Repacks operands that the GEMM cannot load in place into aligned, K-major rows.
 #pragma once
 
 #include "kernel.cuh"
@@ -13,13 +13,13 @@ template <class Bits, Major kMajorFirst, Major kMajorSecond>
 struct Repack : Kernel {
   static constexpr int kBlocksPerSm = 4;
   static constexpr int kRows = 64;
-  static constexpr int kPieces = 16;  // of 16 bytes, in a row of the tile
-  static constexpr int kDepth = kPieces * 16 / sizeof(Bits);
+  static constexpr int kChunks = 16;  // in a row of the tile
+  static constexpr int kTileK = kChunks * 16 / sizeof(Bits);
 
-  // The odd length spreads a column over all banks.
+  // The padding keeps a column free of bank conflicts.
   union Row {
-    Bits elements[kDepth];
-    u32 words[4 * kPieces + (sizeof(Bits) == 8 ? 2 : 1)];
+    Bits elements[kTileK];
+    u32 words[4 * kChunks + (sizeof(Bits) == 8 ? 2 : 1)];
   };
   static constexpr int kSharedBytes = kRows * sizeof(Row);
 
@@ -27,8 +27,8 @@ struct Repack : Kernel {
     const Bits* source;
     i64 batch_stride, row_stride, k_stride;
     uint4* target;
-    i64 target_row_pieces;
-    int rows, depth;
+    i64 target_row_chunks;
+    int rows, k_extent;
   };
 
   struct Params {
@@ -36,7 +36,7 @@ struct Repack : Kernel {
     u32 first_blocks;
   };
 
-  __device__ __forceinline__ static void run(const Params& params) {
+  RANKPIN_DEVICE static void run(const Params& params) {
     if (blockIdx.x < params.first_blocks) {
       copy_tile<kMajorFirst>(params.first, blockIdx.x);
     } else {
@@ -45,49 +45,47 @@ struct Repack : Kernel {
   }
 
   template <Major kMajor>
-  __device__ __forceinline__ static void copy_tile(const Copy& copy, u32 number) {
+  RANKPIN_DEVICE static void copy_tile(const Copy& copy, u32 block) {
     auto& tile = shared_storage<Row[kRows]>();
-    const u32 tiles_deep = ceil_div(copy.depth, kDepth), tiles_high = ceil_div(copy.rows, kRows);
-    const int k = number % tiles_deep * kDepth;
-    const int row = number / tiles_deep % tiles_high * kRows;
-    const int batch = number / tiles_deep / tiles_high;
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    const u32 tiles_k = ceil_div(copy.k_extent, kTileK), tiles_m = ceil_div(copy.rows, kRows);
+    const int k = block % tiles_k * kTileK;
+    const int row = block / tiles_k % tiles_m * kRows;
+    const int batch = block / tiles_k / tiles_m;
+    launch_dependents();
+    wait_on_dependencies();
     read<kMajor>(tile, copy, batch, row, k);
     __syncthreads();
     write(tile, copy, batch, row, k);
   }
 
   template <Major kMajor>
-  __device__ __forceinline__ static void read(Row* tile, const Copy& copy, int batch, int row,
-                                              int k) {
+  RANKPIN_DEVICE static void read(Row* tile, const Copy& copy, int batch, int row, int k) {
     constexpr bool kKMajor = kMajor == Major::kK;
-    constexpr int kRowStep = kKMajor ? kThreads / kDepth : 0;
+    constexpr int kRowStep = kKMajor ? kThreads / kTileK : 0;
     constexpr int kKStep = kKMajor ? 0 : kThreads / kRows;
-    const int my_row = kKMajor ? threadIdx.x / kDepth : threadIdx.x % kRows;
-    const int my_k = kKMajor ? threadIdx.x % kDepth : threadIdx.x / kRows;
-    const int rows_left = copy.rows - row - my_row, depth_left = copy.depth - k - my_k;
-    const Bits* from = copy.source + batch * copy.batch_stride +
-                       (row + my_row) * copy.row_stride + (k + my_k) * copy.k_stride;
+    const int my_row = kKMajor ? threadIdx.x / kTileK : threadIdx.x % kRows;
+    const int my_k = kKMajor ? threadIdx.x % kTileK : threadIdx.x / kRows;
+    const int rows_left = copy.rows - row - my_row, k_left = copy.k_extent - k - my_k;
+    const Bits* from = copy.source + batch * copy.batch_stride + (row + my_row) * copy.row_stride +
+                       (k + my_k) * copy.k_stride;
     const i64 step = kRowStep * copy.row_stride + kKStep * copy.k_stride;
 #pragma unroll
-    for (int i = 0; i < kRows * kDepth / kThreads; ++i, from += step) {
-      const bool inside = i * kRowStep < rows_left && i * kKStep < depth_left;
+    for (int i = 0; i < kRows * kTileK / kThreads; ++i, from += step) {
+      const bool inside = i * kRowStep < rows_left && i * kKStep < k_left;
       tile[my_row + i * kRowStep].elements[my_k + i * kKStep] = inside ? __ldg(from) : 0;
     }
   }
 
-  __device__ __forceinline__ static void write(const Row* tile, const Copy& copy, int batch,
-                                               int row, int k) {
-    const int my_piece = threadIdx.x % kPieces;
-    const i64 piece = k / kDepth * kPieces + my_piece;
+  RANKPIN_DEVICE static void write(const Row* tile, const Copy& copy, int batch, int row, int k) {
+    const int my_chunk = threadIdx.x % kChunks;
+    const i64 chunk = k / kTileK * kChunks + my_chunk;
 #pragma unroll
-    for (int i = 0; i < kRows; i += kThreads / kPieces) {
-      const int my_row = i + threadIdx.x / kPieces;
-      const u32* words = tile[my_row].words + 4 * my_piece;
-      if (row + my_row < copy.rows && piece < copy.target_row_pieces) {
+    for (int i = 0; i < kRows; i += kThreads / kChunks) {
+      const int my_row = i + threadIdx.x / kChunks;
+      const u32* words = tile[my_row].words + 4 * my_chunk;
+      if (row + my_row < copy.rows && chunk < copy.target_row_chunks) {
         const i64 target_row = i64(batch) * copy.rows + row + my_row;
-        copy.target[target_row * copy.target_row_pieces + piece] =
+        copy.target[target_row * copy.target_row_chunks + chunk] =
             make_uint4(words[0], words[1], words[2], words[3]);
       }
     }

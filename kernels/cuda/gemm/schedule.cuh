@@ -1,80 +1,83 @@
-// Which tile, and which steps along K, a cluster works on next.
+// The tile scheduler: which output tile, and which of its k-tiles, a cluster computes next.
 #pragma once
 
 #include "kernel.cuh"
 
 namespace rankpin::gemm {
 
-// `layer` counts the matrices of the result: one per batch entry and split of K.
-struct Tile {
-  int layer, row, column;
+// `matrix` counts the output matrices: one per batch entry and split of K.
+struct TileCoord {
+  int matrix, row, column;
 };
 
-// A unit is one cluster's tile of one layer, over `steps` steps of 128 bytes of K.
-struct Schedule {
-  int rows, columns;  // of units in a layer
-  int band;           // rows walked together...
-  int sideways;       // ...or, if this is set, columns
+// A tile here is a whole cluster's, and a k-tile is 128 bytes of K.
+struct TileSchedule {
+  int tiles_m, tiles_n;  // in one matrix
+  int group_size;        // tiles along M that are rasterised together along N...
+  int raster_along_m;    // ...or, if this is set, tiles along N that go along M
   int splits;
-  int steps;
-  int k_steps;         // in all of K, so the last split may have fewer than `steps`
-  int whole_units;     // these come first, one to a cluster
-  int streamed_units;  // the steps of these are dealt out evenly...
-  int streamed_share;  // ...this many to a cluster, at most `steps`
+  int k_tiles;              // per split
+  int total_k_tiles;        // in all of K, so the last split may have fewer than `k_tiles`
+  int data_parallel_tiles;  // these come first, one to a cluster
+  int stream_k_tiles;       // the k-tiles of these are shared out evenly...
+  int k_tiles_per_cluster;  // ...this many to a cluster, at most `k_tiles`
 
-  // Bands keep one wave's tiles in a compact block, whose operands L2 can hold. Walking them
-  // back and forth finds the last tiles' operands still there at each turn.
-  __device__ __forceinline__ Tile locate(u32 unit) const {
-    const u32 breadth = sideways ? columns : rows, length = sideways ? rows : columns;
-    const u32 per_layer = rows * columns, per_band = band * length;
-    const u32 in_layer = unit % per_layer, in_band = in_layer % per_band;
-    const u32 band_index = in_layer / per_band, edge = band_index * band;
-    const u32 width = min(u32(band), breadth - edge), walked = in_band / width;
-    const int across = edge + in_band % width;
-    const int along = band_index % 2 ? length - 1 - walked : walked;
-    return {int(unit / per_layer), sideways ? along : across, sideways ? across : along};
+  // Grouped rasterisation keeps one wave's tiles in a compact block, whose operands fit in L2.
+  // Groups alternate in direction, so each starts on the operands that the last one left there.
+  RANKPIN_DEVICE TileCoord locate(u32 tile) const {
+    const u32 grouped_tiles = raster_along_m ? tiles_n : tiles_m;
+    const u32 swept_tiles = raster_along_m ? tiles_m : tiles_n;
+    const u32 per_matrix = tiles_m * tiles_n, per_group = group_size * swept_tiles;
+    const u32 in_matrix = tile % per_matrix, in_group = in_matrix % per_group;
+    const u32 group = in_matrix / per_group, group_start = group * group_size;
+    const u32 width = min(u32(group_size), grouped_tiles - group_start), swept = in_group / width;
+    const int across = group_start + in_group % width;
+    const int along = group % 2 ? swept_tiles - 1 - swept : swept;
+    const int matrix = tile / per_matrix;
+    return {matrix, raster_along_m ? along : across, raster_along_m ? across : along};
   }
 };
 
-struct Work {
-  int unit, first_step, steps;
+struct WorkTile {
+  int tile, first_k_tile, k_tiles;
 };
 
-// A persistent cluster's walk: its whole units, then with stream-K its share of the rest.
+// A persistent cluster's work: its data-parallel tiles, then its share of the stream-K tiles.
 template <bool kStreamK>
-class Walk {
+class TileScheduler {
  public:
-  __device__ __forceinline__ Walk(const Schedule& schedule, int cluster, int clusters)
-      : schedule_(schedule), clusters_(clusters), unit_(cluster) {
+  RANKPIN_DEVICE TileScheduler(const TileSchedule& schedule, int cluster, int clusters)
+      : schedule_(schedule), clusters_(clusters), tile_(cluster) {
     if constexpr (kStreamK) {
-      begin_ = cluster * schedule.streamed_share;
-      end_ = min(begin_ + schedule.streamed_share, schedule.streamed_units * schedule.steps);
+      begin_ = cluster * schedule.k_tiles_per_cluster;
+      end_ = min(begin_ + schedule.k_tiles_per_cluster, schedule.stream_k_tiles * schedule.k_tiles);
     }
   }
 
-  __device__ __forceinline__ bool next(Work& work) {
-    if (unit_ < schedule_.whole_units) {
-      work = {unit_, 0, schedule_.steps};
+  RANKPIN_DEVICE bool next(WorkTile& work) {
+    if (tile_ < schedule_.data_parallel_tiles) {
+      work = {tile_, 0, schedule_.k_tiles};
       if (!kStreamK && schedule_.splits > 1) {
-        const int split = u32(unit_) / (schedule_.rows * schedule_.columns) % schedule_.splits;
-        work.first_step = split * schedule_.steps;
-        work.steps = min(work.steps, schedule_.k_steps - work.first_step);
+        const int split = u32(tile_) / (schedule_.tiles_m * schedule_.tiles_n) % schedule_.splits;
+        work.first_k_tile = split * schedule_.k_tiles;
+        work.k_tiles = min(work.k_tiles, schedule_.total_k_tiles - work.first_k_tile);
       }
-      unit_ += clusters_;
+      tile_ += clusters_;
       return true;
     }
     if (!kStreamK || end_ <= begin_) return false;
-    // From the far end, so that the piece that another cluster waits for is done first.
-    const int streamed = u32(end_ - 1) / schedule_.steps;
-    const int start = max(begin_, streamed * schedule_.steps);
-    work = {schedule_.whole_units + streamed, start - streamed * schedule_.steps, end_ - start};
+    // Backwards, so that the partial tile that another cluster waits for is done first.
+    const int stream_k_tile = u32(end_ - 1) / schedule_.k_tiles;
+    const int start = max(begin_, stream_k_tile * schedule_.k_tiles);
+    work = {schedule_.data_parallel_tiles + stream_k_tile,
+            start - stream_k_tile * schedule_.k_tiles, end_ - start};
     end_ = start;
     return true;
   }
 
  private:
-  const Schedule& schedule_;
-  int clusters_, unit_, begin_ = 0, end_ = 0;
+  const TileSchedule& schedule_;
+  int clusters_, tile_, begin_ = 0, end_ = 0;
 };
 
 }  // namespace rankpin::gemm

@@ -1,4 +1,4 @@
-// Writing a finished tile through shared memory and TMA, in the shadow of the next tile.
+// The epilogue: a tile goes through shared memory and TMA, overlapped with the next mainloop.
 #pragma once
 
 #include "gemm/output.cuh"
@@ -8,35 +8,35 @@ namespace rankpin::gemm {
 
 // A warp's 16 rows by up to 128 bytes of columns, in registers.
 template <class Out, int kTileN>
-struct Box {
+struct Subtile {
   static constexpr int kColumns = min_of(kTileN & -kTileN, kRowBytes / sizeof(Out));
   static constexpr int kBytesPerRow = kColumns * sizeof(Out);
   static constexpr int kBytes = 16 * kBytesPerRow;
-  static constexpr int kSlices = kBytesPerRow / 32;
+  static constexpr int kGroups = kBytesPerRow / 32;
   static_assert(kColumns >= 16);
 
-  u32 slices[kSlices][4];
+  u32 registers[kGroups][4];
 
-  __device__ __forceinline__ void fill(const float* sums) {
+  RANKPIN_DEVICE void fill(const float* acc) {
 #pragma unroll
-    for (int i = 0; i < 4 * kSlices; ++i) {
+    for (int i = 0; i < 4 * kGroups; ++i) {
       if constexpr (sizeof(Out) == 2) {
-        slices[i / 4][i % 4] = pack<Out>(sums[2 * i], sums[2 * i + 1]);
+        registers[i / 4][i % 4] = pack<Out>(acc[2 * i], acc[2 * i + 1]);
       } else {
-        slices[i / 4][i % 4] = __float_as_uint(sums[i]);
+        registers[i / 4][i % 4] = __float_as_uint(acc[i]);
       }
     }
   }
 
-  __device__ __forceinline__ void write(u32 buffer) const {
+  RANKPIN_DEVICE void write(u32 buffer) const {
     const int lane = lane_index();
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      const u32(&words)[4] = slices[slice];
+    for (int group = 0; group < kGroups; ++group) {
+      const u32(&words)[4] = registers[group];
       if constexpr (sizeof(Out) == 2) {
-        store_matrices(buffer + swizzled<kBytesPerRow>(lane % 16, 2 * slice + lane / 16), words);
+        stmatrix(buffer + swizzled<kBytesPerRow>(lane % 16, 2 * group + lane / 16), words);
       } else {
-        const u32 top = swizzled<kBytesPerRow>(lane / 4, 2 * slice + lane / 2 % 2) + lane % 2 * 8;
+        const u32 top = swizzled<kBytesPerRow>(lane / 4, 2 * group + lane / 2 % 2) + lane % 2 * 8;
         store_pair(buffer + top, words[0], words[1]);
         store_pair(buffer + top + 8 * kBytesPerRow, words[2], words[3]);
       }
@@ -44,86 +44,86 @@ struct Box {
   }
 
   // Each column becomes a quarter of a 128-byte row, which the warpgroup's four warps fill.
-  __device__ __forceinline__ void write_transposed(u32 buffer, int quarter) const {
+  RANKPIN_DEVICE void write_transposed(u32 buffer, int quarter) const {
     const int lane = lane_index();
     const u32 first = swizzled(lane / 16 * 8 + lane % 8, 2 * quarter + lane / 8 % 2);
 #pragma unroll
-    for (int slice = 0; slice < kSlices; ++slice) {
-      store_matrices<true>(buffer + first + slice * 16 * kRowBytes, slices[slice]);
+    for (int group = 0; group < kGroups; ++group) {
+      stmatrix<true>(buffer + first + group * 16 * kRowBytes, registers[group]);
     }
   }
 };
 
-// Each warp stores its own strips, a box at a time, and never waits for another warp; only a
-// column-major result takes whole warpgroups. The last `kHeldBoxes` boxes stay in spare registers
-// while the tensor cores start on the next tile.
-template <class Out, bool kByColumns, int kStrips, int kTileN, int kBuffers, int kHeldBoxes>
-class StagedStore {
-  using Box = gemm::Box<Out, kTileN>;
-  static constexpr int kBoxesPerStrip = kTileN / Box::kColumns;
-  static constexpr int kBoxes = kStrips * kBoxesPerStrip;
-  static constexpr int kTeamWarps = kByColumns ? 4 : 1;
-  static constexpr int kBufferBytes = kTeamWarps * Box::kBytes;
-  static_assert(kHeldBoxes <= kBoxes && (sizeof(Out) == 2 || !kByColumns));
+// Each warp stores its own rows, a subtile at a time, and never waits for another warp; only a
+// column-major result takes whole warpgroups. The last `kDeferredSubtiles` subtiles stay in spare
+// registers while the tensor cores start on the next tile.
+template <class Out, bool kColumnMajor, int kMmasM, int kTileN, int kBuffers, int kDeferredSubtiles>
+class TmaEpilogue {
+  using Subtile = gemm::Subtile<Out, kTileN>;
+  static constexpr int kSubtilesN = kTileN / Subtile::kColumns;
+  static constexpr int kSubtiles = kMmasM * kSubtilesN;
+  static constexpr int kWarpsPerStore = kColumnMajor ? 4 : 1;
+  static constexpr int kBufferBytes = kWarpsPerStore * Subtile::kBytes;
+  static_assert(kDeferredSubtiles <= kSubtiles && (sizeof(Out) == 2 || !kColumnMajor));
 
  public:
-  __device__ __forceinline__ StagedStore(const TensorMap& map, u32 all_buffers, int warp)
+  RANKPIN_DEVICE TmaEpilogue(const TensorMap& map, u32 all_buffers, int warp)
       : map_(map),
-        buffers_(all_buffers + warp / kTeamWarps * kBuffers * kBufferBytes),
+        buffers_(all_buffers + warp / kWarpsPerStore * kBuffers * kBufferBytes),
         warp_(warp) {}
 
-  // The strips lie 64 rows apart. Whatever was held must have been flushed.
-  __device__ __forceinline__ void take(const float (&strips)[kStrips][kTileN / 2], Place corner) {
-    corner_ = corner;
-    next_box_ = kBoxes - kHeldBoxes;
+  // The fragments lie 64 rows apart. The previous tile's deferred subtiles must have been flushed.
+  RANKPIN_DEVICE void store_tile(const float (&acc)[kMmasM][kTileN / 2], Coord origin) {
+    origin_ = origin;
+    next_subtile_ = kSubtiles - kDeferredSubtiles;
 #pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      boxes_[box].fill(&strips[box / kBoxesPerStrip][box % kBoxesPerStrip * Box::kColumns / 2]);
-      if (box < kBoxes - kHeldBoxes) store(box);
+    for (int i = 0; i < kSubtiles; ++i) {
+      subtiles_[i].fill(&acc[i / kSubtilesN][i % kSubtilesN * Subtile::kColumns / 2]);
+      if (i < kSubtiles - kDeferredSubtiles) store(i);
     }
-    __syncwarp();  // or ptxas takes the caller's loop for divergent, and serialises its products
+    __syncwarp();  // or ptxas takes the caller's loop for divergent, and serialises wgmma
   }
 
-  __device__ __forceinline__ void trickle() { store_held(kRowBytes / Box::kBytesPerRow); }
-  __device__ __forceinline__ void flush() { store_held(kBoxes); }
+  RANKPIN_DEVICE void store_next() { store_deferred(kRowBytes / Subtile::kBytesPerRow); }
+  RANKPIN_DEVICE void flush() { store_deferred(kSubtiles); }
 
-  __device__ __forceinline__ void finish() {
+  RANKPIN_DEVICE void finish() {
     flush();
-    wait_for_tma_stores<0>();
+    tma_store_wait<0>();
   }
 
  private:
-  __device__ __forceinline__ void store_held(int count) {
-    if (next_box_ >= kBoxes) return;
-    // Registers cannot be indexed at run time, hence a test for each box.
+  RANKPIN_DEVICE void store_deferred(int count) {
+    if (next_subtile_ >= kSubtiles) return;
+    // Registers cannot be indexed at run time, hence a test for each subtile.
 #pragma unroll
-    for (int box = kBoxes - kHeldBoxes; box < kBoxes; ++box) {
-      if (u32(box - next_box_) < count) store(box);
+    for (int subtile = kSubtiles - kDeferredSubtiles; subtile < kSubtiles; ++subtile) {
+      if (u32(subtile - next_subtile_) < count) store(subtile);
     }
-    next_box_ += count;
+    next_subtile_ += count;
   }
 
-  __device__ __forceinline__ void store(int box) {
+  RANKPIN_DEVICE void store(int subtile) {
     const u32 buffer = buffers_ + next_buffer_ * kBufferBytes;
-    const int row = corner_.row + box / kBoxesPerStrip * 64;
-    const int column = corner_.column + box % kBoxesPerStrip * Box::kColumns;
+    const int row = origin_.row + subtile / kSubtilesN * 64;
+    const int column = origin_.column + subtile % kSubtilesN * Subtile::kColumns;
     next_buffer_ = next_buffer_ + 1 == kBuffers ? 0 : next_buffer_ + 1;
-    wait_for_tma_stores<kBuffers - 1>();
-    sync_team();
-    if constexpr (kByColumns) {
-      boxes_[box].write_transposed(buffer, warp_ % 4);
+    tma_store_wait<kBuffers - 1>();
+    sync_storing_warps();
+    if constexpr (kColumnMajor) {
+      subtiles_[subtile].write_transposed(buffer, warp_ % 4);
     } else {
-      boxes_[box].write(buffer);
+      subtiles_[subtile].write(buffer);
     }
-    fence_shared_writes();
-    sync_team();
-    const Corner at{kByColumns ? row : column, kByColumns ? column : row, corner_.matrix};
-    if (warp_ % kTeamWarps == 0 && elect_one()) tma_store(map_, at, buffer);
+    fence_proxy_async();
+    sync_storing_warps();
+    const TmaCoord at{kColumnMajor ? row : column, kColumnMajor ? column : row, origin_.matrix};
+    if (warp_ % kWarpsPerStore == 0 && elect_one()) tma_store(map_, at, buffer);
   }
 
-  __device__ __forceinline__ void sync_team() const {
-    if constexpr (kByColumns) {
-      named_sync(1 + warp_ / 4, kWarpgroupThreads);
+  RANKPIN_DEVICE void sync_storing_warps() const {
+    if constexpr (kColumnMajor) {
+      named_barrier_sync(1 + warp_ / 4, kWarpgroupThreads);
     } else {
       __syncwarp();
     }
@@ -132,26 +132,24 @@ class StagedStore {
   const TensorMap& map_;
   const u32 buffers_;
   const int warp_;
-  Box boxes_[kBoxes];
-  Place corner_;
-  int next_box_ = kBoxes, next_buffer_ = 0;
+  Subtile subtiles_[kSubtiles];
+  Coord origin_;
+  int next_subtile_ = kSubtiles, next_buffer_ = 0;
 };
 
 // For results that TMA cannot address.
-template <class Out, int kStrips, int kTileN>
-struct DirectStore {
+template <class Out, int kMmasM, int kTileN>
+struct DirectEpilogue {
   const Output<Out>& output;
 
-  __device__ __forceinline__ void take(float (&strips)[kStrips][kTileN / 2], Place corner) {
+  RANKPIN_DEVICE void store_tile(float (&acc)[kMmasM][kTileN / 2], Coord origin) {
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip, corner.row += 64) {
-      output.store(strips[strip], corner);
-    }
+    for (int m = 0; m < kMmasM; ++m, origin.row += 64) output.store(acc[m], origin);
   }
 
-  __device__ __forceinline__ void trickle() {}
-  __device__ __forceinline__ void flush() {}
-  __device__ __forceinline__ void finish() {}
+  RANKPIN_DEVICE void store_next() {}
+  RANKPIN_DEVICE void flush() {}
+  RANKPIN_DEVICE void finish() {}
 };
 
 }  // namespace rankpin::gemm

@@ -1,4 +1,4 @@
-// A consumer warpgroup's loop along K: from stages in shared memory to sums in registers.
+// A consumer warpgroup's mainloop: wgmma over the k-tiles of one output tile.
 #pragma once
 
 #include "sm90_pipeline.cuh"
@@ -6,98 +6,98 @@
 
 namespace rankpin::gemm {
 
-// `Ring` has `stages`, each with operands `a` and `b`, and their `pipeline`.
-template <class T, class Ring, int kStages, int kStrips, int kTileN>
+// `SharedStorage` has `stages`, each with operands `a` and `b`, and their `pipeline`.
+template <class T, class SharedStorage, int kStages, int kMmasM, int kTileN>
 class Mainloop {
  public:
-  using Sums = float[kStrips][kTileN / 2];
+  using Accumulator = float[kMmasM][kTileN / 2];
 
-  // The tensor cores add fp8 products with only about 14 bits, so each step starts a fresh sum.
+  // The tensor cores add fp8 products with only about 14 bits, so each k-tile is promoted to fp32.
   static constexpr bool kPromotes = kSame<T, fp8>;
 
-  __device__ __forceinline__ Mainloop(Ring& ring, int consumer)
-      : ring_(ring), consumer_(consumer) {}
+  RANKPIN_DEVICE Mainloop(SharedStorage& shared, int consumer)
+      : shared_(shared), consumer_(consumer) {}
 
-  // `meanwhile` runs once a step, while the tensor cores are busy.
-  template <class Meanwhile>
-  __device__ __forceinline__ void multiply(Sums& sums, int steps, Meanwhile meanwhile) {
-    __builtin_assume(steps > 0);
+  // `overlapped` runs once per k-tile, while the tensor cores are busy.
+  template <class Overlapped>
+  RANKPIN_DEVICE void multiply(Accumulator& acc, int k_tiles, Overlapped overlapped) {
+    __builtin_assume(k_tiles > 0);
     if constexpr (kPromotes) {
-      multiply_and_promote(sums, steps, meanwhile);
+      multiply_and_promote(acc, k_tiles, overlapped);
     } else {
-      multiply_in_place(sums, steps, meanwhile);
+      multiply_in_place(acc, k_tiles, overlapped);
     }
   }
 
  private:
-  template <class Meanwhile>
-  __device__ __forceinline__ void multiply_in_place(Sums& sums, int steps, Meanwhile meanwhile) {
+  template <class Overlapped>
+  RANKPIN_DEVICE void multiply_in_place(Accumulator& acc, int k_tiles, Overlapped overlapped) {
     int in_flight = 0;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step, at_.advance()) {
-      ring_.pipeline.wait(at_);
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile, state_.advance()) {
+      shared_.pipeline.consumer_wait(state_);
       wgmma_fence();
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) issue(sums[strip], strip, step > 0);
+      for (int m = 0; m < kMmasM; ++m) issue(acc[m], m, k_tile > 0);
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) ring_.pipeline.release(in_flight);
-      in_flight = at_.stage;
-      meanwhile(step);
+      if (k_tile > 0) shared_.pipeline.consumer_release(in_flight);
+      in_flight = state_.stage;
+      overlapped(k_tile);
     }
     wgmma_wait<0>();
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) pin_registers(sums[strip]);
-    ring_.pipeline.release(in_flight);
+    for (int m = 0; m < kMmasM; ++m) fence_operand(acc[m]);
+    shared_.pipeline.consumer_release(in_flight);
   }
 
-  // While one consumer adds, the other's product must last. So all else that a step needs is done
-  // in the shadow of its own product, even releasing a stage and awaiting the next.
-  template <class Meanwhile>
-  __device__ __forceinline__ void multiply_and_promote(Sums& sums, int steps, Meanwhile meanwhile) {
+  // One consumer's promotion must hide under the other's wgmma. So everything else overlaps the
+  // consumer's own wgmma, even releasing a stage and waiting for the next.
+  template <class Overlapped>
+  RANKPIN_DEVICE void multiply_and_promote(Accumulator& acc, int k_tiles, Overlapped overlapped) {
 #pragma unroll
-    for (int i = 0; i < kStrips * kTileN / 2; ++i) sums[i / (kTileN / 2)][i % (kTileN / 2)] = 0;
-    ring_.pipeline.wait(at_);
+    for (int i = 0; i < kMmasM * kTileN / 2; ++i) acc[i / (kTileN / 2)][i % (kTileN / 2)] = 0;
+    shared_.pipeline.consumer_wait(state_);
     int used = 0;
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
-        float fresh[kTileN / 2];
+      for (int m = 0; m < kMmasM; ++m) {
+        float partial[kTileN / 2];
         wgmma_fence();
-        issue(fresh, strip, false);
+        issue(partial, m, false);
         wgmma_commit();
-        if (strip == 0) {
-          if (step > 0) ring_.pipeline.release(used);
-          meanwhile(step);
+        if (m == 0) {
+          if (k_tile > 0) shared_.pipeline.consumer_release(used);
+          overlapped(k_tile);
         }
-        if (strip == kStrips - 1) {
-          used = at_.stage;
-          at_.advance();
-          if (step + 1 < steps) ring_.pipeline.wait(at_);
+        if (m == kMmasM - 1) {
+          used = state_.stage;
+          state_.advance();
+          if (k_tile + 1 < k_tiles) shared_.pipeline.consumer_wait(state_);
         }
         wgmma_wait<0>();
-        pin_registers(fresh);
+        fence_operand(partial);
 #pragma unroll
-        for (int i = 0; i < kTileN / 2; ++i) sums[strip][i] += fresh[i];
-        pin_registers(sums[strip]);
+        for (int i = 0; i < kTileN / 2; ++i) acc[m][i] += partial[i];
+        fence_operand(acc[m]);
       }
     }
-    ring_.pipeline.release(used);
+    shared_.pipeline.consumer_release(used);
   }
 
-  __device__ __forceinline__ void issue(float (&sums)[kTileN / 2], int strip, bool accumulates) {
-    const auto a = ring_.stages[at_.stage].a.from(64 * (consumer_ * kStrips + strip));
-    const auto b = ring_.stages[at_.stage].b.from(0);
+  RANKPIN_DEVICE void issue(float (&acc)[kTileN / 2], int m, bool accumulate) {
+    const auto a = shared_.stages[state_.stage].a.from(64 * (consumer_ * kMmasM + m));
+    const auto b = shared_.stages[state_.stage].b.from(0);
 #pragma unroll
-    for (int slice = 0; slice < kRowBytes / 32; ++slice) {
-      Wgmma<T, kTileN>::issue(sums, a.k_slice(slice), b.k_slice(slice), accumulates || slice > 0);
+    for (int k = 0; k < kRowBytes / 32; ++k) {
+      Wgmma<T, kTileN>::issue(acc, a.k_block(k), b.k_block(k), accumulate || k > 0);
     }
   }
 
-  Ring& ring_;
+  SharedStorage& shared_;
   const int consumer_;
-  Cursor<kStages> at_;
+  PipelineState<kStages> state_;
 };
 
 }  // namespace rankpin::gemm

@@ -1,6 +1,6 @@
-// Handing partial sums between the clusters that share a tile.
+// The stream-K fixup: reducing partial accumulators among the clusters that share a tile.
 //
-// The cluster with the tile's last step adds the others' in a fixed order, so results repeat bit
+// The cluster with the tile's last k-tile adds the others' in a fixed order, so results repeat bit
 // for bit. It only waits for clusters with lower numbers, which the GPU starts first, so there is
 // no deadlock even when other kernels hold some of the SMs.
 #pragma once
@@ -9,11 +9,11 @@
 
 namespace rankpin::gemm {
 
-__device__ __forceinline__ void store_releasing(u64* to, u64 value) {
+RANKPIN_DEVICE void store_release(u64* to, u64 value) {
   asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
 
-__device__ __forceinline__ u64 load_acquiring(const u64* from) {
+RANKPIN_DEVICE u64 load_acquire(const u64* from) {
   u64 value;
   asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
@@ -21,34 +21,35 @@ __device__ __forceinline__ u64 load_acquiring(const u64* from) {
 
 // A slot per consumer warp of the grid. A flag holds `token` while its slot is full: the token is
 // random, so the memory needs no clearing first.
-struct Handover {
-  float4* sums;
+struct StreamKWorkspace {
+  float4* partials;
   u64* flags;
   u64 token;
 
-  template <int kStrips, int kCount>
-  __device__ __forceinline__ void give(int slot, const float (&strips)[kStrips][kCount]) const {
-    float4* to = sums + slot * (kStrips * kCount / 4 * kWarpThreads) + lane_index();
+  template <int kMmasM, int kCount>
+  RANKPIN_DEVICE void store_partial(int slot, const float (&acc)[kMmasM][kCount]) const {
+    float4* to = partials + slot * (kMmasM * kCount / 4 * kWarpThreads) + lane_index();
 #pragma unroll
-    for (int i = 0; i < kStrips * kCount; i += 4, to += kWarpThreads) {
-      const float* from = &strips[i / kCount][i % kCount];
+    for (int i = 0; i < kMmasM * kCount; i += 4, to += kWarpThreads) {
+      const float* from = &acc[i / kCount][i % kCount];
       __stcg(to, make_float4(from[0], from[1], from[2], from[3]));
     }
     __syncwarp();
-    if (lane_index() == 0) store_releasing(flags + slot, token);
+    if (lane_index() == 0) store_release(flags + slot, token);
     __syncwarp();
   }
 
-  template <int kStrips, int kCount>
-  __device__ __forceinline__ void add(int slot, float (&strips)[kStrips][kCount]) const {
-    while (!__all_sync(kAllLanes, load_acquiring(flags + slot) == token)) {}
+  template <int kMmasM, int kCount>
+  RANKPIN_DEVICE void add_partial(int slot, float (&acc)[kMmasM][kCount]) const {
+    while (!__all_sync(kAllLanes, load_acquire(flags + slot) == token)) {
+    }
     if (lane_index() == 0) flags[slot] = 0;
 
-    const float4* from = sums + slot * (kStrips * kCount / 4 * kWarpThreads) + lane_index();
+    const float4* from = partials + slot * (kMmasM * kCount / 4 * kWarpThreads) + lane_index();
 #pragma unroll
-    for (int i = 0; i < kStrips * kCount; i += 4, from += kWarpThreads) {
+    for (int i = 0; i < kMmasM * kCount; i += 4, from += kWarpThreads) {
       const float4 part = __ldcg(from);
-      float* to = &strips[i / kCount][i % kCount];
+      float* to = &acc[i / kCount][i % kCount];
       to[0] += part.x, to[1] += part.y, to[2] += part.z, to[3] += part.w;
     }
   }
