@@ -10,9 +10,10 @@ from rankpin.cli.options import SiteFlag
 from rankpin.cli.output import JsonFlag, print_json
 from rankpin.cli.script import ComputeNodeFlag
 from rankpin.common.formatting import counted, printable
-from rankpin.jobs.lint.findings import RULES, Correction, Report
 from rankpin.jobs.lint.linter import lint_file
-from rankpin.jobs.lint.target import target_of
+from rankpin.jobs.lint.prediction.machine import machine_of
+from rankpin.jobs.lint.result import Correction, LintResult
+from rankpin.jobs.lint.rules.verdicts import RULES
 from rankpin.mapper.topology.loading import load_node
 
 
@@ -36,7 +37,7 @@ def command(
     Example: rankpin lint job.sh --site lumi-g
     """
     node = None if topology is None and site is None else load_node(topology, site=site)
-    report = lint_file(script, target_of(node, site), ignore or ())
+    report = lint_file(script, machine_of(node, site), ignore or ())
     if json:
         print_json(report.to_json())
     else:
@@ -44,7 +45,7 @@ def command(
     raise typer.Exit(int(bool(report.findings)))
 
 
-def _show(script: Path, report: Report) -> None:
+def _show(script: Path, report: LintResult) -> None:
     # Several mistakes in one list of masks have one correction.
     for corrections, findings in itertools.groupby(report.findings, lambda f: f.corrections):
         for finding in findings:

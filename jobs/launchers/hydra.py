@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 
+from rankpin.jobs.launchers import rank_lists
+from rankpin.jobs.launchers.dialect import Dialect, mpiexec_grammar
 from rankpin.jobs.launchers.exports import (
+    CpuSets,
     Export,
     cpu_sets,
     first_touch_suffices,
@@ -23,6 +26,19 @@ def _export(plan: Plan, node: Node, nodes: int) -> Export:
     return Export(text, tuple(omissions(plan, first_touch_suffices(plan, node))))
 
 
+class HydraDialect(Dialect):
+    grammar = mpiexec_grammar(
+        "ppn:ntasks-per-node perhost:ntasks-per-node genv:env f:hostfile machinefile:hostfile",
+        "bind-to map-by membind env envlist genvlist hosts path launcher bootstrap iface",
+    )
+    cpu_option = "bind-to"
+    lists = (("user", lambda text: rank_lists.ids(text.replace("+", ",")), ","),)
+    rank_variables = ("MV2_COMM_WORLD_LOCAL_RANK",)
+
+    def cpu_flag(self, cpus: CpuSets, kind: str) -> str:
+        return f"-bind-to user:{hydra_list(cpus)}"
+
+
 class Hydra(Launcher):
     kind = "hydra"
     programs = (*MPIEXEC, "mpiexec.hydra")
@@ -31,6 +47,7 @@ class Hydra(Launcher):
     starts = (MPICH,)
     host_lists = ("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE")
     exports = (("hydra", _export),)
+    dialect = HydraDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
         return ["-n", str(shape.ranks), "-ppn", str(shape.ranks_per_node)]

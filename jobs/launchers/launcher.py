@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from rankpin.common import procfs
+from rankpin.jobs.launchers.dialect import Dialect
 from rankpin.jobs.launchers.exports import Exporter
 from rankpin.jobs.launchers.mpi import Mpi
 from rankpin.jobs.shape import JobShape
@@ -45,6 +46,7 @@ class Launcher(ABC):
     starts: ClassVar[tuple[Mpi, ...]] = ()  # the MPIs whose own launcher it is
     host_lists: ClassVar[tuple[str, ...]] = ()  # variables that hand it more nodes than this one
     exports: ClassVar[tuple[tuple[str, Exporter], ...]] = ()  # each with its `plan --format`
+    dialect: ClassVar[Dialect | None] = None  # without one, lint says that it cannot evaluate it
 
     path: str
     mpi: Mpi | None = None  # what the ranks will load, where that is known

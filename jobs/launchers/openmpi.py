@@ -1,9 +1,12 @@
 """Open MPI's `mpirun`."""
 
 import os
+import re
 from collections.abc import Mapping
 
+from rankpin.common.getopt import count
 from rankpin.common.idlist import format_ids
+from rankpin.jobs.launchers.dialect import Dialect, Options, mpiexec_grammar
 from rankpin.jobs.launchers.exports import Export, first_touch_suffices, omissions
 from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
 from rankpin.jobs.launchers.mpi import OPEN_MPI
@@ -35,6 +38,24 @@ def _rankfile(plan: Plan, node: Node, nodes: int) -> Export:
     return Export("".join(lines), tuple(notes))
 
 
+class OpenMpiDialect(Dialect):
+    grammar = mpiexec_grammar(
+        "N:ntasks-per-node npernode:ntasks-per-node H:host machinefile:hostfile wd:wdir"
+        " rf:rankfile",
+        "bind-to map-by rank-by rankfile x path prefix cpu-set cpu-list output-filename timeout",
+        **dict.fromkeys(("mca", "gmca", "prtemca", "pmixmca"), 2),
+    )
+    cpu_option = "bind-to"
+
+    def ranks_per_node(self, options: Options) -> int | None:
+        mapped = re.match(r"ppr:(\d+):node", options.get("map-by", ""))
+        return count(mapped[1]) if mapped else super().ranks_per_node(options)
+
+    def cpus_per_rank(self, options: Options) -> int | None:
+        elements = re.search(r"pe=(\d+)", options.get("map-by", ""), re.IGNORECASE)
+        return count(elements[1]) if elements else None
+
+
 class OpenMpi(Launcher):
     kind = "openmpi"
     programs = (*MPIEXEC, "mpiexec.openmpi")
@@ -43,6 +64,7 @@ class OpenMpi(Launcher):
     starts = (OPEN_MPI,)
     host_lists = ("OMPI_MCA_orte_default_hostfile",)
     exports = (("rankfile", _rankfile),)
+    dialect = OpenMpiDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
         mapping = f"ppr:{shape.ranks_per_node}:node:oversubscribe"

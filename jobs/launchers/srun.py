@@ -5,8 +5,12 @@ import os
 import re
 from collections.abc import Mapping
 
+from rankpin.common.getopt import Grammar, count, names, pairs
 from rankpin.common.programs import messages_of
+from rankpin.jobs.launchers import rank_lists
+from rankpin.jobs.launchers.dialect import Dialect, Options
 from rankpin.jobs.launchers.exports import (
+    CpuSets,
     Export,
     cpu_sets,
     first_touch_suffices,
@@ -64,12 +68,46 @@ def _export(plan: Plan, node: Node, nodes: int) -> Export:
     return Export(text + "\n", (caveat, *omissions(plan, memory is not None)))
 
 
+_ALIASES = pairs(
+    "A:account C:constraint D:chdir G:gpus J:job-name N:nodes S:core-spec a:array c:cpus-per-task"
+    " m:distribution n:ntasks o:output p:partition q:qos t:time cpu_bind:cpu-bind"
+    " mem_bind:mem-bind tasks-per-node:ntasks-per-node tasks:ntasks"
+)
+_SWITCHES = names(
+    "E H I K O Q V X Z h k l s u v async bcast compress consolidate-segments contiguous"
+    " disable-status exact exclusive external-launcher get-user-env help hold ignore-pbs"
+    " immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill no-requeue"
+    " oom-kill-step overcommit overlap oversubscribe parsable preserve-env propagate pty quiet"
+    " quit-on-interrupt reboot requeue resv-ports send-libs spread-job spread-segments stepmgr"
+    " test-only unbuffered usage use-min-nodes verbose version wait-for-children whole x11"
+    " container-mount-home container-readonly container-remap-root container-writable"
+    " no-container-entrypoint no-container-mount-home no-container-remap-root"
+)
+
+
+class SrunDialect(Dialect):
+    grammar = Grammar(_ALIASES, _SWITCHES)
+    lists = (("map", rank_lists.single, ","), ("mask", rank_lists.mask, ","))
+
+    def cpus_per_rank(self, options: Options) -> int | None:
+        return count(options.get("cpus-per-task"))
+
+    def cpu_flag(self, cpus: CpuSets, kind: str) -> str:
+        if kind == "map_cpu":
+            return "--cpu-bind=map_cpu:" + ",".join(str(min(each)) for each in cpus)
+        return f"--cpu-bind=mask_cpu:{mask_list(cpus)}"
+
+    def memory_flag(self, domains: CpuSets, preferred: bool) -> str:
+        return f"--mem-bind={'prefer,' if preferred else ''}mask_mem:{mask_list(domains)}"
+
+
 class Srun(Launcher):
     kind = "srun"
     programs = ("srun",)
     env = local_rank.SLURM
     job_variable = "SLURM_JOB_ID"
     exports = (("srun", _export),)
+    dialect = SrunDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
         flags = [f"--nodes={shape.nodes}", f"--ntasks={shape.ranks}"]

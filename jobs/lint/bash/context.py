@@ -18,7 +18,7 @@ class ExhaustedError(Exception):
 
 
 @dataclass
-class World:
+class Context:
     folder: Path  # where the job is taken to start
     sources: Sources
     written: dict[str, str] = field(default_factory=dict)  # files that the script makes

@@ -29,13 +29,13 @@ class Expander:
     variables: Variables
     arguments: Sequence[str]  # from $0 on
     capture: Callable[[str], str]  # what these commands would print
-    spend: Callable[[int], None]  # see World
+    spend: Callable[[int], None]  # see Context
 
     def fields(self, word: str) -> list[str]:
         if numbers := _RANGE.fullmatch(word):
             first, last, step = (int(number or 1) for number in numbers.groups())
             self.spend(min(abs(last - first), MAX_ITEMS) // 20)
-            return counted(first, step if first <= last else -step, last)
+            return number_range(first, step if first <= last else -step, last)
         marked = self._expand(word, quoted=False)
         return [field.replace(_QUOTED, "") for field in re.split(f"{_GAP}+", marked) if field]
 
@@ -55,7 +55,7 @@ class Expander:
         while position < len(text) and len(result) <= MAX_LENGTH:
             piece = text[position : _end_of_piece(text, position, quoted)]
             position += len(piece)
-            self.spend(len(piece) // 100 + (piece[0] == "$"))
+            self.spend(len(piece) // 100 + (1 if piece[0] == "$" else 0))
             if len(piece) == 1 or piece[0] not in "\\'\"`$":
                 result += piece
             elif piece[0] == "\\":
@@ -82,7 +82,8 @@ class Expander:
             value = self.number(piece[2:-1])
             return [UNKNOWN if value is None else str(value)]
         if piece.startswith(("$(", "`")):
-            return [self.capture(piece[1 + (piece[0] == "$") : -1]).rstrip("\n")]
+            commands = piece[2:-1] if piece[0] == "$" else piece[1:-1]
+            return [self.capture(commands).rstrip("\n")]
         parameter = _PARAMETER.fullmatch(piece[2:-1] if piece[1] == "{" else piece[1:])
         if not parameter:
             return [UNKNOWN]
@@ -135,7 +136,8 @@ class Expander:
         key = self.number(index) if index else 0
         if key is None or (key not in items and UNKNOWN in items.values()):
             return [UNKNOWN]
-        key += (max(items, default=0) + 1) * (key < 0)
+        if key < 0:
+            key += max(items, default=0) + 1
         return [items[key]] if key in items else []
 
     def _slice(self, values: list[str], operand: str, selector: str, name: str) -> list[str]:
@@ -148,7 +150,7 @@ class Expander:
         return [value[start:][:count] for value in values]
 
 
-def counted(first: int, step: int, last: int) -> list[str]:
+def number_range(first: int, step: int, last: int) -> list[str]:
     if not step or (last - first) // step >= MAX_ITEMS:
         return [UNKNOWN]
     return [str(number) for number in range(first, last + (1 if step > 0 else -1), step)]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from rankpin.jobs.lint.bash import tree
 from rankpin.jobs.lint.bash.assignments import DECLARERS, assign, assigned_name, declare
-from rankpin.jobs.lint.bash.context import World
+from rankpin.jobs.lint.bash.context import Context
 from rankpin.jobs.lint.bash.expansion import MAX_ITEMS, Expander
 from rankpin.jobs.lint.bash.syntax import ShellSyntaxError, parse
 from rankpin.jobs.lint.bash.tree import NOTHING, Command, Word
@@ -38,13 +38,13 @@ class Invocation:
     final: bool  # started by exec
 
 
-class _Leave(Exception):
+class _ControlFlow(Exception):
     """exit, return, break or continue."""
 
 
 @dataclass
 class Shell:
-    world: World
+    context: Context
     start: Callable[[Invocation], None]
     variables: Variables
     arguments: list[str]  # from $0 on
@@ -59,17 +59,17 @@ class Shell:
         """As a whole script."""
         try:
             return self._run(command)
-        except _Leave:
+        except _ControlFlow:
             return None
 
     def _fork(self, **changes: object) -> Shell:
-        self.world.spend(len(self.variables) // 500)
+        self.context.spend(len(self.variables) // 500)
         child = replace(self, variables=Variables(self.variables), functions=dict(self.functions))
         vars(child).update(changes)
         return child
 
     def _run(self, command: Command) -> Status:
-        self.world.spend(1)
+        self.context.spend(1)
         status: Status = True
         match command:
             case tree.Simple():
@@ -79,7 +79,8 @@ class Shell:
             case tree.Block(commands, redirected=redirected):
                 for each in commands:
                     status = self._run(each)
-                self.stdout += [UNKNOWN] * redirected
+                if redirected:
+                    self.stdout.append(UNKNOWN)
             case tree.Pipeline(commands):
                 text = self.stdin
                 for each in commands:
@@ -113,15 +114,16 @@ class Shell:
 
     def _any_of(self, ways: Sequence[Command]) -> Status:
         """Follow each way, and keep what is true after all those that come back."""
-        outcomes, left = [], _Leave()
+        outcomes, left = [], _ControlFlow()
         for way in ways:
             shell = self._fork(stdout=[], functions=self.functions)
             try:
                 shell._run(way)
                 outcomes.append(shell)
-            except _Leave as leaving:
+            except _ControlFlow as leaving:
                 left = leaving
-            self.stdout += [UNKNOWN] * bool(shell.stdout)
+            if shell.stdout:
+                self.stdout.append(UNKNOWN)
         if not outcomes:
             raise left
         self.variables, self.arguments = outcomes[0].variables, outcomes[0].arguments
@@ -160,7 +162,7 @@ class Shell:
         """Whether the loop goes on."""
         try:
             self._branch(taken, body, NOTHING)
-        except _Leave as leaving:
+        except _ControlFlow as leaving:
             if leaving.args not in (("break",), ("continue",)):
                 raise
             return leaving.args == ("continue",)
@@ -168,7 +170,7 @@ class Shell:
 
     @property
     def _expander(self) -> Expander:
-        return Expander(self.variables, self.arguments, self._capture, self.world.spend)
+        return Expander(self.variables, self.arguments, self._capture, self.context.spend)
 
     def _capture(self, text: str) -> str:
         shell = self._fork(stdout=[], offset=None)
@@ -217,7 +219,7 @@ class Shell:
         finally:
             if file:
                 name = self._expander.string(file.target.text)
-                self.world.write(name, "".join(self.stdout), append=">>" in file.operator)
+                self.context.write(name, "".join(self.stdout), append=">>" in file.operator)
             self.stdin, self.stdout = streams
 
     def _execute(self, argv: Sequence[Argument], final: bool = False) -> Status:
@@ -226,12 +228,12 @@ class Shell:
             return self._call(*self.functions[name], rest)
         match [name, *rest]:
             case ["exit" | "return" | "break" | "continue", *_]:
-                raise _Leave(name)
+                raise _ControlFlow(name)
             case ["exec", "--", _, *_] | ["exec", _, *_]:
-                self._execute(argv[1 + (rest[0] == "--") :], final=True)
-                raise _Leave("exit")
-            case ["source" | ".", path, *more] if (text := self.world.read(path)) is not None:
-                offset = self.world.offset_of(path, text, self.site)
+                self._execute(argv[2:] if rest[0] == "--" else argv[1:], final=True)
+                raise _ControlFlow("exit")
+            case ["source" | ".", path, *more] if (text := self.context.read(path)) is not None:
+                offset = self.context.offset_of(path, text, self.site)
                 return self._call(parsed(text), offset, more or self.arguments[1:])
             case ["eval", *_]:
                 return self._call(parsed(" ".join(rest)), None, self.arguments[1:])
@@ -260,7 +262,7 @@ class Shell:
             case _ if name in FILTERS:
                 self.stdout.append(FILTERS[name](rest, self.stdin))
             case _:
-                self.world.spend(len(self.variables) // 50)
+                self.context.spend(len(self.variables) // 50)
                 self.stdout.append(UNKNOWN)
                 self.start(Invocation(argv, self.variables.for_child(), self, final))
                 return None
@@ -272,7 +274,7 @@ class Shell:
         self.shadowed = Variables()
         try:
             return self._run(body)
-        except _Leave as leaving:
+        except _ControlFlow as leaving:
             if leaving.args != ("return",):
                 raise
             return None

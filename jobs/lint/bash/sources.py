@@ -7,6 +7,12 @@ _AFTER_LITERAL_QUOTE = re.compile(r"""('|<<-? *['"\\].*\n)\Z""")
 
 
 @dataclass(frozen=True)
+class Edit:
+    span: range  # of characters in the sources; empty to insert
+    text: str
+
+
+@dataclass(frozen=True)
 class _Part:
     text: str
     start: int

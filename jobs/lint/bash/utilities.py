@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from rankpin.jobs.lint.bash import arithmetic
-from rankpin.jobs.lint.bash.expansion import counted, unescape
+from rankpin.jobs.lint.bash.expansion import number_range, unescape
 from rankpin.jobs.lint.bash.variables import MAX_LENGTH, UNKNOWN, Variables
 
 _CONVERSION = re.compile(r"%(%|[-#0 ]*\d{0,3}[sdixX]|)")
@@ -43,7 +43,7 @@ def holds(words: Sequence[str], patterns: bool) -> bool | None:
 
 def _echo(arguments: Sequence[str], _: str) -> str:
     flags = arguments[0] if arguments and re.fullmatch(r"-[neE]+", arguments[0]) else ""
-    text = " ".join(arguments[bool(flags) :])
+    text = " ".join(arguments[1:] if flags else arguments)
     return (unescape(text) if "e" in flags else text) + ("" if "n" in flags else "\n")
 
 
@@ -79,7 +79,7 @@ def _seq(arguments: Sequence[str], _: str) -> str:
     if not 1 <= len(words) <= 3 or not all(re.fullmatch(r"-?\d{1,9}", word) for word in words):
         return UNKNOWN
     first, step = (int(word) for word in [*words[:-1], "1", "1"][:2])
-    return separator.join(counted(first, step, int(words[-1]))) + "\n"
+    return separator.join(number_range(first, step, int(words[-1]))) + "\n"
 
 
 def _expr(arguments: Sequence[str], _: str) -> str:

@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 from rankpin.common.formatting import numbered
 from rankpin.common.idlist import format_ids
 from rankpin.jobs.launchers.exports import colon_list
-from rankpin.jobs.lint.findings import Gap, Mistake
-from rankpin.jobs.lint.launch import Launch
-from rankpin.jobs.lint.lists import Ids
-from rankpin.jobs.lint.placing import Placed, cpu_list
-from rankpin.jobs.lint.repair import better_cpus, cpus_beside_gpus, local_memory, rebinding
+from rankpin.jobs.launchers.rank_lists import Ids
+from rankpin.jobs.lint.prediction.ranks import PredictedRank
+from rankpin.jobs.lint.prediction.step import JobStep
+from rankpin.jobs.lint.rules.rebinding import better_cpus, cpus_beside_gpus, local_memory, rebinding
+from rankpin.jobs.lint.rules.verdicts import Faults, Mistake, Unevaluated, Verdict, summary
 from rankpin.mapper.locality import gpu_distance, is_far
 from rankpin.mapper.node import Core, Node
-
-Faults = dict[int, str]  # what is wrong with each local rank
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class RankBindings:
     """Ranks whose CPUs are all known."""
 
     node: Node
-    ranks: Sequence[Placed]
+    ranks: Sequence[PredictedRank]
 
     @functools.cached_property
     def cores(self) -> list[set[Core]]:
@@ -40,32 +38,26 @@ class RankBindings:
         return RankBindings(self.node, [replace(rank, cpus=new, named=True) for rank, new in pairs])
 
 
-def check_cpus(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake | Gap]:
+def check_cpus(step: JobStep, node: Node, ranks: Sequence[PredictedRank]) -> Iterator[Verdict]:
     if any(rank.gpus == () for rank in ranks):  # distances mean little until that is put right
         ranks = [replace(rank, gpus=None) for rank in ranks]
     bindings = RankBindings(node, ranks)
     faults = bindings.faults()
     better = _repaired(bindings) if faults else None
-    edits = rebinding(launch, node, bindings.moved_to(better).ranks) if better else []
+    edits = rebinding(step, node, bindings.moved_to(better).ranks) if better else []
     advice = f"; these CPUs would do: {colon_list(better)}" if better and not edits else ""
     for rule, found in faults.items():
-        message = summary(found) + (_wrapping(launch, ranks) if rule == "overlap" else "")
-        yield Mistake(rule, launch.position, message + advice, edits)
-    yield from _check_memory(launch, node, ranks)
+        message = summary(found) + (_wrapping(step, ranks) if rule == "overlap" else "")
+        yield Mistake(rule, step.position, message + advice, edits)
+    yield from _check_memory(step, node, ranks)
     if not any(rank.gpu_choice for rank in ranks) and len(ranks) == len(node.gpus) > 1:
         guess = [replace(rank, gpus=(gpu,)) for rank, gpu in zip(ranks, node.gpus, strict=True)]
-        if not launch.picks_gpus and (far := dict(_far_gpus(RankBindings(node, guess)))):
-            yield Gap(
-                launch.position,
+        if not step.picks_gpus and (far := dict(_far_gpus(RankBindings(node, guess)))):
+            yield Unevaluated(
+                step.position,
                 "which GPU each rank opens; if the program takes the one of its local rank,"
                 f" ranks {format_ids(far)} are far from theirs",
             )
-
-
-def summary(faults: Faults) -> str:
-    first, *others = faults
-    likewise = f" (likewise {numbered('rank', others)})" if others else ""
-    return f"local rank {first} {faults[first]}{likewise}"
 
 
 def _repaired(bindings: RankBindings) -> list[Ids] | None:
@@ -80,9 +72,11 @@ def _candidates(bindings: RankBindings) -> Iterator[list[Ids] | None]:
     yield cpus_beside_gpus(bindings.node, bindings.ranks)
 
 
-def _wrapping(launch: Launch, ranks: Sequence[Placed]) -> str:
-    entries = len(cpu_list(launch)[1] or ranks)
-    return f": a list of {entries} starts over for {len(ranks)} ranks" * (entries < len(ranks))
+def _wrapping(step: JobStep, ranks: Sequence[PredictedRank]) -> str:
+    entries = len(step.cpu_list[1] or ranks)
+    if entries >= len(ranks):
+        return ""
+    return f": a list of {entries} starts over for {len(ranks)} ranks"
 
 
 def _unusable(bindings: RankBindings) -> Iterator[tuple[int, str]]:
@@ -99,7 +93,7 @@ def _overlaps(bindings: RankBindings) -> Iterator[tuple[int, str]]:
     """Sharing a core is no mistake where there are more ranks than cores."""
     if len(bindings.ranks) > len(bindings.node.cores):
         return
-    owners: dict[Core, Placed] = {}
+    owners: dict[Core, PredictedRank] = {}
     for rank, cores in zip(bindings.ranks, bindings.cores, strict=True):
         ordered = sorted(cores, key=lambda core: core.cpus) if rank.named else []
         if shared := [core for core in ordered if owners.setdefault(core, rank) is not rank]:
@@ -156,7 +150,7 @@ _RULES = {
 }
 
 
-def _check_memory(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterator[Mistake]:
+def _check_memory(step: JobStep, node: Node, ranks: Sequence[PredictedRank]) -> Iterator[Mistake]:
     faults = {}
     for rank in ranks:
         near = {n.index for n in node.numa if n.kind != "none" and n.cpus & (rank.cpus or set())}
@@ -167,5 +161,5 @@ def _check_memory(launch: Launch, node: Node, ranks: Sequence[Placed]) -> Iterat
                 f" but takes its memory from node {format_ids(rank.memory)}"
             )
     if faults:
-        edits = local_memory(launch, node, ranks)
-        yield Mistake("far-memory", launch.position, summary(faults), edits)
+        edits = local_memory(step, node, ranks)
+        yield Mistake("far-memory", step.position, summary(faults), edits)

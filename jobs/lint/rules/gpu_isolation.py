@@ -2,41 +2,43 @@
 
 from collections.abc import Iterator, Sequence
 
-from rankpin.jobs.lint.findings import Edit, Mistake
-from rankpin.jobs.lint.launch import Launch
-from rankpin.jobs.lint.placing import Placed
-from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, count, gpu_count
+from rankpin.common.getopt import count
+from rankpin.jobs.lint.bash.sources import Edit
+from rankpin.jobs.lint.prediction.ranks import PredictedRank
+from rankpin.jobs.lint.prediction.step import JobStep
+from rankpin.jobs.lint.rules.verdicts import Mistake
+from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count
 
 
-def check_isolation(launch: Launch, ranks: Sequence[Placed]) -> Iterator[Mistake]:
-    if not launch.picks_gpus or launch.target.per_task_gpus or launch.ranks == 1:
+def check_isolation(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Mistake]:
+    if not step.picks_gpus or step.machine.per_task_gpus or step.ranks == 1:
         return
-    if "allow-task-sharing" in launch.value("gres-flags") or launch.hides_options:
+    if "allow-task-sharing" in step.value("gres-flags") or step.hides_options:
         return
-    causes = [name for name in PER_TASK_GPUS + GPU_BINDINGS if launch.isolates_by(name)]
+    causes = [name for name in PER_TASK_GPUS + GPU_BINDINGS if step.isolates_by(name)]
     yield Mistake(
         "gpu-isolation",
-        launch.position,
+        step.position,
         f"where cgroups confine devices, --{causes[0]} hides each rank's GPU from its peers, which"
         " breaks CUDA IPC and NCCL's NVLink; ask for GPUs per node and choose them in the rank,"
         " or from Slurm 23.11.4 add --gres-flags=allow-task-sharing",
-        _per_node(launch, causes, ranks),
+        _per_node(step, causes, ranks),
     )
 
 
-def _per_node(launch: Launch, causes: Sequence[str], ranks: Sequence[Placed]) -> list[Edit]:
-    size = launch.ranks or 0
-    each = gpu_count(launch.value("gpus-per-task") or launch.value("tres-per-task")) or 1
-    gpus = size * each // (count(launch.value("ntasks-per-gpu")) or 1)
-    model = "".join(launch.value("gpus-per-task").rpartition(":")[:2])
+def _per_node(step: JobStep, causes: Sequence[str], ranks: Sequence[PredictedRank]) -> list[Edit]:
+    size = step.ranks or 0
+    each = gpu_count(step.value("gpus-per-task") or step.value("tres-per-task")) or 1
+    gpus = size * each // (count(step.value("ntasks-per-gpu")) or 1)
+    model = "".join(step.value("gpus-per-task").rpartition(":")[:2])
     edits = []
     for name in causes:
-        asked = name in PER_TASK_GPUS and not launch.value("gpus-per-node")
-        for setting in filter(None, (launch.flags.get(name), launch.header.settings.get(name))):
+        asked = name in PER_TASK_GPUS and not step.value("gpus-per-node")
+        for setting in filter(None, (step.flags.get(name), step.header.settings.get(name))):
             if not setting.span or (asked and not gpus):
-                return launch.before_program("--gres-flags=allow-task-sharing")
-            edits.append(Edit(setting.span, f"--gpus-per-node={model}{gpus}" * asked))
-    if ranks and (ranks[0].process.is_rankpin or "=" in (ranks[0].gpu_choice or "")):
+                return step.before_program("--gres-flags=allow-task-sharing")
+            edits.append(Edit(setting.span, f"--gpus-per-node={model}{gpus}" if asked else ""))
+    if ranks and (ranks[0].program.is_rankpin or "=" in (ranks[0].gpu_choice or "")):
         return edits
-    chooser = launch.before_program("rankpin exec --")
+    chooser = step.before_program("rankpin exec --")
     return edits + chooser if edits and chooser else []

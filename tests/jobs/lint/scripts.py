@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 from rankpin.jobs.lint.linter import lint
-from rankpin.jobs.lint.target import target_of
+from rankpin.jobs.lint.prediction.machine import machine_of
 from rankpin.mapper import load_node
 
 LUMI_MASKS = "fe000000000000,fe00000000000000,fe0000,fe000000,fe,fe00,fe00000000,fe0000000000"
@@ -19,12 +19,12 @@ def job(options, *lines):
 
 
 @functools.cache
-def target(site):
-    return target_of(load_node(site=site) if site else None, site)
+def machine(site):
+    return machine_of(load_node(site=site) if site else None, site)
 
 
 def linted(text, site="lumi-g", folder=Path("/nonexistent")):
-    return lint(text, target(site), folder)
+    return lint(text, machine(site), folder)
 
 
 def corrected(text, finding):

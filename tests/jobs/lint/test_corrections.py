@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankpin.jobs.lint.spelling import by_rank
+from rankpin.jobs.lint.rules.per_rank import by_rank
 from tests.jobs.lint.scripts import corrected, job, linted
 
 FOUR = "--nodes=2 --ntasks-per-node=4 --gpus-per-node=4 --exclusive"

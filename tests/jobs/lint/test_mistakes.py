@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankpin.jobs.launchers.exports import mask_list
-from rankpin.jobs.lint.findings import RULES
+from rankpin.jobs.lint.rules.verdicts import RULES
 from tests.jobs.lint.scripts import (
     LUMI_JOB,
     LUMI_MASKS,

@@ -3,7 +3,7 @@
 import pytest
 
 from rankpin.jobs.lint.linter import lint
-from rankpin.jobs.lint.target import Target
+from rankpin.jobs.lint.prediction.machine import Machine
 from rankpin.mapper import load_node
 from rankpin.mapper.topology.narrowing import narrow
 from tests.jobs.lint.scripts import corrected, job
@@ -15,7 +15,7 @@ SHOW = "grep Cpus_allowed_list /proc/self/status 2>&1 | cut -f2 | sort -n | xarg
 
 
 def before_and_after(cluster, folder, script, rule, node=None):
-    (finding,) = lint(script, Target(node or load_node()), folder).findings
+    (finding,) = lint(script, Machine(node or load_node()), folder).findings
     assert finding.rule == rule
     return [cluster.batch(text, folder).strip() for text in (script, corrected(script, finding))]
 

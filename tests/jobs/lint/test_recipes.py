@@ -3,7 +3,7 @@
 import pytest
 
 from rankpin.jobs.lint.linter import lint
-from rankpin.jobs.lint.target import Target
+from rankpin.jobs.lint.prediction.machine import Machine
 from rankpin.mapper import load_node
 from rankpin.mapper.topology.sites import known_sites
 from tests.jobs.lint.scripts import LUMI_MASKS, job, linted
@@ -110,5 +110,5 @@ def test_native_scripts_are_clean_on_real_nodes(rankpin, tmp_path):
     assert nodes
     for path in nodes:
         script = rankpin("script", "--topology", path, "--native", "--mpi=pmix", "./app")
-        report = lint(script.stdout, Target(load_node(path)), tmp_path)
+        report = lint(script.stdout, Machine(load_node(path)), tmp_path)
         assert (report.launches, report.findings) == (1, ()), path.name

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.launchers.registry import LAUNCHERS
 from rankpin.jobs.slurm import directives
 from rankpin.jobs.slurm.batch import array_of
-from rankpin.jobs.slurm.options import MPIEXEC, SRUN
 
 
 @given(st.text("ab #'\"\\$()%=\té", max_size=12))
@@ -31,16 +31,16 @@ def test_a_bad_directive(text):
 
 
 @pytest.mark.parametrize(
-    ("grammar", "line", "options"),
+    ("launcher", "line", "options"),
     [
-        (SRUN, "-n8 -c 7 -lu --exclusive app -n1", "ntasks=8 cpus-per-task=7 l= u= exclusive="),
-        (SRUN, "--cpu_bind none --cpus-per=2 -K1 -- app", "cpu-bind=none cpus-per-task=2 K=1"),
-        (MPIEXEC, "-np 2 --mca a b --tag-output app", "ntasks=2 mca=a b tag-output="),
-        (MPIEXEC, "-genv A 1 --env B=2 -ppn 4 app", "env=A=1 env=B=2 ntasks-per-node=4"),
+        ("srun", "-n8 -c 7 -lu --exclusive app -n1", "ntasks=8 cpus-per-task=7 l= u= exclusive="),
+        ("srun", "--cpu_bind none --cpus-per=2 -K1 -- app", "cpu-bind=none cpus-per-task=2 K=1"),
+        ("openmpi", "-np 2 --mca a b --tag-output app", "ntasks=2 mca=a b tag-output="),
+        ("hydra", "-genv A 1 --env B=2 -ppn 4 app", "env=A=1 env=B=2 ntasks-per-node=4"),
     ],
 )
-def test_options_end_at_the_program(grammar, line, options):
-    found, end = grammar.parse(line.split())
+def test_options_end_at_the_program(launcher, line, options):
+    found, end = LAUNCHERS[launcher].dialect.grammar.parse(line.split())
     assert " ".join(f"{option.name}={option.value}" for option in found) == options
     assert line.split()[end] == "app"
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankpin.common.shell import shell_words
-from rankpin.jobs.lint.bash.context import ExhaustedError, World
+from rankpin.jobs.lint.bash.context import Context, ExhaustedError
 from rankpin.jobs.lint.bash.interpreter import Shell
 from rankpin.jobs.lint.bash.sources import Sources
 from rankpin.jobs.lint.bash.syntax import ShellSyntaxError, parse
@@ -42,7 +42,7 @@ SCRIPTS = [
 
 def printed(script, started=None, folder="."):
     start = [].append if started is None else started.append
-    shell = Shell(World(Path(folder), Sources(script)), start, Variables(), ["job"])
+    shell = Shell(Context(Path(folder), Sources(script)), start, Variables(), ["job"])
     shell.follow(parse(script))
     return "".join(shell.stdout)
 

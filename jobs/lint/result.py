@@ -2,48 +2,12 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from rankpin.common import formats
 from rankpin.common.formats import Json
-from rankpin.jobs.lint.bash.sources import Sources, line_at
-
-RULES = (
-    "far-gpu",
-    "far-memory",
-    "overlap",
-    "unusable-cpus",
-    "split-rank",
-    "shared-node",
-    "small-step",
-    "cpus-per-task",
-    "threads",
-    "gpu-isolation",
-    "gpu-choice",
-    "late-directive",
-)
-
-
-@dataclass(frozen=True)
-class Edit:
-    span: range  # of characters in the sources; empty to insert
-    text: str
-
-
-@dataclass(frozen=True)
-class Mistake:
-    rule: str
-    position: int
-    message: str
-    edits: Sequence[Edit] = ()
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Something that could not be evaluated."""
-
-    position: int
-    message: str
+from rankpin.jobs.lint.bash.sources import Edit, Sources, line_at
+from rankpin.jobs.lint.rules.verdicts import Unevaluated, Verdict
 
 
 @dataclass(frozen=True)
@@ -55,7 +19,7 @@ class Correction:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnostic:
     line: int
     rule: str
     message: str
@@ -63,35 +27,28 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Report:
+class LintResult:
     launches: int
-    findings: tuple[Finding, ...]
+    findings: tuple[Diagnostic, ...]
     unevaluated: tuple[tuple[int, str], ...]  # line, and what
 
     def to_json(self) -> Json:
-        return {
-            "format": formats.OUTPUT.version,
-            "launches": self.launches,
-            "findings": [
-                vars(finding) | {"corrections": [vars(each) for each in finding.corrections]}
-                for finding in self.findings
-            ],
-            "unevaluated": [{"line": line, "message": text} for line, text in self.unevaluated],
-        }
+        unevaluated = [{"line": line, "message": text} for line, text in self.unevaluated]
+        return formats.OUTPUT.stamp(asdict(self) | {"unevaluated": unevaluated})
 
 
-def report(sources: Sources, launches: int, results: Iterable[Mistake | Gap]) -> Report:
+def collect(sources: Sources, launches: int, results: Iterable[Verdict]) -> LintResult:
     """In order of lines. A mistake that a loop repeats is reported once."""
-    findings: dict[tuple[int, str], Finding] = {}
-    gaps: dict[tuple[int, str], None] = {}
+    findings: dict[tuple[int, str], Diagnostic] = {}
+    unevaluated: dict[tuple[int, str], None] = {}
     for result in sorted(results, key=lambda result: result.position):
         line = line_at(sources.script, result.position)
-        if isinstance(result, Gap):
-            gaps[line, result.message] = None
+        if isinstance(result, Unevaluated):
+            unevaluated[line, result.message] = None
         elif (line, result.rule) not in findings:
             corrections = _corrections(sources, result.edits)
-            findings[line, result.rule] = Finding(line, result.rule, result.message, corrections)
-    return Report(launches, tuple(findings.values()), tuple(gaps))
+            findings[line, result.rule] = Diagnostic(line, result.rule, result.message, corrections)
+    return LintResult(launches, tuple(findings.values()), tuple(unevaluated))
 
 
 def _corrections(sources: Sources, edits: Iterable[Edit]) -> tuple[Correction, ...]:

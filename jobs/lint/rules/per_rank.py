@@ -1,27 +1,10 @@
-"""Where a script spells something out, and how a correction can give each rank its own value."""
+"""How a correction to a wrapper gives each rank its own value."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from rankpin.common.grouping import grouped
-from rankpin.jobs.lint.bash.interpreter import Argument
-from rankpin.jobs.lint.bash.variables import Variables
-from rankpin.jobs.lint.findings import Edit
-
-
-def span_of(arguments: Sequence[Argument], variables: Variables) -> range | None:
-    """Where these consecutive arguments stand: in the command, or in one variable's assignment."""
-    first, last = arguments[0], arguments[-1]
-    if first.word and last.word and first.alone and last.alone:
-        return range(first.word.start, last.word.end) or None
-    words = r"\s+".join(re.escape(argument.text) for argument in arguments)
-    pattern = re.compile(rf"""(?<=[\s"'(]){words}(?=[\s"')])""")
-    spans = [
-        range(origin.start + found.start(), origin.start + found.end())
-        for origin in filter(None, (variable.origin for variable in variables.values()))
-        for found in pattern.finditer(origin.text)
-    ]
-    return spans[0] if len(spans) == 1 else None
+from rankpin.jobs.lint.bash.sources import Edit
 
 
 def for_each_rank(

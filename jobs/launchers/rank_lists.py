@@ -1,13 +1,15 @@
 """Lists of CPUs, NUMA nodes or GPUs with an entry for each local rank, as launchers write them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import MAX_ID, parse_ids
 from rankpin.mapper.request import MAX_RANKS
 
 Ids = frozenset[int]
+# The word that introduces a list, the reader of one entry, and what separates entries.
+ListSyntax = tuple[str, Callable[[str], Ids | None], str]
 
 
 def ids(text: str) -> Ids | None:
@@ -23,13 +25,14 @@ def mask(text: str) -> Ids | None:
     return frozenset(bit for bit, on in enumerate(bin(int(text, 16))[:1:-1]) if on == "1") or None
 
 
-def per_rank(value: str) -> tuple[str, list[Ids] | None]:
+def parse(value: str, syntaxes: Sequence[ListSyntax]) -> tuple[str, list[Ids] | None]:
     """The kind of list in a value such as `verbose,mask_cpu:f,f0`, and its entries if readable."""
-    found = re.search(r"\b(map|mask|list|user)(_\w+)?[:=](.*)", value)
+    styles = {word: (read, separator) for word, read, separator in syntaxes}
+    found = re.search(rf"\b({'|'.join(styles)})(_\w+)?[:=](.*)", value) if styles else None
     if not found:
         return "", None
     style, rest = found[1], re.sub(r",(v|q|verbose|quiet|prefer|sort)\b", "", found[3])
-    read, separator = _STYLES[style]
+    read, separator = styles[style]
     entries: list[Ids] = []
     for item in rest.rstrip(separator).split(separator)[:MAX_RANKS]:
         entry, _, times = item.partition("*")
@@ -39,13 +42,5 @@ def per_rank(value: str) -> tuple[str, list[Ids] | None]:
     return style + (found[2] or ""), entries or None
 
 
-def _single(text: str) -> Ids | None:
+def single(text: str) -> Ids | None:
     return ids(text) if text.isdecimal() else None
-
-
-_STYLES: dict[str, tuple[Callable[[str], Ids | None], str]] = {
-    "map": (_single, ","),
-    "mask": (mask, ","),
-    "list": (ids, ":"),  # PALS
-    "user": (lambda text: ids(text.replace("+", ",")), ","),  # Hydra
-}

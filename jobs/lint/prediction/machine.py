@@ -10,7 +10,7 @@ from rankpin.mapper.topology.sites import site_file
 
 
 @dataclass(frozen=True)
-class Target:
+class Machine:
     """sites.toml explains the fields."""
 
     node: Node | None = None
@@ -21,6 +21,6 @@ class Target:
     recent_slurm: bool = False
 
 
-def target_of(node: Node | None, site: str | None) -> Target:
+def machine_of(node: Node | None, site: str | None) -> Machine:
     sites = tomllib.loads(resources.files(__package__).joinpath("sites.toml").read_text())
-    return Target(node, **sites.get(site_file(site).name.partition(".")[0] if site else "", {}))
+    return Machine(node, **sites.get(site_file(site).name.partition(".")[0] if site else "", {}))

@@ -6,28 +6,35 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+from rankpin.common.getopt import Grammar, ParsedOption, names, pairs
 from rankpin.jobs.lint.bash.interpreter import Argument, Invocation, Shell, parsed
 from rankpin.jobs.lint.bash.variables import UNKNOWN, Variables
-from rankpin.jobs.lint.header import Setting
-from rankpin.jobs.lint.launch import spelled
-from rankpin.jobs.lint.spelling import span_of
-from rankpin.jobs.slurm.options import ENV, NUMACTL, TASKSET, Option
+from rankpin.jobs.lint.prediction.header import Flag
+from rankpin.jobs.lint.prediction.step import span_of, spelled
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
-BINDERS = {"numactl": NUMACTL, "taskset": TASKSET}
+_ENV = Grammar(pairs("u:unset C:chdir"), names("i v ignore-environment debug"))
+BINDERS = {
+    "numactl": Grammar(
+        pairs("C:physcpubind N:cpunodebind m:membind p:preferred P:preferred-many i:interleave")
+        | {"cpubind": "cpunodebind"},
+        names("a all b balancing l localalloc"),
+    ),
+    "taskset": Grammar({"c": "cpu-list"}, names("a all-tasks cpu-list")),
+}
 # These move the program, or start several, in ways that are not followed.
 _OPAQUE = re.compile(r"hwloc-bind|likwid-pin|mpibind|omplace|dplace|torchrun|flux|.*\.(ba)?sh")
 
 
 @dataclass(frozen=True)
-class Process:
+class Program:
     argv: Sequence[Argument]
     environment: Variables
-    rebinding: tuple[Setting, ...] = ()  # the options of numactl and taskset
+    rebinding: tuple[Flag, ...] = ()  # the options of numactl and taskset
     binder: range | None = None  # where the first of the two stands, with its options
     opaque: str = ""  # a wrapper that could not be followed
 
-    def latest(self, names: Collection[str]) -> Setting | None:
+    def latest(self, names: Collection[str]) -> Flag | None:
         return next((each for each in reversed(self.rebinding) if each.name in names), None)
 
     @property
@@ -54,25 +61,25 @@ def enter_script(call: Invocation, start: Callable[[Invocation], None]) -> bool:
             inline |= bool(re.fullmatch(r"-\w*c\w*", arguments.pop(0)))
     if not arguments:
         return False
-    world, parent = call.shell.world, call.shell
+    context, parent = call.shell.context, call.shell
     first = arguments.pop(0) if inline else arguments[0]
-    text = first if inline else world.read(first)
+    text = first if inline else context.read(first)
     on_path = not interpreted and "/" not in first and not first.endswith(".sh")
     if text is None or on_path or not runs_in_shell(text):
         return False
     if inline:
-        offset = world.sources.add_quoted(text, parent.site, inline=True)
+        offset = context.sources.add_quoted(text, parent.site, inline=True)
     else:
-        offset = world.offset_of(first, text, parent.site)
+        offset = context.offset_of(first, text, parent.site)
     variables, functions = Variables(call.environment), dict(parent.functions)
-    shell = Shell(world, start, variables, arguments or ["sh"], functions, offset, parent.site)
+    shell = Shell(context, start, variables, arguments or ["sh"], functions, offset, parent.site)
     shell.follow(parsed(text))
     return True
 
 
 def without_env(call: Invocation) -> Invocation:
     """What `env NAME=value PROGRAM` starts."""
-    options, end = ENV.parse([argument.text for argument in call.argv[1:]])
+    options, end = _ENV.parse([argument.text for argument in call.argv[1:]])
     environment, argv = Variables(call.environment), list(call.argv[1 + end :])
     for option in options:
         if option.name == "unset":
@@ -84,9 +91,9 @@ def without_env(call: Invocation) -> Invocation:
     return replace(call, argv=argv, environment=environment)
 
 
-def follow(call: Invocation, rebinding: tuple[Setting, ...] = ()) -> Process:
+def follow(call: Invocation, rebinding: tuple[Flag, ...] = ()) -> Program:
     """Words before a known wrapper are skipped: they are a profiler, a timer or a container."""
-    process = Process(call.argv, call.environment, rebinding)
+    program = Program(call.argv, call.environment, rebinding)
     for index, argument in enumerate(call.argv):
         inner, name = replace(call, argv=call.argv[index:]), os.path.basename(argument.text)
         if name.startswith("rankpin"):
@@ -101,24 +108,24 @@ def follow(call: Invocation, rebinding: tuple[Setting, ...] = ()) -> Process:
             return _main_among(started, inner, rebinding)
         if _OPAQUE.fullmatch(name) or (index == 0 and name == UNKNOWN and call.argv[1:]):
             spelling = name.replace(UNKNOWN, "") or "a wrapper"
-            return replace(process, opaque=argument.word.text if argument.word else spelling)
-    return process
+            return replace(program, opaque=argument.word.text if argument.word else spelling)
+    return program
 
 
-def _through_binder(name: str, call: Invocation, rebinding: tuple[Setting, ...]) -> Process:
+def _through_binder(name: str, call: Invocation, rebinding: tuple[Flag, ...]) -> Program:
     options, end = BINDERS[name].parse([argument.text for argument in call.argv[1:]])
     if name == "taskset" and call.argv[1 + end :]:
         listed = any(option.name == "cpu-list" for option in options)
         end += 1
-        options = [Option("cpu-list" if listed else "mask", call.argv[end].text, range(end))]
+        options = [ParsedOption("cpu-list" if listed else "mask", call.argv[end].text, range(end))]
     settings = (spelled(option, call) for option in options)
-    process = follow(replace(call, argv=call.argv[1 + end :]), (*rebinding, *settings))
-    return replace(process, binder=span_of(call.argv[: 1 + end], call.shell.variables))
+    program = follow(replace(call, argv=call.argv[1 + end :]), (*rebinding, *settings))
+    return replace(program, binder=span_of(call.argv[: 1 + end], call.shell.variables))
 
 
 def _main_among(
-    started: Sequence[Invocation], wrapper: Invocation, rebinding: tuple[Setting, ...]
-) -> Process:
+    started: Sequence[Invocation], wrapper: Invocation, rebinding: tuple[Flag, ...]
+) -> Program:
     """A wrapper's real program is what it execs, else what it was handed, else its last."""
     handed = {argument.text for argument in wrapper.argv[1:2]}
     candidates = (
@@ -127,7 +134,7 @@ def _main_among(
         or started[-1:]
     )
     if not candidates:
-        return Process((), wrapper.environment, rebinding)
+        return Program((), wrapper.environment, rebinding)
     first, *others = (follow(call, rebinding) for call in candidates)
     environment = Variables(first.environment)
     for other in others:
@@ -137,5 +144,5 @@ def _main_among(
     return replace(first, environment=environment)
 
 
-def _values(process: Process) -> list[tuple[str, str]]:
-    return [(setting.name, setting.value) for setting in process.rebinding]
+def _values(program: Program) -> list[tuple[str, str]]:
+    return [(setting.name, setting.value) for setting in program.rebinding]

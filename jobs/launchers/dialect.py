@@ -1,0 +1,54 @@
+"""What lint must know of a launcher: how its command line reads, and what that does to ranks."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from rankpin.common.getopt import Grammar, count, names, pairs
+from rankpin.jobs.launchers import rank_lists
+from rankpin.jobs.launchers.exports import CpuSets
+from rankpin.jobs.launchers.rank_lists import Ids, ListSyntax
+from rankpin.mapper.node import Node
+
+Options = Mapping[str, str]  # by long name; launchers share srun's names where they mean the same
+
+
+class Dialect:
+    grammar: ClassVar[Grammar]
+    cpu_option: ClassVar[str] = "cpu-bind"
+    lists: ClassVar[tuple[ListSyntax, ...]] = ()
+    # Beside those of its LauncherEnv:
+    rank_variables: ClassVar[tuple[str, ...]] = ()
+    size_variables: ClassVar[tuple[str, ...]] = ()
+
+    def recognised(self, arguments: Sequence[str]) -> int:
+        """How much of a command line is in this dialect, which tells one mpiexec from another."""
+        options, _ = self.grammar.parse(arguments)
+        known = [option for option in options if option.name in self.grammar.values]
+        return len(known) + sum(1 for option in known if self.rank_list(option.value)[0])
+
+    def rank_list(self, value: str) -> tuple[str, list[Ids] | None]:
+        """The kind of list in an option's value, and its entries if they are readable."""
+        return rank_lists.parse(value, self.lists)
+
+    def ranks_per_node(self, options: Options) -> int | None:
+        return count(options.get("ntasks-per-node"))
+
+    def cpus_per_rank(self, options: Options) -> int | None:
+        return None
+
+    def bind(self, options: Options, node: Node, ranks: int) -> Sequence[Ids] | None:
+        """Each local rank's CPUs where no list names them; None if that is not known."""
+        return None
+
+    def cpu_flag(self, cpus: CpuSets, kind: str) -> str | None:
+        """The flag that gives the ranks `cpus`, in a list of this kind if possible."""
+        return None
+
+    def memory_flag(self, domains: CpuSets, preferred: bool) -> str | None:
+        return None
+
+
+def mpiexec_grammar(aliases: str, options: str, **arities: int) -> Grammar:
+    """Every mpiexec takes one dash as two. `options` take one value, and all others none."""
+    values = dict.fromkeys(names(f"ntasks ntasks-per-node host hostfile wdir {options}"), 1)
+    return Grammar(pairs(f"n:ntasks np:ntasks {aliases}"), values=values | arities, getopt=False)
