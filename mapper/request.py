@@ -17,16 +17,24 @@ from rankpin.mapper.mpibind_settings import inherited_options, parse_settings
 
 MAX_RANKS = 16_384  # on one node
 
-# Each placement policy is the module planner/NAME_policy.py. Beside its name stands the function,
-# if it has one, that reads options from the environment.
-POLICIES: dict[str, Callable[[Mapping[str, str]], Json] | None] = {
-    "auto": None,
-    "mpibind": inherited_options,
-    "remote": None,
-}
-
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+
+
+@dataclass(frozen=True)
+class PolicyEnv:
+    """What a policy takes from the environment, where no flag says otherwise."""
+
+    options: Callable[[Mapping[str, str]], Json] = lambda environ: {}
+    topology: str = ""  # the variable that names a topology file
+
+
+# Each placement policy is the module planner/NAME_policy.py.
+POLICIES = {
+    "auto": PolicyEnv(),
+    "mpibind": PolicyEnv(inherited_options, "MPIBIND_TOPOFILE"),
+    "remote": PolicyEnv(),
+}
 
 
 @dataclass(frozen=True)
@@ -182,14 +190,12 @@ class Request:
 
     def inheriting(self, environ: Mapping[str, str]) -> Request:
         """With the options that its policy takes from the environment. Flags win."""
-        if not (read_options := POLICIES[self.policy]):
-            return self
-        inherited = read_options(environ).items()
+        inherited = POLICIES[self.policy].options(environ).items()
         return replace(self, **{k: v for k, v in inherited if getattr(self, k) is None})
 
     def inherited_topology(self, environ: Mapping[str, str]) -> str | None:
-        """Under mpibind's policy, the file that mpibind would read the node from."""
-        return (environ.get("MPIBIND_TOPOFILE") or None) if self.policy == "mpibind" else None
+        """The topology file that its policy takes from the environment, if any."""
+        return environ.get(POLICIES[self.policy].topology) or None
 
 
 class PlanOptions(TypedDict, total=False):

@@ -24,8 +24,6 @@ _LEVELS: list[_Level] = [attrgetter(name) for name in ("numa", "package", "l3", 
 
 
 class Mpibind(Policy):
-    topology_variable = "MPIBIND_TOPOFILE"
-
     def __init__(self, request: Request) -> None:
         # mpibind pins threads, and chooses neither memory nor NICs.
         memory = "none" if request.memory == "auto" else request.memory

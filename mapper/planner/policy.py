@@ -2,7 +2,7 @@
 
 import abc
 import importlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Rank
@@ -16,7 +16,6 @@ class Policy(abc.ABC):
 
     follows_rules = False  # whether notes and explanations may cite the six placement rules
     avoids_locality = False  # whether a remote GPU is intended, and so needs no note
-    topology_variable = ""  # names a topology file, for when no flag does
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -43,8 +42,3 @@ def policy_for(request: Request) -> Policy:
     module = importlib.import_module(f"{__package__}.{request.policy}_policy")
     policy: Policy = module.POLICY(request)
     return policy
-
-
-def default_topology(request: Request, environ: Mapping[str, str]) -> str | None:
-    """The topology file that the request's policy takes from the environment, if any."""
-    return environ.get(policy_for(request).topology_variable) or None

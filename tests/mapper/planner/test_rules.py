@@ -50,14 +50,16 @@ def check_no_needless_sharing(node, ranks):
 
 
 def check_beside_gpus(node, ranks):
-    homes = [[node.gpus[gpu.index].cpus & node.cpus for gpu in rank.gpus] for rank in ranks]
-    for rank, own in zip(ranks, homes, strict=True):
-        if any(own) and all(home.isdisjoint(rank.cpus) for home in own):
-            home = max(own, key=len)
+    localities = [[node.gpus[gpu.index].cpus & node.cpus for gpu in rank.gpus] for rank in ranks]
+    for rank, own in zip(ranks, localities, strict=True):
+        if any(own) and all(local.isdisjoint(rank.cpus) for local in own):
+            local = max(own, key=len)
             neighbours = [
-                r for r, hs in zip(ranks, homes, strict=True) if any(h & home for h in hs)
+                r
+                for r, theirs in zip(ranks, localities, strict=True)
+                if any(h & local for h in theirs)
             ]
-            assert cores(node, home) <= cores(node, (cpu for r in neighbours for cpu in r.cpus))
+            assert cores(node, local) <= cores(node, (cpu for r in neighbours for cpu in r.cpus))
 
 
 def check_packages_whole_or_single(node, ranks):

@@ -1,12 +1,13 @@
 import csv
 import gzip
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from rankpin.mapper import RankpinError, load_node, plan
 from rankpin.mapper.topology.loading import MAX_BYTES, read_node
-from tests.mapper.nodes import CORPUS, real
+from tests.mapper.nodes import CORPUS, cpus_of, real
 
 CORE = '<object type="Core" cpuset="0x1"><object type="PU" os_index="0" cpuset="0x1"/></object>'
 
@@ -27,6 +28,31 @@ def device(bus, identity, *names):
 def gpus(*devices):
     node = read_node(xml(CORE + "".join(devices)).encode(), "test")
     return [(gpu.index, gpu.pci[5:7], gpu.selector) for gpu in node.gpus]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_each_version_that_hwloc_writes_gives_the_same_node(version):
+    node = load_node(Path(__file__).with_name("exports") / f"v{version}.xml")
+    assert [(core.cpus, core.package, core.numa, core.l3) for core in node.cores] == [
+        ((core, core + 8), core // 4, core // 2, core // 2) for core in range(7)
+    ]
+    assert [core.cpus for core in node.off_limits] == [(7, 15)]
+    assert [(numa.size, numa.kind) for numa in node.numa] == [(64 << 30, "dram")] * 4
+    assert node.numa[2].distances == (32, 32, 10, 12)
+    assert [(gpu.index, gpu.uuid[-1], node.domains_of(gpu.cpus)) for gpu in node.gpus] == [
+        (index, str(index), (domain,)) for index, domain in enumerate([1, 0, 3, 2])
+    ]
+    assert [(nic.name, nic.up) for nic in node.nics] == [(f"mlx5_{i}", i < 3) for i in range(4)]
+    distances = [node.pcie_distance(node.gpus[1], nic) for nic in node.nics]
+    assert distances == ["SYS", "PIX", "SYS", "SYS"]
+    assert cpus_of(plan(node)) == ["2-3", "0-1", "6", "4-5"]
+
+
+@pytest.mark.parametrize(
+    "text", ['{"cores": 4, "source": "off_limits"}', '{cores: 4, name: "off_limits"}']
+)
+def test_a_description_in_braces_is_no_saved_node(text):
+    assert len(read_node(text.encode(), "test").cores) == 4
 
 
 @pytest.mark.needs("shared")
@@ -148,6 +174,7 @@ BAD_INPUT = {
     "past the limit": xml('<object type="PU" os_index="99999999"/>').encode(),
     "a value is damaged": xml().replace('"Machine" cpuset="0x1"', '"Machine" cpuset="zz"').encode(),
     "upgrade rankpin": b'{"format": 2, "off_limits": []}',
+    "not JSON": b'{"format": 1, "cores": [{"cpus": ',
     "no entry 'cores'": b'{"format": 1, "off_limits": []}',
     "line 2: unknown key 'gpu'": b"cores: 8\ngpu: 1",
     "line 2: numa: 8 cores do not divide into 3": b"cores: 8\nnuma: 3",
