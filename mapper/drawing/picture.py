@@ -1,4 +1,4 @@
-"""A node as a picture, with each GPU and NIC in the L3, domain or package that it is attached to."""
+"""A node as a picture, with each GPU and NIC in the L3, domain or package it is attached to."""
 
 import colorsys
 from collections import defaultdict
