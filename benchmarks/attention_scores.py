@@ -9,13 +9,13 @@ from typing import Any
 
 from rankpin.cli.output import print_table
 from rankpin.kernels import attention
+from rankpin.kernels.bench.reference import normal, relative_error
 from rankpin.kernels.bench.timing import Ratio, interleave
 from rankpin.kernels.bench.trial import Contender
-from rankpin.kernels.dtypes import BF16
 from rankpin.kernels.fused_attention.peers import CUDNN, TorchAttention
 from rankpin.kernels.fused_attention.reference import exact_attention
-from rankpin.kernels.matmul.reference import normal, relative_error
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.dtypes import BF16
 from rankpin.kernels.runtime.packages import cupy
 
 SHAPE = (4, 16, 4096, 128)

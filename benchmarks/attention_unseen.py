@@ -9,10 +9,10 @@ import random
 import sys
 
 from rankpin.cli.bench import show
+from rankpin.kernels.bench.attention import LAYOUTS, TYPES, AttentionCase
 from rankpin.kernels.bench.bench import bench
 from rankpin.kernels.bench.summary import document
 from rankpin.kernels.fused_attention.arguments import DIMS
-from rankpin.kernels.fused_attention.trial import LAYOUTS, TYPES, AttentionCase
 from rankpin.kernels.runtime.device import current_device
 
 KINDS = ("plain", "causal", "unequal", "decode")

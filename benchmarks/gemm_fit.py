@@ -1,4 +1,4 @@
-"""Fit the GEMM's cost model: time a sample of configurations, and print the `Rates` that suit.
+"""Fit the GEMM's cost model: time a sample of configurations, and print the `Constants` that suit.
 
 Run from the checkout: python -m benchmarks.gemm_fit TIMES.json
 If that file is missing it is measured first, which takes a Hopper GPU. The fit needs SciPy.
@@ -15,11 +15,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gemm_shapes import random_cases
+from rankpin.kernels.bench.gemm import SUITE, GemmCase
 from rankpin.kernels.bench.timing import Ratio, Regime, interleave
 from rankpin.kernels.matmul import cost
-from rankpin.kernels.matmul.cost_features import Feed, Load, load_of
-from rankpin.kernels.matmul.suite import SUITE
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.matmul.cost_features import Features, OperandTraffic, features_of
 from rankpin.kernels.runtime.compiler import precompile
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES
@@ -54,55 +53,57 @@ def measure(case: GemmCase) -> list[dict[str, Any]]:
         {
             "case": vars(case),
             "config": vars(config),
-            "load": load_of(config, trial.problem, device),
+            "features": features_of(config, trial.problem, device),
             "nanoseconds": 1e9 * statistics.median(peer) / ratio,
         }
         for config, ratio in zip(configs, ratios, strict=True)
     ]
 
 
-def stacked(rows: list[dict[str, Any]]) -> Load:
-    """The rows' loads as one, with an array in place of each number."""
-    fields = (np.array(each, float) for each in zip(*(row["load"] for row in rows), strict=True))
-    return Load(*(Feed(*field.T) if field.ndim > 1 else field for field in fields))
+def stacked(rows: list[dict[str, Any]]) -> Features:
+    """The rows' features as one, with an array in place of each number."""
+    fields = (
+        np.array(each, float) for each in zip(*(row["features"] for row in rows), strict=True)
+    )
+    return Features(*(OperandTraffic(*field.T) if field.ndim > 1 else field for field in fields))
 
 
-def fit(cases: list[list[dict[str, Any]]]) -> cost.Rates:
+def fit(cases: list[list[dict[str, Any]]]) -> cost.Constants:
     """Least squares on the logarithms. Each case ran at its own clock, so its mean error counts
-    little; so do its slow configurations; and a weak pull keeps unconstrained rates in place."""
+    little; so do its slow configurations; and a weak pull keeps unconstrained values in place."""
     from scipy.optimize import least_squares
 
     rows = [row for case in cases for row in case]
     owner = np.repeat(range(len(cases)), [len(case) for case in cases])
-    loads = stacked(rows)
+    features = stacked(rows)
     measured = np.log([row["nanoseconds"] for row in rows])
     best = np.log([min(row["nanoseconds"] for row in case) for case in cases])
     weights = np.maximum(0.25, np.exp((best[owner] - measured) / 0.08))
-    start = np.log(dataclasses.astuple(cost.Rates()))
+    start = np.log(dataclasses.astuple(cost.Constants()))
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
-        errors = np.log(cost.nanoseconds(loads, cost.Rates(*np.exp(logarithms)))) - measured
+        errors = np.log(cost.nanoseconds(features, cost.Constants(*np.exp(logarithms)))) - measured
         means = np.bincount(owner, errors * weights**2) / np.bincount(owner, weights**2)
         return np.r_[(errors - means[owner]) * weights, 0.3 * means, 0.02 * (logarithms - start)]
 
     found = least_squares(residuals, start, loss="soft_l1", f_scale=0.02, ftol=1e-4).x
-    return cost.Rates(*(float(f"{rate:.3g}") for rate in np.exp(found)))
+    return cost.Constants(*(float(f"{constant:.3g}") for constant in np.exp(found)))
 
 
-def favourites_speed(case: list[dict[str, Any]], rates: cost.Rates, count: int) -> float:
+def favourites_speed(case: list[dict[str, Any]], constants: cost.Constants, count: int) -> float:
     """Of the best of the model's first `count` configurations, over the best of all."""
     times = np.array([row["nanoseconds"] for row in case])
-    return times.min() / times[np.argsort(cost.nanoseconds(stacked(case), rates))[:count]].min()
+    return times.min() / times[np.argsort(cost.nanoseconds(stacked(case), constants))[:count]].min()
 
 
 def main(path: Path) -> None:
     if not path.exists():
         path.write_text(json.dumps([measure(case) for case in CASES]))
-    cases = json.loads(path.read_text())
-    for rates in (cost.Rates(), fit(cases)):
-        print(rates)
+    cases = json.features(path.read_text())
+    for constants in (cost.Constants(), fit(cases)):
+        print(constants)
         for count in (1, DEFAULT_CANDIDATES):
-            speeds = np.array([favourites_speed(case, rates, count) for case in cases])
+            speeds = np.array([favourites_speed(case, constants, count) for case in cases])
             print(
                 f"top {count} over the best: mean {speeds.mean():.1%}, least {speeds.min():.1%}, "
                 f"{np.sum(speeds < 0.98)} of {len(cases)} under 98%"

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.bench.gemm import GemmCase
 
 # Ranges of M, N and K.
 _REGIMES = {

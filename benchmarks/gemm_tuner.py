@@ -10,8 +10,8 @@ import time
 
 from benchmarks.gemm_shapes import random_cases
 from rankpin.common.files import cache_directory
+from rankpin.kernels.bench.gemm import GemmCase
 from rankpin.kernels.bench.timing import Ratio, interleave
-from rankpin.kernels.matmul.trial import GemmCase
 from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES, Search, search
 
 

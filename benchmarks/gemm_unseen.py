@@ -9,8 +9,8 @@ import sys
 from benchmarks.gemm_shapes import random_cases
 from rankpin.cli.bench import show
 from rankpin.kernels.bench.bench import bench
+from rankpin.kernels.bench.gemm import LAYOUTS
 from rankpin.kernels.bench.summary import document
-from rankpin.kernels.matmul.trial import LAYOUTS
 from rankpin.kernels.runtime.device import current_device
 
 

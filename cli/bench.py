@@ -13,11 +13,11 @@ from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.kernels.bench.bench import Result, bench
-from rankpin.kernels.bench.cases import Groups, Variant
 from rankpin.kernels.bench.summary import document
 from rankpin.kernels.bench.timing import BURST, SUSTAINED, Regime
-from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.bench.trial import Groups, Variant
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.errors import WrongResult
 
 _NUMBERS = ("Time", "TFLOP/s", "Peer", "Ratio", "Quartiles", "Roofline", "MHz", "W")
 

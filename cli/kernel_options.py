@@ -9,10 +9,13 @@ from rich.progress import track
 
 from rankpin.cli.output import console, warn
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.bench.cases import SUITES, Groups, Variant, cases_of, kernel_named
-from rankpin.kernels.errors import NoKernel
+from rankpin.kernels.bench.families import FAMILIES, cases_of, family_named
+from rankpin.kernels.bench.trial import Groups, Variant
+from rankpin.kernels.runtime.errors import NoKernel
 
-Kernel = Annotated[str | None, typer.Argument(help="gemm or attention.", show_default=False)]
+_FAMILIES = " or ".join(FAMILIES)
+
+Kernel = Annotated[str | None, typer.Argument(help=f"{_FAMILIES}.", show_default=False)]
 Shapes = Annotated[
     list[str] | None,
     typer.Argument(
@@ -44,10 +47,10 @@ def chosen_cases(
     if suite is not None:
         if shapes or variant != Variant() or kernel not in (None, suite):
             raise RankpinError("--suite fixes its own cases; leave out the kernel and its options")
-        return SUITES[kernel_named(suite)]
+        return family_named(suite).SUITE
     if kernel is None:
-        raise RankpinError("name a kernel (gemm or attention), or a whole suite with --suite")
-    return {"": cases_of(kernel_named(kernel), shapes, variant)}
+        raise RankpinError(f"name a kernel ({_FAMILIES}), or a whole suite with --suite")
+    return {"": cases_of(kernel, shapes, variant)}
 
 
 @contextlib.contextmanager

@@ -10,10 +10,9 @@ import typer
 from rankpin.cli import kernel_options as options
 from rankpin.cli.output import JsonFlag, print_json, print_table
 from rankpin.common import formats
-from rankpin.kernels.bench.cases import Variant
-from rankpin.kernels.bench.trial import Case
+from rankpin.kernels.bench.trial import Case, Variant
+from rankpin.kernels.runtime.winners import save_winner
 from rankpin.kernels.tuning.search import DEFAULT_CANDIDATES, Search, search
-from rankpin.kernels.tuning.store import save_winner
 
 _SHOWN = 8
 

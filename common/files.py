@@ -78,12 +78,15 @@ def cache_directory(name: str) -> Path | None:
     return _private_temporary_directory(name)
 
 
+def cache_folders(name: str) -> list[Path]:
+    """Where to read: the writable folder, then a cache that is read-only from here."""
+    return list(dict.fromkeys(filter(None, [cache_directory(name), _chosen_cache(name)])))
+
+
 def cached_versions(name: str, entry: str) -> Iterator[bytes]:
-    """An entry as last written here, then as a cache that is read-only from here has it."""
-    for folder in dict.fromkeys([cache_directory(name), _chosen_cache(name)]):
+    for folder in cache_folders(name):
         with contextlib.suppress(OSError):
-            if folder:
-                yield (folder / entry).read_bytes()
+            yield (folder / entry).read_bytes()
 
 
 def _chosen_cache(name: str) -> Path:

@@ -11,8 +11,8 @@ from rankpin.kernels.bench import telemetry
 from rankpin.kernels.bench.ceilings import compute_ceiling, memory_ceiling
 from rankpin.kernels.bench.timing import BURST, Ratio, Regime, interleave
 from rankpin.kernels.bench.trial import Case, Contender, Trial
-from rankpin.kernels.errors import NoKernel
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.packages import cupy
 
 

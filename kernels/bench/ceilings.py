@@ -3,10 +3,10 @@
 import functools
 import statistics
 
+from rankpin.kernels.bench.gemm import GemmCase
 from rankpin.kernels.bench.timing import BURST, Regime, interleave
 from rankpin.kernels.bench.trial import Contender
-from rankpin.kernels.errors import NoKernel
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.packages import cupy
 
 _STREAM_BYTES = 1 << 30

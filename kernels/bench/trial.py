@@ -1,13 +1,13 @@
 """What `bench`, `tune` and sweeps need to know of a kernel."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.tuning.store import TuningKey
+from rankpin.kernels.runtime.winners import TuningKey
 
 _MAX_BUFFER_SETS = 64
 
@@ -59,6 +59,19 @@ class Case(Protocol):
         """The least that must cross the memory bus."""
 
     def prepare(self) -> Trial: ...
+
+
+Groups = Mapping[str, Sequence[Case]]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """All that describes a case but its shape."""
+
+    dtype: str = "bf16"
+    layout: str | None = None
+    causal: bool = False
+    portable: bool = False
 
 
 def buffer_sets(set_bytes: float, device: Device) -> int:

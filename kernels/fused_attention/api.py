@@ -3,15 +3,21 @@
 import functools
 from typing import Any
 
-from rankpin.kernels.dtypes import DType
+from rankpin.kernels.fused_attention import hopper, portable
 from rankpin.kernels.fused_attention.arguments import Arguments
-from rankpin.kernels.fused_attention.choose import choose
-from rankpin.kernels.fused_attention.launching import prepare
+from rankpin.kernels.fused_attention.configuration import Configuration
+from rankpin.kernels.fused_attention.shape import Problem
+from rankpin.kernels.runtime.backend import Chooser
 from rankpin.kernels.runtime.device import Device, current_device
+from rankpin.kernels.runtime.dtypes import DType
+from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.memory import new_array, stream_handle
-from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.validate import real_number
 from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
+
+CHOOSER: Chooser[Problem, Configuration, Arguments] = Chooser(
+    [hopper, portable], "attention for the {device.name}: it needs an NVIDIA GPU from sm_80 on"
+)
 
 
 def attention(
@@ -72,14 +78,21 @@ def _prepared(
     device: Device,
     stream: int,
     portable: bool,
-) -> Routine:
+) -> LaunchPlan:
     queries = View.of(q, "q")
     if scale is None:
         scale = max((1, *queries.shape[-1:])) ** -0.5
     others = View.of(k, "k"), View.of(v, "v"), View.of(out, "out"), lse and View.of(lse, "lse")
     arguments = Arguments(queries, *others, causal, scale)
     arguments.check(device)
-    shape = arguments.shape
-    if not shape.rows:
-        return Routine(lambda _: (), 0, stream)
-    return prepare(arguments, choose(shape, arguments.q.dtype, device, portable), device, stream)
+    if not arguments.shape.rows:
+        return LaunchPlan(lambda _: (), 0, stream)
+    problem = Problem(arguments.shape, queries.dtype)
+    return prepare(arguments, CHOOSER.choose(problem, device, portable), device, stream)
+
+
+def prepare(call: Arguments, config: Configuration, device: Device, stream: int) -> LaunchPlan:
+    problem = Problem(call.shape, call.q.dtype)
+    backend = CHOOSER.backend(problem, device, config.portable)
+    launches_at = functools.partial(backend.launches, config, problem, call, device)
+    return LaunchPlan(launches_at, backend.scratch_bytes(config, problem, device), stream)

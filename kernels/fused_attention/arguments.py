@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from rankpin.kernels.dtypes import BF16, FP16, FP32
-from rankpin.kernels.errors import BadArgument, BadType
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.dtypes import BF16, FP16, FP32
+from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
 from rankpin.kernels.runtime.validate import check_arrays
 from rankpin.kernels.runtime.views import View, row_major_strides

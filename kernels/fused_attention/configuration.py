@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rankpin.kernels.dtypes import DType
 from rankpin.kernels.runtime.compiler import Source, template
+from rankpin.kernels.runtime.dtypes import DType
 
 
 @dataclass(frozen=True)

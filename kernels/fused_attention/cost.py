@@ -1,16 +1,47 @@
-"""An estimate of a configuration's time, good enough to rank them."""
+"""A shape's configurations, ranked by an estimate of their time."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.schedule import Schedule
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.rounding import ceil_div
 
 # Of one SM of an H100. Only their ratios matter, and those hold well enough on other GPUs.
 _FLOPS_PER_SECOND = 7e12
 _BYTES_PER_SECOND = 45e9
 _TILE_SECONDS, _ROW_SECONDS = 0.7e-6, 3e-9
 _MERGE_SECONDS = 3e-6
+
+_MAX_PACK = 64
+_MAX_SPLIT_WAVES = 4  # bounds the partial results, whatever the shape
+
+
+def ranked(
+    shape: Shape, tilings: Mapping[Configuration, float], device: Device
+) -> list[Configuration]:
+    """`tilings` gives the share of the tensor cores' rate that each reaches."""
+    times = {
+        configuration: seconds(shape, configuration, efficiency, device)
+        for tiling, efficiency in tilings.items()
+        for configuration in _cuts(shape, tiling, device)
+    }
+    return sorted(times, key=times.__getitem__)
+
+
+def _cuts(shape: Shape, tiling: Configuration, device: Device) -> Iterator[Configuration]:
+    """The tiling with each worthwhile packing of heads and splitting of keys."""
+    whole_group = 1 << (shape.group - 1).bit_length()
+    blocks = max(1, ceil_div(shape.keys, tiling.keys))
+    for pack in sorted({1, min(whole_group, _MAX_PACK, tiling.rows)}):
+        row_tiles = ceil_div(shape.queries * pack, tiling.rows)
+        tiles = shape.batch * shape.kv_heads * ceil_div(shape.group, pack) * row_tiles
+        filling = (waves * device.sms // tiles for waves in range(1, _MAX_SPLIT_WAVES + 1))
+        wanted = {1, *(splits for splits in filling if splits)}
+        for splits in sorted({ceil_div(blocks, ceil_div(blocks, splits)) for splits in wanted}):
+            yield dataclasses.replace(tiling, pack=pack, splits=splits)
 
 
 def seconds(shape: Shape, configuration: Configuration, efficiency: float, device: Device) -> float:

@@ -5,7 +5,7 @@ import importlib.util
 import warnings
 from typing import Any
 
-from rankpin.kernels.errors import NoKernel
+from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.packages import cupy
 
 CUDNN, FLASH = "cuDNN", "FlashAttention-2"

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rankpin.kernels.dtypes import BF16, FP16
 from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
 
 # The most that ‖result − reference‖ / ‖reference‖ may be: twice what rounding the weights and

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.rounding import ceil_div
+from rankpin.kernels.runtime.rounding import ceil_div
 
 
 class Schedule(NamedTuple):

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from rankpin.kernels.errors import BadArgument
+from rankpin.kernels.runtime.dtypes import DType
+from rankpin.kernels.runtime.errors import BadArgument
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,14 @@ class Shape:
     def elements(self) -> int:
         """In q, k, v and the output together."""
         return 2 * self.batch * self.dim * (self.heads * self.queries + self.kv_heads * self.keys)
+
+
+class Problem(NamedTuple):
+    """What the choice of a kernel depends on."""
+
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        """Names the problem in the tuning cache."""
+        return f"{self.shape} {self.dtype.name}"

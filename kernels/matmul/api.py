@@ -5,13 +5,13 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from rankpin.kernels.dtypes import DType
-from rankpin.kernels.errors import BadArgument
 from rankpin.kernels.matmul.call import prepare
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, result_shape
 from rankpin.kernels.runtime.device import Device, current_device
+from rankpin.kernels.runtime.dtypes import DType
+from rankpin.kernels.runtime.errors import BadArgument
+from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.memory import new_array, stream_handle
-from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.validate import real_number
 from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of, row_major_strides
 
@@ -53,9 +53,9 @@ def gemm(
     if out is None:
         shape, dtype = call.result
         out = new_array(shape, dtype, handle)
-        _routine_into_new(call, out.data.ptr).run()
+        _plan_into_new(call, out.data.ptr).run()
     else:
-        _routine_into(call, fingerprint_of(out, "out", handle)).run()
+        _plan_into(call, fingerprint_of(out, "out", handle)).run()
     return out
 
 
@@ -81,7 +81,7 @@ class _Call:
         a, b = View.of(self.a, "a"), View.of(self.b, "b")
         return result_shape(a, b), RESULT_TYPES[a.dtype][0]
 
-    def routine(self, out: View) -> Routine:
+    def plan(self, out: View) -> LaunchPlan:
         a, b = View.of(self.a, "a"), View.of(self.b, "b")
         scale_a = self.scale_a and View.of(self.scale_a, "scale_a")
         scale_b = self.scale_b and View.of(self.scale_b, "scale_b")
@@ -94,15 +94,15 @@ _shared_call = functools.lru_cache(maxsize=_WARM_CALLS)(_Call)
 
 
 @functools.lru_cache(maxsize=_WARM_CALLS)
-def _routine_into(call: _Call, out: Fingerprint) -> Routine:
-    return call.routine(View.of(out, "out"))
+def _plan_into(call: _Call, out: Fingerprint) -> LaunchPlan:
+    return call.plan(View.of(out, "out"))
 
 
 @functools.lru_cache(maxsize=_WARM_CALLS)
-def _routine_into_new(call: _Call, pointer: int) -> Routine:
+def _plan_into_new(call: _Call, pointer: int) -> LaunchPlan:
     shape, dtype = call.result
     strides = row_major_strides(shape, dtype.size)
-    return call.routine(View(pointer, dtype, shape, strides, call.device.index))
+    return call.plan(View(pointer, dtype, shape, strides, call.device.index))
 
 
 def _scale(scale: Any, name: str, stream: int) -> tuple[float, Fingerprint | None]:

@@ -1,21 +1,28 @@
 """From a product to the launches that compute it: copies, the GEMM, and a reduction."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from rankpin.kernels.dtypes import FP32, FP64
-from rankpin.kernels.matmul import hopper_launch, portable, repack, split_k
-from rankpin.kernels.matmul.choose import Config, choose
-from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.matmul import hopper, portable, repack, split_k
 from rankpin.kernels.matmul.problem import Problem, layout_of
 from rankpin.kernels.matmul.product import COLUMNS, Product
-from rankpin.kernels.rounding import round_up
+from rankpin.kernels.runtime.backend import Backend, Chooser
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch
-from rankpin.kernels.runtime.routine import Routine
+from rankpin.kernels.runtime.dtypes import FP32, FP64
+from rankpin.kernels.runtime.launch import KernelLaunch
+from rankpin.kernels.runtime.launch_plan import LaunchPlan
+from rankpin.kernels.runtime.rounding import round_up
 from rankpin.kernels.runtime.views import View
+
+# Every back end's configuration has `splits`. Above 1, its kernel writes split-K's partial sums.
+CHOOSER: Chooser[Problem, Any, Product] = Chooser(
+    [hopper, portable],
+    "{problem.dtype.name} GEMM for the {device.name}: bf16, fp16 and fp64 need an NVIDIA GPU "
+    "from sm_80 on, and fp8 and tf32 need Hopper",
+)
 
 _SCRATCH_ALIGNMENT = 256
 # Copies of operands may take this share of the three matrices' memory, plus the fixed amount.
@@ -43,10 +50,11 @@ def problem_of(product: Product) -> Problem:
     return Problem.of(_loadable(product, 0))
 
 
-def sources_of(problem: Problem, config: Config, device: Device) -> list[Source]:
-    gemm = config.source(config.seen(problem), device)
-    reduce = split_k.source(problem.accumulator, problem.result)
-    return [gemm, reduce] if config.splits > 1 else [gemm]
+def sources_of(problem: Problem, config: Any, device: Device, portable: bool) -> list[Source]:
+    sources = [*CHOOSER.backend(problem, device, portable).sources(config, problem, device)]
+    if config.splits > 1:
+        sources.append(split_k.source(problem.accumulator, problem.result))
+    return sources
 
 
 def parts_of(product: Product) -> Iterator[Product]:
@@ -69,7 +77,8 @@ class _Multiplication:
 
     product: Product
     problem: Problem
-    config: Config
+    backend: Backend[Problem, Any, Product]
+    config: Any
     device: Device
 
     @property
@@ -80,11 +89,9 @@ class _Multiplication:
     def scratch_bytes(self) -> int:
         if self.config.splits > 1:
             return self.copy_bytes + split_k.partial_bytes(self.problem, self.config.splits)
-        if isinstance(self.config, HopperConfig):
-            return self.copy_bytes + hopper_launch.scratch_bytes(self.config, self.device)
-        return self.copy_bytes
+        return self.copy_bytes + self.backend.scratch_bytes(self.config, self.problem, self.device)
 
-    def launches(self, base: int) -> Iterator[Launch]:
+    def launches(self, base: int) -> Iterator[KernelLaunch]:
         product = _loadable(self.product, base)
         operands = (self.product.a, product.a), (self.product.b, product.b)
         if copied := [
@@ -93,17 +100,14 @@ class _Multiplication:
             yield repack.launch(copied, self.device)
         sums, splits = base + self.copy_bytes, self.config.splits
         if splits == 1:
-            yield self._gemm(product, sums)
+            yield from self._gemm(product, sums)
         else:
             partials = split_k.partials_at(product.out, self.problem.accumulator, splits, sums)
-            yield self._gemm(Product(product.a, product.b, partials), 0)
+            yield from self._gemm(Product(product.a, product.b, partials), 0)
             yield split_k.launch(product, partials, self.device)
 
-    def _gemm(self, product: Product, sums: int) -> Launch:
-        config, problem = self.config, self.config.seen(self.problem)
-        if isinstance(config, HopperConfig):
-            return hopper_launch.launch(config, product, problem, self.device, sums)
-        return portable.launch(config, product, problem, self.device)
+    def _gemm(self, product: Product, sums: int) -> Iterable[KernelLaunch]:
+        return self.backend.launches(self.config, self.problem, product, self.device, sums)
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ class _Scaling:
     device: Device
     copy_bytes = scratch_bytes = 0
 
-    def launches(self, base: int) -> Iterator[Launch]:
+    def launches(self, base: int) -> Iterator[KernelLaunch]:
         out = self.product.out
         nothing = split_k.partials_at(out, FP64 if out.dtype is FP64 else FP32, 0, base)
         yield split_k.launch(self.product, nothing, self.device)
@@ -126,8 +130,8 @@ def prepare(
     stream: int,
     *,
     force_portable: bool = False,
-    config: Config | None = None,
-) -> Routine:
+    config: Any = None,
+) -> LaunchPlan:
     steps: list[_Multiplication | _Scaling] = []
     if 0 in product.out.shape:
         pass
@@ -136,9 +140,10 @@ def prepare(
     else:
         for part in parts_of(product):
             problem = problem_of(part)
-            chosen = config or choose(problem, device, force_portable)
-            steps.append(_Multiplication(part, problem, chosen, device))
-    return Routine(
+            backend = CHOOSER.backend(problem, device, force_portable)
+            chosen = config or CHOOSER.choose(problem, device, force_portable)
+            steps.append(_Multiplication(part, problem, backend, chosen, device))
+    return LaunchPlan(
         lambda base: (launch for step in steps for launch in step.launches(base)),
         max((step.scratch_bytes for step in steps), default=0),
         stream,

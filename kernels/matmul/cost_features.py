@@ -3,149 +3,165 @@
 import math
 from typing import NamedTuple
 
-from rankpin.kernels.dtypes import FP8
 from rankpin.kernels.matmul import split_k
-from rankpin.kernels.matmul.hopper import PANEL, HopperConfig
-from rankpin.kernels.matmul.params import Schedule
-from rankpin.kernels.matmul.problem import ROW_BYTES, Layout, Major, Problem
-from rankpin.kernels.rounding import ceil_div, round_up
+from rankpin.kernels.matmul.hopper_config import PANEL, HopperConfig
+from rankpin.kernels.matmul.params import TileSchedule
+from rankpin.kernels.matmul.problem import ROW_BYTES, Major, OperandLayout, Problem
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.dtypes import FP8
+from rankpin.kernels.runtime.rounding import ceil_div, round_up
 
 
-class Feed(NamedTuple):
-    """One operand on its way into a cluster. A line is 128 bytes."""
+class OperandTraffic(NamedTuple):
+    """One operand on its way into a cluster. A line is a cache line of 128 bytes."""
 
-    lines: float  # in a step
-    straddling: float  # the share of them that start within a cache line
-    visits: float  # of one cluster to a cache line, which very short rows share
-    sharers: float  # blocks that one multicast serves
-    tiles: float  # different ones, in a wave
-    company: float  # the share of the GPU's SMs that ask for a tile that another cluster has too
+    lines: float  # in a k-tile
+    misaligned_share: float  # of its rows, which start within a line
+    requests_per_line: float  # from one cluster: very short rows share a line
+    multicast_blocks: float
+    is_multicast: float
+    distinct_tiles: float  # in a wave
+    reusing_sm_share: float  # that ask for a tile that another cluster has too
 
 
-class Load(NamedTuple):
-    """All that it holds are numbers, so that the fit can make them arrays."""
-
+class Features(NamedTuple):
     # The GPU
     sms: float
-    room: float  # for clusters
+    resident_clusters: float
     l2_bytes: float
-    bytes_per_nanosecond: float
-    # A step of one tile
-    strips: float  # of 64 rows
-    promotes: float  # adds each step's sums apart, as fp8 does
-    width: float
+    dram_bytes_per_ns: float
+    # A k-tile
+    mmas_m: float  # of 64 rows
+    tile_n: float
+    promotes: float  # as fp8 does
     cluster_blocks: float
+    has_clusters: float
     stages: float
-    block_lines: float  # into an SM
-    cycled: Feed  # the operand whose tile changes from one cluster to the next
-    kept: Feed  # the one that stays across a band
+    sm_lines: float  # loaded into one SM
+    fast_operand: OperandTraffic  # whose tile changes from one cluster to the next
+    slow_operand: OperandTraffic  # whose tile stays across a raster group
     # The schedule
-    steps: float
-    waves: float  # that are full
-    last_clusters: float  # at work after those
-    last_steps: float
-    parts: float  # that stream-K gathers into a tile
+    k_tiles: float
+    full_waves: float
+    inner_epilogues: float  # that another tile follows
+    tail_clusters: float  # at work after the full waves
+    tail_k_tiles: float
+    final_blocks: float  # at work at the end
+    fixup_parts: float  # of a stream-K tile
     staggered: float  # stream-K's clusters are at different places along K
+    is_split: float
     reduce_rounds: float  # of loads, in split-K's second kernel
-    roomy: float  # the next product finds enough free SMs to start on
-    # Memory
+    blocks_next_launch: float  # which finds too few free SMs to start on
+    # DRAM
     operand_bytes: float
     result_bytes: float
-    ragged: float  # the share of the operands' lines that start within a cache line
-    torn: float  # the share that clusters side by side each need a piece of
-    shared_bytes: float  # that stream-K's clusters have in common...
-    drift_bytes: float  # ...but ask for so far apart
-    # A tile's result
+    misaligned_share: float
+    split_line_share: float  # of lines, that clusters side by side each need a piece of
+    stream_k_reused_bytes: float  # that stream-K's clusters have in common...
+    reuse_distance_bytes: float  # ...but ask for so far apart
+    # The epilogue
     tile_lines: float
-    store_requests: float  # for each of those lines
-    unbuffered: float  # the share of them that must wait for earlier stores
+    store_requests_per_line: float
+    unbuffered_share: float  # of lines, which must wait for earlier stores
     boxes: float
     swapped: float
-    direct: float  # stored without TMA
+    stores_directly: float  # without TMA
 
 
-def load_of(config: HopperConfig, problem: Problem, device: Device) -> Load:
-    problem = config.seen(problem)
+def features_of(config: HopperConfig, problem: Problem, device: Device) -> Features:
+    problem = config.kernel_problem(problem)
     plan, clusters = config.schedule(problem, device)
     buffers = config.buffers(problem, device)
-    a, b = _feeds(config, problem, plan, clusters, device)
-    room = device.room_for(config.cluster_blocks)
-    waves, rest = divmod(plan.whole_units, room)
-    streamed_steps, share = plan.streamed_units * plan.steps, plan.streamed_share
-    common_lines = a.lines * (1 - 1 / plan.columns) + b.lines * (1 - 1 / plan.rows)
-    stagger = min(plan.steps % share, -plan.steps % share) if streamed_steps else 0
-    drift_steps = min(stagger, share / max(plan.rows, plan.columns))
+    a, b = _traffic(config, problem, plan, clusters, device)
+    resident = device.resident_clusters(config.cluster_blocks)
+    waves, rest = divmod(plan.data_parallel_tiles, resident)
+    streamed, share = plan.stream_k_tiles * plan.k_tiles, plan.k_tiles_per_cluster
+    tail_clusters = streamed / share or rest
+    common_lines = a.lines * (1 - 1 / plan.tiles_n) + b.lines * (1 - 1 / plan.tiles_m)
+    stagger = min(plan.k_tiles % share, -plan.k_tiles % share) if streamed else 0
+    drift = min(stagger, share / max(plan.tiles_m, plan.tiles_n))
     a_share = problem.m / (problem.m + problem.n)
-    size, box_columns = problem.result.size, config.box_columns(problem)
-    boxes = config.boxes(problem)
-    stored_row, box_row = (problem.m, 64) if config.swapped else (problem.n, box_columns)
-    tile_bytes = problem.m * problem.n * size / (plan.rows * plan.columns * config.cluster_blocks)
-    return Load(
+    size, boxes, is_split = problem.result.size, config.boxes(problem), config.splits > 1
+    stored_row = problem.m if config.swapped else problem.n
+    box_row = 64 if config.swapped else config.box_columns(problem)
+    blocks = plan.tiles_m * plan.tiles_n * config.cluster_blocks
+    return Features(
         sms=device.sms,
-        room=room,
+        resident_clusters=resident,
         l2_bytes=device.l2_bytes,
-        bytes_per_nanosecond=device.memory_bytes_per_second / 1e9,
-        strips=config.tile_m // 64,
+        dram_bytes_per_ns=device.memory_bytes_per_second / 1e9,
+        mmas_m=config.tile_m // 64,
+        tile_n=config.tile_n,
         promotes=problem.dtype is FP8,
-        width=config.tile_n,
         cluster_blocks=config.cluster_blocks,
+        has_clusters=config.cluster_blocks > 1,
         stages=buffers.stages,
-        block_lines=min(config.tile_m, problem.m) + min(config.loaded_columns(problem), problem.n),
-        cycled=b if plan.sideways else a,
-        kept=a if plan.sideways else b,
-        steps=plan.steps,
-        waves=waves,
-        last_clusters=streamed_steps / share or rest,
-        last_steps=share if streamed_steps else plan.steps * (rest > 0),
-        parts=ceil_div(plan.steps, share) if streamed_steps else 0,
+        sm_lines=min(config.tile_m, problem.m) + min(config.loaded_columns(problem), problem.n),
+        fast_operand=b if plan.raster_along_m else a,
+        slow_operand=a if plan.raster_along_m else b,
+        k_tiles=plan.k_tiles,
+        full_waves=waves,
+        inner_epilogues=waves if tail_clusters else waves - 1,
+        tail_clusters=tail_clusters,
+        tail_k_tiles=share if tail_clusters and streamed else plan.k_tiles if rest else 0,
+        final_blocks=config.cluster_blocks * (tail_clusters or resident),
+        fixup_parts=ceil_div(plan.k_tiles, share) if streamed else 0,
         staggered=stagger > 0,
-        reduce_rounds=ceil_div(config.splits, split_k.LOADS_IN_FLIGHT) * (config.splits > 1),
-        roomy=config.splits == 1 and 2 * clusters * config.cluster_blocks <= device.sms,
+        is_split=is_split,
+        reduce_rounds=ceil_div(config.splits, split_k.LOADS_IN_FLIGHT) if is_split else 0,
+        blocks_next_launch=is_split or 2 * clusters * config.cluster_blocks > device.sms,
         operand_bytes=problem.operand_bytes,
         result_bytes=problem.batch * config.splits * problem.m * problem.n * size,
-        ragged=a.straddling * a_share + b.straddling * (1 - a_share),
-        torn=_torn(a, problem.a) * a_share + _torn(b, problem.b) * (1 - a_share),
-        shared_bytes=streamed_steps * common_lines * ROW_BYTES,
-        drift_bytes=drift_steps * clusters * (a.lines + b.lines) * ROW_BYTES,
-        tile_lines=tile_bytes / ROW_BYTES,
-        store_requests=ROW_BYTES / (box_row * size) + _straddling(stored_row * size),
-        unbuffered=1 - (buffers.store_buffers + buffers.held_boxes) / boxes,
+        misaligned_share=a.misaligned_share * a_share + b.misaligned_share * (1 - a_share),
+        split_line_share=_split(a, problem.a) * a_share + _split(b, problem.b) * (1 - a_share),
+        stream_k_reused_bytes=streamed * common_lines * ROW_BYTES,
+        reuse_distance_bytes=drift * clusters * (a.lines + b.lines) * ROW_BYTES,
+        tile_lines=problem.m * problem.n * size / blocks / ROW_BYTES,
+        store_requests_per_line=ROW_BYTES / (box_row * size) + _misaligned(stored_row * size),
+        unbuffered_share=1 - (buffers.store_buffers + buffers.held_boxes) / boxes,
         boxes=boxes,
         swapped=config.swapped,
-        direct=not problem.aligned_result,
+        stores_directly=not problem.aligned_result,
     )
 
 
-def _feeds(
-    config: HopperConfig, problem: Problem, plan: Schedule, clusters: int, device: Device
-) -> tuple[Feed, Feed]:
+def _traffic(
+    config: HopperConfig, problem: Problem, plan: TileSchedule, clusters: int, device: Device
+) -> tuple[OperandTraffic, OperandTraffic]:
     """Of A and B, in the first wave."""
-    layers = max(1, clusters / (plan.rows * plan.columns))
-    breadth, length = (plan.columns, plan.rows) if plan.sideways else (plan.rows, plan.columns)
-    along = max(1, min(length, clusters / plan.band))
-    across = min(breadth, clusters / along)
-    rows, columns = (along, across) if plan.sideways else (across, along)
+    tiles = plan.tiles_m, plan.tiles_n
+    matrices = max(1, clusters / math.prod(tiles))
+    grouped, swept = tiles[::-1] if plan.raster_along_m else tiles
+    along = max(1, min(swept, clusters / plan.group_size))
+    across = min(grouped, clusters / along)
+    rows, columns = (along, across) if plan.raster_along_m else (across, along)
 
-    def feed(layout: Layout, count: int, tile: int, spans: int, sharers: int, tiles: float) -> Feed:
-        lines, straddling, packed = count / spans, _straddling(layout.alignment), 1.0
+    def traffic(
+        layout: OperandLayout, extent: int, tile: int, tiles: int, sharers: int, in_wave: float
+    ) -> OperandTraffic:
+        lines, misaligned, packed = extent / tiles, _misaligned(layout.alignment), 1.0
         if layout.major is Major.MN:
             lines = max(PANEL, lines * round_up(tile, PANEL) / tile)
-            straddling = _straddling(math.gcd(layout.alignment, tile * problem.dtype.size))
-            packed = max(1, PANEL / count)
-        company = max(0, clusters - layers * tiles) / device.sms
-        return Feed(lines, straddling, packed + straddling, sharers, layers * tiles, company)
+            misaligned = _misaligned(math.gcd(layout.alignment, tile * problem.dtype.size))
+            packed = max(1, PANEL / extent)
+        distinct = matrices * in_wave
+        reusing = max(0, clusters - distinct) / device.sms
+        return OperandTraffic(
+            lines, misaligned, packed + misaligned, sharers, sharers > 1, distinct, reusing
+        )
 
     return (
-        feed(problem.a, problem.m, config.tile_m, plan.rows, config.cluster_n, rows),
-        feed(problem.b, problem.n, config.tile_n, plan.columns, config.cluster_m, columns),
+        traffic(problem.a, problem.m, config.tile_m, plan.tiles_m, config.cluster_n, rows),
+        traffic(problem.b, problem.n, config.tile_n, plan.tiles_n, config.cluster_m, columns),
     )
 
 
-def _straddling(row_bytes: int) -> float:
+def _misaligned(row_bytes: int) -> float:
     """The share of rows that start within a cache line."""
     return 1 - math.gcd(row_bytes, ROW_BYTES) / ROW_BYTES
 
 
-def _torn(feed: Feed, layout: Layout) -> float:
-    return feed.straddling * PANEL / max(PANEL, feed.lines) if layout.major is Major.MN else 0
+def _split(traffic: OperandTraffic, layout: OperandLayout) -> float:
+    if layout.major is Major.K:
+        return 0
+    return traffic.misaligned_share * PANEL / max(PANEL, traffic.lines)

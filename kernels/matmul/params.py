@@ -50,18 +50,18 @@ class Output(ctypes.Structure):
         )
 
 
-class Schedule(ctypes.Structure):
+class TileSchedule(ctypes.Structure):
     _fields_ = (
-        ("rows", c_int),
-        ("columns", c_int),
-        ("band", c_int),
-        ("sideways", c_int),
+        ("tiles_m", c_int),
+        ("tiles_n", c_int),
+        ("group_size", c_int),
+        ("raster_along_m", c_int),
         ("splits", c_int),
-        ("steps", c_int),
-        ("k_steps", c_int),
-        ("whole_units", c_int),
-        ("streamed_units", c_int),
-        ("streamed_share", c_int),
+        ("k_tiles", c_int),
+        ("total_k_tiles", c_int),
+        ("data_parallel_tiles", c_int),
+        ("stream_k_tiles", c_int),
+        ("k_tiles_per_cluster", c_int),
     )
 
 

@@ -1,4 +1,4 @@
-"""The portable kernel's configurations, and how to launch one."""
+"""The GEMM's back end for any GPU from sm_80 on, and for fp64: `cp.async` and `mma.sync`."""
 
 import ctypes
 import math
@@ -7,13 +7,13 @@ from ctypes import c_int, c_int64, c_uint64
 from dataclasses import dataclass
 
 from rankpin.kernels.matmul import split_k
-from rankpin.kernels.matmul.params import Output, Schedule
+from rankpin.kernels.matmul.params import Output, TileSchedule
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
 from rankpin.kernels.matmul.product import Product
-from rankpin.kernels.rounding import ceil_div
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch, load
+from rankpin.kernels.runtime.launch import KernelLaunch, load
+from rankpin.kernels.runtime.rounding import ceil_div
 from rankpin.kernels.runtime.views import View
 
 HEADER = "gemm/sm80_gemm.cuh"
@@ -50,7 +50,7 @@ class _Lines(ctypes.Structure):
 
 
 class _Params(ctypes.Structure):
-    _fields_ = (("a", _Lines), ("b", _Lines), ("output", Output), ("schedule", Schedule))
+    _fields_ = (("a", _Lines), ("b", _Lines), ("output", Output), ("schedule", TileSchedule))
 
 
 @dataclass(frozen=True)
@@ -64,45 +64,74 @@ class PortableConfig:
     splits: int = 1
 
     def __str__(self) -> str:
-        split = f" split {self.splits}" * (self.splits > 1)
+        split = f" split {self.splits}" if self.splits > 1 else ""
         return f"{self.tile_m}x{self.tile_n} warps {self.warps_m}x{self.warps_n}{split}"
-
-    def seen(self, problem: Problem) -> Problem:
-        """The problem as the kernel has it."""
-        return split_k.first_half(problem, self.splits)
 
     def grid(self, problem: Problem) -> tuple[int, int]:
         return ceil_div(problem.m, self.tile_m), ceil_div(problem.n, self.tile_n)
 
-    def source(self, problem: Problem, device: Device) -> Source:
-        kernel = template(
-            "gemm::Sm80Gemm",
-            *(problem.dtype.name, problem.result.name, problem.a.major, problem.b.major),
-            *(self.tile_m, self.tile_n, self.warps_m, self.warps_n),
-            *(self.stages, self.blocks_per_sm),
-        )
-        return Source("rankpin_sm80_gemm", HEADER, kernel)
+
+def serves(problem: Problem, device: Device) -> bool:
+    return device.capability >= 80 and problem.dtype.size in _SHAPES
 
 
-def launch(config: PortableConfig, product: Product, problem: Problem, device: Device) -> Launch:
+def ranked(problem: Problem, device: Device) -> list[PortableConfig]:
+    def cost(config: PortableConfig) -> float:
+        """Waves times k-tiles, each of which is copied in, read as fragments and multiplied."""
+        tiles = problem.batch * math.prod(config.grid(problem)) * config.splits
+        m, n = config.tile_m, config.tile_n
+        step = m * n + 16 * (m * (1 + config.warps_n) + n * (1 + config.warps_m))
+        k_tiles = ceil_div(problem.k_tiles, config.splits) + config.stages
+        return ceil_div(tiles, device.sms) * k_tiles * step * (1.1 if config.splits > 1 else 1)
+
+    return sorted(_configurations(problem, device), key=cost)
+
+
+def sources(config: PortableConfig, problem: Problem, device: Device) -> list[Source]:
+    problem = split_k.partial_problem(problem, config.splits)
+    kernel = template(
+        "gemm::Sm80Gemm",
+        *(problem.dtype.name, problem.result.name, problem.a.major, problem.b.major),
+        *(config.tile_m, config.tile_n, config.warps_m, config.warps_n),
+        *(config.stages, config.blocks_per_sm),
+    )
+    return [Source("rankpin_sm80_gemm", HEADER, kernel)]
+
+
+def scratch_bytes(config: PortableConfig, problem: Problem, device: Device) -> int:
+    return 0
+
+
+def launches(
+    config: PortableConfig, problem: Problem, product: Product, device: Device, scratch: int
+) -> list[KernelLaunch]:
     rows, columns = config.grid(problem)
-    units = rows * columns * problem.batch * config.splits
-    band = round(math.sqrt(device.sms * config.blocks_per_sm * config.tile_n / config.tile_m))
-    steps = ceil_div(problem.steps, config.splits)
+    tiles = rows * columns * problem.batch * config.splits
+    group_size = round(math.sqrt(device.sms * config.blocks_per_sm * config.tile_n / config.tile_m))
+    k_tiles = ceil_div(problem.k_tiles, config.splits)
     params = _Params(
         _Lines.of(product.a, problem.a.major),
         _Lines.of(product.b, problem.b.major),
         Output.of(product),
-        Schedule(rows, columns, min(band, rows), False, config.splits, steps, problem.steps, units),
+        TileSchedule(
+            rows,
+            columns,
+            min(group_size, rows),
+            False,
+            config.splits,
+            k_tiles,
+            problem.k_tiles,
+            tiles,
+        ),
     )
-    return Launch(load(config.source(problem, device), device), units, params)
+    return [KernelLaunch(load(sources(config, problem, device)[0], device), tiles, params)]
 
 
-def configurations(problem: Problem, device: Device) -> Iterator[PortableConfig]:
-    for shape in _SHAPES.get(problem.dtype.size, []):
+def _configurations(problem: Problem, device: Device) -> Iterator[PortableConfig]:
+    for shape in _SHAPES[problem.dtype.size]:
         tile_m, tile_n, _, _, blocks = shape
-        room = (device.shared_bytes + _RESERVED_SHARED_BYTES) // blocks - _RESERVED_SHARED_BYTES
-        stages = min(_STAGES[-1], room // ((tile_m + tile_n) * ROW_BYTES))
+        free = (device.shared_bytes + _RESERVED_SHARED_BYTES) // blocks - _RESERVED_SHARED_BYTES
+        stages = min(_STAGES[-1], free // ((tile_m + tile_n) * ROW_BYTES))
         if stages in _STAGES:
             tiles = problem.batch * math.prod(PortableConfig(*shape, stages).grid(problem))
             for splits in split_k.useful_splits(problem, tiles, device.sms * blocks):

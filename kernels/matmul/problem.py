@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from rankpin.kernels.dtypes import FP32, FP64, TF32, DType
 from rankpin.kernels.matmul.product import COLUMNS, ROWS, Product
-from rankpin.kernels.rounding import ceil_div, round_up
+from rankpin.kernels.runtime.dtypes import FP32, FP64, TF32, DType
+from rankpin.kernels.runtime.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
 from rankpin.kernels.runtime.views import View
 
-ROW_BYTES = 128  # of K in a step; also a cache line
+ROW_BYTES = 128  # of K in a k-tile; also a cache line
 
 
 class Major(Enum):
@@ -25,7 +25,7 @@ class Major(Enum):
         return self.value
 
 
-class Layout(NamedTuple):
+class OperandLayout(NamedTuple):
     major: Major
     alignment: int  # bytes, up to a cache line, on which every contiguous line starts
 
@@ -38,10 +38,10 @@ class Problem:
     k: int
     dtype: DType
     result: DType
-    a: Layout
-    b: Layout
+    a: OperandLayout
+    b: OperandLayout
     aligned_result: bool = True  # rows start and end on 16 bytes, as TMA's stores need
-    blends: bool = False  # beta is not zero
+    has_beta: bool = False  # beta is not zero
 
     @classmethod
     def of(cls, product: Product) -> "Problem":
@@ -59,7 +59,7 @@ class Problem:
     def __str__(self) -> str:
         """Names the problem in the tuning cache."""
         layouts = " ".join(f"{each.major.name}/{each.alignment}" for each in (self.a, self.b))
-        flags = " unaligned" * (not self.aligned_result) + " beta" * self.blends
+        flags = ("" if self.aligned_result else " unaligned") + (" beta" if self.has_beta else "")
         sizes = f"{self.batch}x{self.m}x{self.n}x{self.k}"
         return f"gemm {sizes} {self.dtype.name} to {self.result.name} {layouts}{flags}"
 
@@ -69,7 +69,7 @@ class Problem:
         return replace(self, m=self.n, n=self.m, a=self.b, b=self.a)
 
     @property
-    def steps(self) -> int:
+    def k_tiles(self) -> int:
         return ceil_div(self.k * self.dtype.size, ROW_BYTES)
 
     @property
@@ -81,17 +81,18 @@ class Problem:
         return FP64 if self.dtype is FP64 else FP32
 
 
-def layout_of(operand: View) -> Layout | None:
+def layout_of(operand: View) -> OperandLayout | None:
     """None if the kernels cannot load it as it lies."""
-    transposable = operand.dtype.size in (2, 8)  # wgmma takes fp8 and tf32 only K-major
-    choices = [(Major.K, COLUMNS, ROWS), (Major.MN, ROWS, COLUMNS)]
-    for major, along, across in choices[: 1 + transposable]:
+    choices = [(Major.K, COLUMNS, ROWS)]
+    if operand.dtype.size in (2, 8):  # wgmma takes fp8 and tf32 only K-major
+        choices.append((Major.MN, ROWS, COLUMNS))
+    for major, along, across in choices:
         # Lines are read in whole 16-byte pieces, so what follows a partial one must be padding.
         line_bytes = operand.shape[along] * operand.dtype.size
         padded = operand.strides[across] >= round_up(line_bytes, ALIGNMENT)
         alignment = _alignment(operand, along)
         if alignment >= ALIGNMENT and (padded or line_bytes % ALIGNMENT == 0):
-            return Layout(major, alignment)
+            return OperandLayout(major, alignment)
     return None
 
 

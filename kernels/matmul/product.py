@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from rankpin.kernels.dtypes import BF16, FP8, FP16, FP32, FP64, DType
-from rankpin.kernels.errors import BadArgument, BadType
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP32, FP64, DType
+from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.validate import check_arrays
 from rankpin.kernels.runtime.views import View
 

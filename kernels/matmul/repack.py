@@ -6,10 +6,10 @@ from ctypes import c_int, c_int64, c_uint32, c_uint64
 
 from rankpin.kernels.matmul.params import element_strides
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major
-from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch, load
+from rankpin.kernels.runtime.launch import KernelLaunch, load
+from rankpin.kernels.runtime.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
 from rankpin.kernels.runtime.views import View
 
@@ -60,13 +60,13 @@ def source(element_size: int, first: Major, second: Major) -> Source:
     return Source("rankpin_repack", "gemm/repack.cuh", kernel)
 
 
-def launch(pairs: Sequence[tuple[View, View]], device: Device) -> Launch:
+def launch(pairs: Sequence[tuple[View, View]], device: Device) -> KernelLaunch:
     """For one or two operands, each with the place of its copy."""
     copies = [_copy(operand, target) for operand, target in pairs]
     blocks = [_tiles(operand) for operand, _ in pairs]
     (first, _), (last, _) = pairs[0], pairs[-1]
     kernel = load(source(first.dtype.size, _faster_index(first), _faster_index(last)), device)
-    return Launch(kernel, sum(blocks), _Params(copies[0], copies[-1], blocks[0]))
+    return KernelLaunch(kernel, sum(blocks), _Params(copies[0], copies[-1], blocks[0]))
 
 
 def _copy(operand: View, target: View) -> _Copy:

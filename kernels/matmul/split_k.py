@@ -4,19 +4,19 @@ import ctypes
 import dataclasses
 from ctypes import c_int, c_uint64
 
-from rankpin.kernels.dtypes import DType
 from rankpin.kernels.matmul.params import Output
 from rankpin.kernels.matmul.problem import Problem
 from rankpin.kernels.matmul.product import Product
-from rankpin.kernels.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.launch import Launch, load
+from rankpin.kernels.runtime.dtypes import DType
+from rankpin.kernels.runtime.launch import KernelLaunch, load
+from rankpin.kernels.runtime.rounding import ceil_div, round_up
 from rankpin.kernels.runtime.views import View
 
 LOADS_IN_FLIGHT = 16  # splits that reduce.cuh reads at once
 _MAX_PARTIAL_BYTES = 32 << 20
-_MIN_STEPS = 2  # in a split
+_MIN_K_TILES = 2  # in a split
 _VECTOR_BYTES = 16
 
 
@@ -30,12 +30,12 @@ class _Params(ctypes.Structure):
     )
 
 
-def useful_splits(problem: Problem, tiles: int, room: int) -> list[int]:
-    """1, and the splits that fill half or all of the `room` that the GPU has for tiles."""
-    most = min(problem.steps // _MIN_STEPS, _MAX_PARTIAL_BYTES // partial_bytes(problem, 1))
-    wanted = (max(1, min(most, part // tiles)) for part in (0, room // 2, room))
+def useful_splits(problem: Problem, tiles: int, resident: int) -> list[int]:
+    """1, and the splits that fill half or all of the `resident` tiles that run at once."""
+    most = min(problem.k_tiles // _MIN_K_TILES, _MAX_PARTIAL_BYTES // partial_bytes(problem, 1))
+    wanted = (max(1, min(most, part // tiles)) for part in (0, resident // 2, resident))
     # Equal shares may cover K with fewer splits than were asked for.
-    return sorted({ceil_div(problem.steps, ceil_div(problem.steps, each)) for each in wanted})
+    return sorted({ceil_div(problem.k_tiles, ceil_div(problem.k_tiles, each)) for each in wanted})
 
 
 def _row_bytes(columns: int, accumulator: DType) -> int:
@@ -46,12 +46,12 @@ def partial_bytes(problem: Problem, splits: int) -> int:
     return problem.batch * splits * problem.m * _row_bytes(problem.n, problem.accumulator)
 
 
-def first_half(problem: Problem, splits: int) -> Problem:
+def partial_problem(problem: Problem, splits: int) -> Problem:
     """What is left for the GEMM kernel to do."""
     if splits == 1:
         return problem
     return dataclasses.replace(
-        problem, result=problem.accumulator, aligned_result=True, blends=False
+        problem, result=problem.accumulator, aligned_result=True, has_beta=False
     )
 
 
@@ -67,10 +67,10 @@ def source(accumulator: DType, result: DType) -> Source:
     return Source("rankpin_reduce", "gemm/reduce.cuh", kernel)
 
 
-def launch(product: Product, partials: View, device: Device) -> Launch:
+def launch(product: Product, partials: View, device: Device) -> KernelLaunch:
     batch, m, _ = product.out.shape
     row_vectors = partials.strides[1] // _VECTOR_BYTES
     splits = partials.shape[0] // batch
     kernel = load(source(partials.dtype, product.out.dtype), device)
     params = _Params(partials.pointer, Output.of(product), batch, splits, row_vectors)
-    return Launch(kernel, ceil_div(batch * m * row_vectors, kernel.threads), params)
+    return KernelLaunch(kernel, ceil_div(batch * m * row_vectors, kernel.threads), params)

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.errors import DeviceFault
+from rankpin.kernels.runtime.errors import DeviceFault
 from rankpin.kernels.runtime.packages import cupy, driver
 
 DriverCall = Callable[[], tuple[Any, ...]]  # which returns its status first
@@ -23,20 +23,17 @@ class Device:
     l2_bytes: int
     memory_bytes_per_second: float  # the bus's limit
     index: int = 0
-    clusters: tuple[int, ...] = ()  # how many of 1, 2, 3 and 4 blocks run at once, on Hopper
-
-    @property
-    def is_hopper(self) -> bool:
-        return self.capability == 90
+    clusters: tuple[int, ...] = ()  # `resident_clusters` of 1 to 4 blocks, for a GPU on paper
 
     @property
     def architecture(self) -> str:
-        return "sm_90a" if self.is_hopper else f"sm_{self.capability}"
+        """NVRTC's target. From sm_90 on, the `a` admits instructions that only this GPU has."""
+        return f"sm_{self.capability}{'a' if self.capability >= 90 else ''}"
 
-    def room_for(self, cluster_blocks: int) -> int:
-        """For clusters whose blocks each fill an SM. One must fit within a group of SMs, and the
-        groups' sizes differ from card to card."""
-        return self.clusters[cluster_blocks - 1] if self.clusters else self.sms // cluster_blocks
+    def resident_clusters(self, cluster_blocks: int) -> int:
+        """How many clusters run at once if each block fills an SM. A cluster must fit within a
+        GPC, and the sizes of those differ from card to card."""
+        return (self.clusters or _count_clusters(self))[cluster_blocks - 1]
 
 
 def current_device() -> Device:
@@ -62,7 +59,7 @@ def _describe(index: int) -> Device:
     attributes = cupy.cuda.Device(index).attributes
     is_nvidia = not cupy.cuda.runtime.is_hip
     transfers_per_second = 2e3 * attributes.get("MemoryClockRate", 0)
-    device = Device(
+    return Device(
         name=properties["name"].decode(),
         capability=10 * properties["major"] + properties["minor"] if is_nvidia else 0,
         sms=properties["multiProcessorCount"],
@@ -71,9 +68,9 @@ def _describe(index: int) -> Device:
         memory_bytes_per_second=transfers_per_second * properties["memoryBusWidth"] / 8,
         index=index,
     )
-    return replace(device, clusters=_count_clusters(device)) if device.is_hopper else device
 
 
+@functools.cache
 def _count_clusters(device: Device) -> tuple[int, ...]:
     make_current(device)
     module = checked(driver.cuModuleLoadData(_EMPTY_KERNEL))

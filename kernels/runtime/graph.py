@@ -5,17 +5,17 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from rankpin.kernels.errors import DeviceFault
 from rankpin.kernels.runtime.capture import beside_any_capture
 from rankpin.kernels.runtime.device import DriverCall, checked, make_current
-from rankpin.kernels.runtime.launch import Launch
+from rankpin.kernels.runtime.errors import DeviceFault
+from rankpin.kernels.runtime.launch import KernelLaunch
 from rankpin.kernels.runtime.packages import driver
 
 
 class Graph:
     """Only one thread at a time may `launch` it."""
 
-    def __init__(self, launches: Sequence[Launch], stream: int) -> None:
+    def __init__(self, launches: Sequence[KernelLaunch], stream: int) -> None:
         make_current(launches[0].kernel.device)
         handle = driver.CUstream(stream)
         if int(checked(driver.cuStreamGetCtx(handle))) != int(checked(driver.cuCtxGetCurrent())):
@@ -26,7 +26,7 @@ class Graph:
             earlier = launches[0].add_to(graph)
             for launch in launches[1:]:
                 node = launch.add_to(graph)
-                _connect(graph, earlier, node, launch.kernel.starts_early)
+                _connect(graph, earlier, node, launch.kernel.dependent_launch)
                 earlier = node
             with beside_any_capture():
                 executable = checked(driver.cuGraphInstantiate(graph, 0))
@@ -36,9 +36,9 @@ class Graph:
         self.launch: DriverCall = functools.partial(driver.cuGraphLaunch, executable, handle)
 
 
-def _connect(graph: Any, earlier: Any, later: Any, starts_early: bool) -> None:
+def _connect(graph: Any, earlier: Any, later: Any, dependent_launch: bool) -> None:
     edge = driver.CUgraphEdgeData()
-    if starts_early:
+    if dependent_launch:
         edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
         edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
     add = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # CUDA 12, 13

@@ -34,7 +34,7 @@ class Kernel:
     parameter_alignment: int
 
     @property
-    def starts_early(self) -> bool:
+    def dependent_launch(self) -> bool:
         return self.device.capability >= 90
 
     @functools.cached_property
@@ -59,7 +59,7 @@ def load(source: Source, device: Device) -> Kernel:
     return kernel
 
 
-class Launch:
+class KernelLaunch:
     """A kernel with its arguments packed, so that each call costs one call to the driver."""
 
     def __init__(self, kernel: Kernel, blocks: int, params: ctypes.Structure) -> None:
@@ -74,7 +74,7 @@ class Launch:
         kernel, config = self.kernel, self._sized(driver.CUlaunchConfig())
         config.hStream = driver.CUstream(stream)
         attributes = [cluster_attribute(kernel.cluster_blocks)] if kernel.cluster_blocks > 1 else []
-        if kernel.starts_early:
+        if kernel.dependent_launch:
             attributes.append(early := launch_attribute("PROGRAMMATIC_STREAM_SERIALIZATION"))
             early.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = attributes, len(attributes)

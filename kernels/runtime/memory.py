@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rankpin.kernels.dtypes import DType
-from rankpin.kernels.errors import BadType
 from rankpin.kernels.runtime.capture import beside_any_capture, capturing
+from rankpin.kernels.runtime.dtypes import DType
+from rankpin.kernels.runtime.errors import BadType
 from rankpin.kernels.runtime.packages import cupy, ml_dtypes
 from rankpin.kernels.runtime.views import is_torch_type
 

@@ -4,8 +4,8 @@ import ctypes
 import functools
 from collections.abc import Sequence
 
-from rankpin.kernels.dtypes import DType
 from rankpin.kernels.runtime.device import in_context
+from rankpin.kernels.runtime.dtypes import DType
 from rankpin.kernels.runtime.packages import driver
 
 ALIGNMENT = 16  # bytes, of the address and of every stride

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rankpin.kernels.errors import BadArgument, BadType
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.views import View
 
 MAX_EXTENT = 2**31 - 2**16  # kernels index with 32 bits, and round up to whole tiles

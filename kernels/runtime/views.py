@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from rankpin.kernels.dtypes import STORED, DType
-from rankpin.kernels.errors import BadArgument, BadType
+from rankpin.kernels.runtime.dtypes import STORED, DType
+from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.packages import cupy
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13

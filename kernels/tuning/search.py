@@ -8,14 +8,14 @@ from typing import Any
 
 from rankpin.common.errors import RankpinError
 from rankpin.kernels.bench.trial import Case
-from rankpin.kernels.tuning.sandbox import Casualty, Sandbox
-from rankpin.kernels.tuning.store import TuningKey
-from rankpin.kernels.tuning.track import Track
+from rankpin.kernels.runtime.winners import TuningKey
+from rankpin.kernels.tuning.timer import Timer
+from rankpin.kernels.tuning.worker import Worker, WorkerError
 
 DEFAULT_CANDIDATES = 8
 _FINALISTS = 4
-_SLOWEST_FLOPS = 1e11  # a heat may take as long as one call at this rate, beyond the fixed time
-_PATIENCE_SECONDS = 20.0
+_SLOWEST_FLOPS = 1e11  # screening may take as long as one call at this rate, beyond the fixed time
+_GRACE_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -42,58 +42,60 @@ def search(
     limit: int | None = DEFAULT_CANDIDATES,
     progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
     *,
-    track: type[Track] = Track,
-    patience: float = _PATIENCE_SECONDS,
+    timer: type[Timer] = Timer,
+    grace_seconds: float = _GRACE_SECONDS,
 ) -> Search:
     """Try the model's best `limit` configurations, or with None all of them."""
-    timeout = patience + case.flops / _SLOWEST_FLOPS
-    with Sandbox(functools.partial(track, case)) as sandbox:
-        field = sandbox.call(track.field)
-        entrants = field.configurations[:limit]
-        sandbox.call(track.compile, entrants)
+    timeout = grace_seconds + case.flops / _SLOWEST_FLOPS
+    with Worker(functools.partial(timer, case)) as worker:
+        legal = worker.call(timer.candidates)
+        tried = legal.configurations[:limit]
+        worker.call(timer.compile, tried)
 
-        pace: dict[int, float] = {}  # by place in `entrants`, relative to the first to finish
+        relative: dict[int, float] = {}  # by place in `tried`, relative to the first to finish
         dropped: dict[int, str] = {}
-        for place, entrant in enumerate(progress(entrants)):
-            pacer = entrants[min(pace, default=place)]
+        for place, configuration in enumerate(progress(tried)):
+            baseline = tried[min(relative, default=place)]
             try:
-                own, paced = sandbox.call(track.heat, entrant, pacer, timeout=timeout)
-                pace[place] = own / paced
-            except Casualty as casualty:
-                dropped[place] = str(casualty)
+                own_seconds, baseline_seconds = worker.call(
+                    timer.screen, configuration, baseline, timeout=timeout
+                )
+                relative[place] = own_seconds / baseline_seconds
+            except WorkerError as error:
+                dropped[place] = str(error)
 
-        def race(places: Sequence[int]) -> dict[int, float]:
-            lineup = [entrants[place] for place in places]
-            times = sandbox.call(track.final, lineup, timeout=_FINALISTS * timeout)
+        def compare(places: Sequence[int]) -> dict[int, float]:
+            finalists = [tried[place] for place in places]
+            times = worker.call(timer.compare, finalists, timeout=_FINALISTS * timeout)
             return dict(zip(places, times, strict=True))
 
-        order, final = sorted(pace, key=pace.__getitem__), dict[int, float]()
+        order, final = sorted(relative, key=relative.__getitem__), dict[int, float]()
         while order and not final:
-            final = _final(race, order[:_FINALISTS], dropped)
+            final = _final(compare, order[:_FINALISTS], dropped)
             order = [place for place in order if place not in dropped]
     if not final:
         raise RankpinError(f"no configuration ran on {case.label}: {dropped[0]}")
 
-    scale = min(final.values()) / pace[order[0]]
-    seconds = {place: scale * pace[place] for place in order} | final
+    scale = min(final.values()) / relative[order[0]]
+    seconds = {place: scale * relative[place] for place in order} | final
     timed = [
-        Candidate(place + 1, entrants[place], seconds[place])
+        Candidate(place + 1, tried[place], seconds[place])
         for place in sorted(order, key=seconds.__getitem__)
     ]
-    failed = [Candidate(place + 1, entrants[place], dropped=why) for place, why in dropped.items()]
-    return Search(field.key, len(field.configurations), timed + failed)
+    failed = [Candidate(place + 1, tried[place], dropped=why) for place, why in dropped.items()]
+    return Search(legal.key, len(legal.configurations), timed + failed)
 
 
 def _final(
-    race: Callable[[Sequence[int]], dict[int, float]], places: list[int], dropped: dict[int, str]
+    compare: Callable[[Sequence[int]], dict[int, float]], places: list[int], dropped: dict[int, str]
 ) -> dict[int, float]:
-    """A fault that is rare can pass a heat. Racing each finalist alone then shows whose it is."""
-    with contextlib.suppress(Casualty):
-        return race(places)
+    """A rare fault can pass the screening. Timing each finalist alone shows whose it is."""
+    with contextlib.suppress(WorkerError):
+        return compare(places)
     seconds: dict[int, float] = {}
     for place in places:
         try:
-            seconds |= race([place])
-        except Casualty as casualty:
-            dropped[place] = str(casualty)
+            seconds |= compare([place])
+        except WorkerError as error:
+            dropped[place] = str(error)
     return seconds

@@ -8,11 +8,11 @@ import numpy as np
 
 from rankpin.common import values
 from rankpin.common.yamlfile import Value
-from rankpin.kernels.dtypes import DTYPES
+from rankpin.kernels.bench.attention import AttentionCase
 from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.fused_attention.blocked import blocked_attention
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.trial import AttentionCase
+from rankpin.kernels.runtime.dtypes import DTYPES
 from rankpin.kernels.workloads import gpu
 from rankpin.kernels.workloads.checks import check_attention, fill
 from rankpin.kernels.workloads.gemm import blas, cpu_ceilings

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.runtime.errors import WrongResult
 
 # Relative to a typical element of the result: several times what rounding gives.
 _TOLERANCES = {"fp64": 1e-11, "fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 3e-2}

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from rankpin.kernels import gemm
+from rankpin.kernels.bench.shapes import gemm_sizes
 from rankpin.kernels.bench.timing import timing_stream
-from rankpin.kernels.dtypes import DTYPES
-from rankpin.kernels.errors import NoKernel
+from rankpin.kernels.runtime.dtypes import DTYPES
+from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.workloads import gpu, host_copy
@@ -25,7 +26,7 @@ _CEILING_BYTES = 64 << 20
 
 
 def prepare(context: RankContext, dtype: str, shape: str) -> PreparedWorkload:
-    m, n, k = map(int, shape.split("x"))
+    _, m, n, k = gemm_sizes(shape)
     element, stream = numpy_type(DTYPES[dtype]), timing_stream()
     metric = Metric.of_gemm(m, n, k, element.itemsize)
     context.require_memory(metric.bytes)

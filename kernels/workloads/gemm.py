@@ -1,17 +1,19 @@
 """A matrix product: rankpin's kernel on a GPU, and NumPy's BLAS on the rank's cores."""
 
+import contextlib
 import functools
 import math
-import re
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
 from rankpin.common import values
+from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted
 from rankpin.common.yamlfile import Value
-from rankpin.kernels.dtypes import DTYPES
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.bench.gemm import GemmCase
+from rankpin.kernels.bench.shapes import gemm_sizes
+from rankpin.kernels.runtime.dtypes import DTYPES
 from rankpin.kernels.workloads import bandwidth, gpu
 from rankpin.kernels.workloads.checks import check_product, fill
 from rankpin.kernels.workloads.kind import DEVICE, DTYPE, GPU_DTYPES, Key, WorkloadKind
@@ -23,7 +25,7 @@ _CEILING_BYTES = 64 << 20  # for each thread, of at least three: past their shar
 
 
 def prepare(context: RankContext, device: str, dtype: str, shape: str) -> PreparedWorkload:
-    m, n, k = map(int, shape.split("x"))
+    _, m, n, k = gemm_sizes(shape)
     if device == "gpu":
         return gpu.prepare_case(context, GemmCase(m, n, k, dtype=gpu.computed_in(dtype)), dtype)
     return _on_cpu(context, m, n, k, dtype)
@@ -62,15 +64,14 @@ def cpu_ceilings(context: RankContext, dtype: str) -> Ceilings:
 def _shape(value: Value) -> str:
     """MxNxK, from that, from [M, N, K], or from one side of a cube."""
     text = "x".join(item.text() for item in value.items())
-    sides = [values.scaled(side, {"": 1}) for side in re.split(r"[x×*]", text.lower())]
-    if len(sides) not in (1, 3) or not all(
-        s and s.is_integer() and s <= values.MAX_COUNT for s in sides
-    ):
-        raise value.error(
-            f"expected MxNxK with each from 1 to {values.MAX_COUNT:,}, such as 4096x4096x4096,"
-            f" not {text!r}"
-        )
-    return "x".join(f"{side:.0f}" for side in (sides * 3)[:3])
+    with contextlib.suppress(RankpinError):
+        batch, *sides = gemm_sizes(text)
+        if batch == 1 and all(1 <= side <= values.MAX_COUNT for side in sides):
+            return "x".join(map(str, sides))
+    raise value.error(
+        f"expected MxNxK with each from 1 to {values.MAX_COUNT:,}, such as 4096x4096x4096,"
+        f" not {text!r}"
+    )
 
 
 SHAPE = Key(_shape, "4096x4096x4096", "1024x1024x1024", label="value")

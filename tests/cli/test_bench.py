@@ -4,13 +4,14 @@ import subprocess
 import pytest
 
 from rankpin.cli import bench as bench_command
+from rankpin.kernels.bench.attention import AttentionCase
 from rankpin.kernels.bench.bench import Result, Timing
-from rankpin.kernels.bench.cases import SUITES, Variant, cases_of
+from rankpin.kernels.bench.families import FAMILIES, cases_of
+from rankpin.kernels.bench.gemm import GemmCase
 from rankpin.kernels.bench.telemetry import Reading
 from rankpin.kernels.bench.timing import Ratio
-from rankpin.kernels.errors import NoKernel, WrongResult
-from rankpin.kernels.fused_attention.trial import AttentionCase
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.bench.trial import Variant
+from rankpin.kernels.runtime.errors import NoKernel, WrongResult
 from tests.kernels.machine_code import H100
 
 
@@ -19,6 +20,7 @@ from tests.kernels.machine_code import H100
     [
         ("gemm", "512", GemmCase(512, 512, 512)),
         ("gemm", "1X2 × 3", GemmCase(1, 2, 3)),
+        ("gemm", "1e3x4_096x08", GemmCase(1000, 4096, 8)),
         ("gemm", "8x1x2x3", GemmCase(1, 2, 3, batch=8)),
         ("attention", "32x32/8x1/8192x128", AttentionCase(32, 32, 1, 128, kv_heads=8, keys=8192)),
     ],
@@ -27,9 +29,9 @@ def test_shapes_as_people_type_them(kernel, shape, case):
     assert cases_of(kernel, [shape], Variant("BF16")) == [case]
 
 
-@pytest.mark.parametrize("kernel", SUITES)
+@pytest.mark.parametrize("kernel", FAMILIES)
 def test_the_shape_in_a_label_can_be_typed_back(kernel):
-    for case in (case for group in SUITES[kernel].values() for case in group):
+    for case in (case for group in FAMILIES[kernel].SUITE.values() for case in group):
         (again,) = cases_of(kernel, case.label.split()[:1], Variant())
         assert again.label.split()[0] == case.label.split()[0]
 

@@ -10,11 +10,11 @@ import tempfile
 
 import pytest
 
-from rankpin.kernels.dtypes import BF16, FP32
 from rankpin.kernels.matmul import split_k
-from rankpin.kernels.matmul.hopper import HopperConfig
-from rankpin.kernels.runtime import compiler
-from rankpin.kernels.tuning.store import TuningKey, save_winner, stored_winner
+from rankpin.kernels.matmul.hopper_config import HopperConfig
+from rankpin.kernels.runtime import compiler, winners
+from rankpin.kernels.runtime.dtypes import BF16, FP32
+from rankpin.kernels.runtime.winners import TuningKey, save_winner, stored_winner
 
 needs_nvrtc = pytest.mark.needs("module:cuda.bindings")
 
@@ -23,9 +23,9 @@ KEY = TuningKey("gemm 1x64x64x64", "a GPU", "NVRTC 13.0", "digest")
 LEGAL = [HopperConfig(64, 64), HopperConfig(128, 256, 2, 1)]
 RANK = f"""
 import hashlib, os, signal, sys
-from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.matmul.hopper_config import HopperConfig
 from rankpin.kernels.runtime.compiler import Source, cubin_of
-from rankpin.kernels.tuning.store import TuningKey, save_winner
+from rankpin.kernels.runtime.winners import TuningKey, save_winner
 if "die" in sys.argv:
     os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 if "tune" in sys.argv:
@@ -39,7 +39,9 @@ if "compile" in sys.argv:
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return tmp_path / "cache"
+    winners._entries.cache_clear()
+    yield tmp_path / "cache"
+    winners._entries.cache_clear()
 
 
 @pytest.fixture
@@ -118,10 +120,19 @@ def test_a_home_that_has_become_read_only_is_still_read(cache, compiles, monkeyp
     assert winner() == LEGAL[0]
 
 
-@pytest.mark.parametrize("field", ["problem", "gpu", "compiler", "source"])
-def test_a_winner_holds_only_for_its_own_key(field):
+@pytest.mark.parametrize("field", ["problem", "gpu"])
+def test_a_winner_holds_only_for_its_own_problem_and_gpu(field):
     save_winner(KEY, LEGAL[1], 1.0)
     assert winner(dataclasses.replace(KEY, **{field: "another"})) is None
+
+
+@pytest.mark.parametrize("field", ["compiler", "source"])
+def test_a_winner_outlasts_its_kernel_until_that_is_tuned_again(field):
+    later = dataclasses.replace(KEY, **{field: "another"})
+    save_winner(KEY, LEGAL[1], 1.0)
+    assert winner(later) == LEGAL[1]
+    save_winner(later, LEGAL[0], 1.0)
+    assert (winner(KEY), winner(later)) == (LEGAL[1], LEGAL[0])
 
 
 @pytest.mark.parametrize(
@@ -131,8 +142,8 @@ def test_a_winner_holds_only_for_its_own_key(field):
         '{"format": 1, "confi',
         "[]",
         "[" * 10**5,
-        json.dumps({"format": 2, "configuration": vars(LEGAL[1])}),
-        json.dumps({"format": 1, "configuration": vars(HopperConfig(64, 7))}),
+        json.dumps({"format": 2, **vars(KEY), "configuration": vars(LEGAL[1])}),
+        json.dumps({"format": 1, **vars(KEY), "configuration": vars(HopperConfig(64, 7))}),
     ],
     ids=["empty", "cut", "foreign", "deep", "newer", "illegal"],
 )

@@ -1,12 +1,11 @@
 """Arrays in awkward layouts, and a check of one attention against float64."""
 
-from rankpin.kernels.dtypes import BF16
-from rankpin.kernels.fused_attention.api import attention
+from rankpin.kernels.bench.reference import normal, relative_error
+from rankpin.kernels.fused_attention.api import attention, prepare
 from rankpin.kernels.fused_attention.arguments import Arguments
-from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
-from rankpin.kernels.matmul.reference import normal, relative_error
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.dtypes import BF16
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.runtime.views import view_of

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from rankpin.kernels.dtypes import BF16, FP16, FP32
-from rankpin.kernels.errors import BadArgument, BadType
 from rankpin.kernels.fused_attention.arguments import MAX_LENGTH, Arguments
+from rankpin.kernels.runtime.dtypes import BF16, FP16, FP32
+from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.views import View, row_major_strides
 from tests.kernels.machine_code import H100
 

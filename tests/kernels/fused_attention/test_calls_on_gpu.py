@@ -5,13 +5,13 @@ import itertools
 
 import pytest
 
-from rankpin.kernels.dtypes import BF16, FP16
+from rankpin.kernels.bench.reference import relative_error
 from rankpin.kernels.fused_attention.api import attention
 from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.fused_attention.peers import CUDNN, TorchAttention
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.matmul.reference import relative_error
+from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.fused_attention.arrays import inputs
 

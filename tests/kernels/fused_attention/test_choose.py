@@ -5,15 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.dtypes import BF16, FP16
-from rankpin.kernels.errors import NoKernel
+from rankpin.kernels.bench.attention import SUITE, AttentionCase
+from rankpin.kernels.fused_attention.api import CHOOSER
 from rankpin.kernels.fused_attention.arguments import DIMS
-from rankpin.kernels.fused_attention.choose import choose, ranked, tuning_key
 from rankpin.kernels.fused_attention.launching import scratch_bytes
-from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.suite import SUITE
-from rankpin.kernels.fused_attention.trial import AttentionCase
-from rankpin.kernels.tuning.store import save_winner
+from rankpin.kernels.fused_attention.shape import Problem, Shape
+from rankpin.kernels.runtime.dtypes import BF16, FP16
+from rankpin.kernels.runtime.errors import NoKernel
+from rankpin.kernels.runtime.winners import save_winner
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES
 
 lengths = st.integers(1, 300) | st.integers(1, 200_000)
@@ -24,11 +23,15 @@ shapes = st.builds(
 )
 
 
+def ranked(shape, device):
+    return CHOOSER.ranked(Problem(shape, BF16), device)
+
+
 @given(shapes, st.sampled_from([H100, *PORTABLE_DEVICES]))
 def test_every_shape_has_configurations_whose_scratch_is_bounded(shape, device):
     legal = ranked(shape, device)
-    assert {each.portable for each in legal} == {not (device.is_hopper and shape.keys)}
-    assert max(scratch_bytes(shape, each) for each in legal) < 100e6
+    assert {each.portable for each in legal} == {not (device is H100 and shape.keys)}
+    assert max(scratch_bytes(each, Problem(shape, BF16), device) for each in legal) < 100e6
 
 
 def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
@@ -42,9 +45,9 @@ def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
 def test_a_stored_winner_is_used_for_its_own_problem_only():
     shape = Shape(3, 5, 5, 777, 777, 128)
     first, *_, last = ranked(shape, H100)
-    save_winner(tuning_key(shape, BF16, H100, False), last, 1e-3)
-    assert choose(shape, BF16, H100, False) == last
-    assert choose(shape, FP16, H100, False) == first
+    save_winner(CHOOSER.tuning_key(Problem(shape, BF16), H100), last, 1e-3)
+    assert CHOOSER.choose(Problem(shape, BF16), H100) == last
+    assert CHOOSER.choose(Problem(shape, FP16), H100) == first
 
 
 def test_an_old_gpu_is_refused():

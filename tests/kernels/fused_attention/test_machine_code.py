@@ -5,10 +5,11 @@ import itertools
 
 import pytest
 
-from rankpin.kernels.dtypes import BF16, FP16
 from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
+from rankpin.kernels.fused_attention.hopper import TILINGS as HOPPER
+from rankpin.kernels.fused_attention.portable import TILINGS as PORTABLE
+from rankpin.kernels.runtime.dtypes import BF16, FP16
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES, clean_opcodes
 
 pytestmark = pytest.mark.needs("module:cuda.bindings")

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from rankpin.kernels.fused_attention.arguments import DIMS
+from rankpin.kernels.fused_attention.hopper import TILINGS as HOPPER
+from rankpin.kernels.fused_attention.portable import TILINGS as PORTABLE
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.fused_attention.arrays import run_configuration
 from tests.kernels.memcheck import assert_memcheck_passes

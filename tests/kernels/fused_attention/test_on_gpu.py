@@ -3,11 +3,12 @@ import random
 
 import pytest
 
-from rankpin.kernels.dtypes import BF16, FP16
 from rankpin.kernels.fused_attention.api import attention
 from rankpin.kernels.fused_attention.arguments import DIMS
+from rankpin.kernels.fused_attention.hopper import TILINGS as HOPPER
+from rankpin.kernels.fused_attention.portable import TILINGS as PORTABLE
 from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.fused_attention.tilings import HOPPER, PORTABLE
+from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.fused_attention.arrays import LAYOUTS, check_attention, inputs
 

@@ -1,11 +1,11 @@
 """Operands in awkward layouts, and a check of one product against float64."""
 
 from rankpin.kernels import gemm
-from rankpin.kernels.dtypes import BF16
+from rankpin.kernels.bench.reference import TOLERANCES, as_float64, normal, relative_error
 from rankpin.kernels.matmul.call import prepare, problem_of
 from rankpin.kernels.matmul.product import Arguments
-from rankpin.kernels.matmul.reference import TOLERANCES, as_float64, normal, relative_error
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.dtypes import BF16
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.runtime.views import view_of
 
@@ -75,7 +75,8 @@ def check_product(
         gemm(a.view, b.view, out.view, alpha=alpha, beta=beta, **options)
     else:
         product = product_of(a.view, b.view, out.view, alpha, beta)
-        prepare(product, current_device(), 0, config=pick(problem_of(product))).run()
+        config, portable = pick(problem_of(product)), options.get("portable", False)
+        prepare(product, current_device(), 0, force_portable=portable, config=config).run()
 
     # A handful of elements can cancel by chance, where a norm over many cannot.
     slack = 1 if expected.size > 100 else 8

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankpin.kernels.dtypes import BF16, FP8, FP16, FP32, FP64
+from rankpin.kernels.bench.gemm import GemmCase
 from rankpin.kernels.matmul import repack
 from rankpin.kernels.matmul.call import parts_of, problem_of
-from rankpin.kernels.matmul.problem import Layout, Major, layout_of
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.matmul.problem import Major, OperandLayout, layout_of
+from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP32, FP64
 from tests.kernels.matmul.paper import array, product, product_for
 
 A, B, OUT = array((64, 32), BF16), array((32, 48), BF16), array((64, 48), BF16)
@@ -58,12 +58,12 @@ def test_a_column_major_result_is_computed_as_the_transposed_product():
 @pytest.mark.parametrize(
     ("operand", "layout"),
     [
-        (array((1, 64, 7000), BF16), Layout(Major.K, 16)),
+        (array((1, 64, 7000), BF16), OperandLayout(Major.K, 16)),
         (array((1, 64, 4099), BF16), None),
-        (array((1, 64, 4099), BF16, transposed=True), Layout(Major.MN, 128)),
+        (array((1, 64, 4099), BF16, transposed=True), OperandLayout(Major.MN, 128)),
         (array((1, 1, 1), BF16), None),
         (array((1, 1, 13), BF16), None),
-        (array((1, 1, 13), BF16)._replace(strides=(0, 32, 2)), Layout(Major.K, 128)),
+        (array((1, 1, 13), BF16)._replace(strides=(0, 32, 2)), OperandLayout(Major.K, 128)),
         (array((1, 128, 128), FP8, transposed=True), None),
     ],
 )

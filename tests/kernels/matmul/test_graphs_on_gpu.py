@@ -5,15 +5,15 @@ import collections
 import pytest
 
 from rankpin.kernels import gemm
-from rankpin.kernels.dtypes import BF16, FP8, FP16, FP64
+from rankpin.kernels.bench.reference import normal
 from rankpin.kernels.matmul.call import prepare
-from rankpin.kernels.matmul.hopper import HopperConfig
-from rankpin.kernels.matmul.reference import normal
-from rankpin.kernels.runtime import memory, routine
+from rankpin.kernels.matmul.hopper_config import HopperConfig
+from rankpin.kernels.runtime import launch_plan, memory
 from rankpin.kernels.runtime.device import checked, current_device
+from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP64
 from rankpin.kernels.runtime.launch import Kernel
+from rankpin.kernels.runtime.launch_plan import GRAPHS, RUNS_BEFORE_GRAPH
 from rankpin.kernels.runtime.packages import cupy, driver
-from rankpin.kernels.runtime.routine import GRAPHS, RUNS_BEFORE_GRAPH
 from tests.kernels.matmul.arrays import assert_is_product, operands, product_of
 
 pytestmark = [pytest.mark.needs("gpu"), pytest.mark.filterwarnings("error:rankpin")]
@@ -37,13 +37,13 @@ def driver_calls(monkeypatch):
 
     # Under memcheck there is none by default, and no scratch address would ever repeat.
     monkeypatch.setattr(memory, "WORKSPACE_BYTES", WORKSPACE_BYTES)
-    routine._graphs.clear()
+    launch_plan._graphs.clear()
     for name in ("cuGraphLaunch", "cuGraphInstantiate", "cuGraphExecDestroy"):
         count(name, getattr(driver, name))
     return counts
 
 
-def new_routine(a, b, out, stream=0, **options):
+def new_plan(a, b, out, stream=0, **options):
     return prepare(product_of(a, b, out), current_device(), stream, **options)
 
 
@@ -78,7 +78,7 @@ def repeat(call):
 def test_a_graph_gives_the_bits_of_plain_launches(driver_calls, shape, dtype, options):
     a, b = operands(*shape, dtype)
     out = new_result(a, b)
-    call, results = new_routine(a, b, out, **options), []
+    call, results = new_plan(a, b, out, **options), []
     for _ in range(3 * RUNS_BEFORE_GRAPH):
         poison(out)
         call.run()
@@ -104,7 +104,7 @@ def test_graphs_and_plain_launches_see_each_others_results(driver_calls):
 def test_only_the_latest_graphs_are_kept(driver_calls):
     a, b = operands(129, 131, 133, FP16)
     out = new_result(a, b)
-    for call in [new_routine(a, b, out) for _ in range(3 * GRAPHS)]:
+    for call in [new_plan(a, b, out) for _ in range(3 * GRAPHS)]:
         repeat(call.run)
     assert driver_calls["cuGraphInstantiate"] == 3 * GRAPHS
     assert driver_calls["cuGraphExecDestroy"] == 2 * GRAPHS
@@ -113,12 +113,12 @@ def test_only_the_latest_graphs_are_kept(driver_calls):
 def test_a_graph_may_be_dropped_while_it_is_queued(driver_calls):
     a, b = operands(129, 131, 133, FP16)
     out = new_result(a, b)
-    repeat((call := new_routine(a, b, out)).run)
+    repeat((call := new_plan(a, b, out)).run)
     poison(out)
     body = "for (auto start = clock64(); clock64() - start < 2e9;);"
     cupy.RawKernel(f'extern "C" __global__ void delay() {{ {body} }}', "delay")((1,), (1,), ())
     call.run()
-    routine._graphs.clear()
+    launch_plan._graphs.clear()
     assert not cupy.cuda.Stream.null.done
     assert (driver_calls["cuGraphLaunch"], driver_calls["cuGraphExecDestroy"]) == (2, 1)
     assert_is_product(out, a, b)
@@ -136,17 +136,17 @@ def test_a_stream_with_a_share_of_the_sms_gets_no_graph(driver_calls):
     context = checked(driver.cuGreenCtxCreate(share, device, 1))
     stream = checked(driver.cuGreenCtxStreamCreate(context, 1, 0))
     with pytest.warns(RuntimeWarning, match="a context of its own"):
-        repeat(new_routine(a, b, out, int(stream), force_portable=True).run)
+        repeat(new_plan(a, b, out, int(stream), force_portable=True).run)
     checked(driver.cuStreamSynchronize(stream))
     assert not driver_calls["cuGraphLaunch"]
     assert_is_product(out, a, b)
 
 
 def test_a_graph_for_a_gpu_without_early_starts(driver_calls, monkeypatch):
-    monkeypatch.setattr(Kernel, "starts_early", False)
+    monkeypatch.setattr(Kernel, "dependent_launch", False)
     a, b = operands(63, 65, 20001, FP16)
     out = new_result(a, b)
-    repeat((call := new_routine(a, b, out, force_portable=True)).run)
+    repeat((call := new_plan(a, b, out, force_portable=True)).run)
     poison(out)
     call.run()
     assert driver_calls["cuGraphLaunch"] == 2
@@ -160,15 +160,15 @@ def test_graphs_come_and_go_beside_a_callers_capture(driver_calls):
     a, b = operands(129, 131, 133, FP16)
     captured, beside = new_result(a, b), new_result(a, b)
     stream, other = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
-    call = new_routine(a, b, captured, stream.cuda_stream)
-    later = new_routine(a, b, beside, other.ptr)
+    call = new_plan(a, b, captured, stream.cuda_stream)
+    later = new_plan(a, b, beside, other.ptr)
     cupy.cuda.Device().synchronize()
     repeat(call.run)
     later.run()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
         repeat(call.run)
         repeat(later.run)
-        routine._graphs.clear()
+        launch_plan._graphs.clear()
     assert driver_calls["cuGraphInstantiate"] == driver_calls["cuGraphExecDestroy"] == 2
     captured.fill(cupy.nan)
     cupy.cuda.Device().synchronize()

@@ -4,13 +4,11 @@ import random
 
 import pytest
 
-from rankpin.kernels.dtypes import BF16, FP32, FP64
+from rankpin.kernels.bench.gemm import LAYOUTS, SUITE, GemmCase
 from rankpin.kernels.matmul import repack, split_k
-from rankpin.kernels.matmul.call import sources_of
-from rankpin.kernels.matmul.choose import ranked
+from rankpin.kernels.matmul.call import CHOOSER, sources_of
 from rankpin.kernels.matmul.problem import Major
-from rankpin.kernels.matmul.suite import SUITE
-from rankpin.kernels.matmul.trial import LAYOUTS, GemmCase
+from rankpin.kernels.runtime.dtypes import BF16, FP32, FP64
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES, clean_opcodes
 from tests.kernels.matmul.paper import problem_for
 
@@ -21,8 +19,8 @@ MATRIX_OPCODES = {"bf16": "HGMMA", "fp16": "HGMMA", "tf32": "HGMMA", "fp8": "QGM
 
 def opcodes_of(case, device=H100, pick=lambda legal: legal[0], beta=0.0):
     problem = problem_for(case, beta)
-    config = pick(ranked(problem, device, case.portable))
-    return clean_opcodes(sources_of(problem, config, device)[0], device.architecture)
+    config = pick(CHOOSER.ranked(problem, device, case.portable))
+    return clean_opcodes(sources_of(problem, config, device, case.portable)[0], device.architecture)
 
 
 @pytest.mark.parametrize("dtype", MATRIX_OPCODES)

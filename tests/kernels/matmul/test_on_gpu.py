@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from rankpin.kernels import gemm
-from rankpin.kernels.dtypes import BF16, FP8, FP16, FP32, FP64
-from rankpin.kernels.matmul.choose import ranked
-from rankpin.kernels.matmul.hopper import HopperConfig
+from rankpin.kernels.bench.reference import as_float64, normal, relative_error
+from rankpin.kernels.matmul.call import CHOOSER
+from rankpin.kernels.matmul.hopper_config import HopperConfig
 from rankpin.kernels.matmul.product import RESULT_TYPES
-from rankpin.kernels.matmul.reference import as_float64, normal, relative_error
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP32, FP64
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.matmul.arrays import LAYOUTS, assert_is_product, check_product, operands
@@ -55,8 +55,9 @@ def test_any_configuration_that_the_tuner_may_pick(dtype, portable, seed):
         RESULT_TYPES[dtype][0],
         layouts=[*draw.choices(LOADABLE, k=2), "padded"],
         batch=draw.choice([(), (2,)]),
-        pick=lambda problem: draw.choice(ranked(problem, current_device(), portable)),
+        pick=lambda problem: draw.choice(CHOOSER.ranked(problem, current_device(), portable)),
         factors=draw.choice([(1.0, 0.0), (0.25, 2.0)]),
+        portable=portable,
     )
 
 

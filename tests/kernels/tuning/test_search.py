@@ -1,4 +1,4 @@
-"""The search, with real child processes. Without a GPU, a scripted track stands in for one."""
+"""The search, with real child processes. Without a GPU, a scripted timer stands in for one."""
 
 import dataclasses
 import multiprocessing
@@ -8,14 +8,14 @@ import time
 import pytest
 
 from rankpin.common.errors import RankpinError
+from rankpin.kernels.bench.gemm import GemmCase
 from rankpin.kernels.bench.trial import Contender
-from rankpin.kernels.errors import NoKernel, WrongResult
-from rankpin.kernels.matmul.trial import GemmCase
+from rankpin.kernels.runtime.errors import NoKernel, WrongResult
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.tuning.search import search
-from rankpin.kernels.tuning.track import Field, Track
+from rankpin.kernels.tuning.timer import Candidates, Timer
 
-FLAKY = 0.5  # passes its heat, and crashes in a final
+FLAKY = 0.5  # passes its screening, and crashes among the finalists
 
 
 @dataclasses.dataclass
@@ -27,21 +27,21 @@ class Script:
     flops = 0.0
 
 
-class ScriptedTrack:
+class ScriptedTimer:
     def __init__(self, case):
         if not case.configurations:
             raise RankpinError("no usable GPU")
         self.case, self.drift = case, 1.0
 
-    def field(self):
+    def candidates(self):
         if self.case.configurations == ["foreign"]:
             raise NoKernel("not on this GPU")
-        return Field("key", self.case.configurations)
+        return Candidates("key", self.case.configurations)
 
     def compile(self, configurations):
         pass
 
-    def heat(self, configuration, pacer):
+    def screen(self, configuration, baseline):
         if configuration == "hang":
             time.sleep(600)
         if configuration == "crash":
@@ -49,9 +49,9 @@ class ScriptedTrack:
         if configuration == "wrong":
             raise WrongResult("it is wrong")
         self.drift *= 2
-        return configuration * self.drift, pacer * self.drift
+        return configuration * self.drift, baseline * self.drift
 
-    def final(self, configurations):
+    def compare(self, configurations):
         if FLAKY in configurations:
             os._exit(1)
         return configurations
@@ -59,7 +59,7 @@ class ScriptedTrack:
 
 def test_mishaps_drop_their_candidate_and_the_search_goes_on():
     case = Script(["wrong", 5.0, "hang", 3.0, "crash", 4.0])
-    found = search(case, track=ScriptedTrack, patience=1.5)
+    found = search(case, timer=ScriptedTimer, grace_seconds=1.5)
     assert [(each.rank, each.seconds, each.dropped) for each in found.candidates] == [
         (4, 3.0, None),
         (6, 4.0, None),
@@ -73,7 +73,7 @@ def test_mishaps_drop_their_candidate_and_the_search_goes_on():
 
 @pytest.mark.parametrize(("limit", "best"), [(8, 13.0), (None, 1.0)])
 def test_a_drifting_clock_does_not_pick_the_winner(limit, best):
-    found = search(Script([float(n) for n in range(20, 0, -1)]), limit, track=ScriptedTrack)
+    found = search(Script([float(n) for n in range(20, 0, -1)]), limit, timer=ScriptedTimer)
     times = [each.seconds for each in found.candidates]
     assert times == pytest.approx(sorted(each.configuration for each in found.candidates))
     assert (times[0], found.legal) == (best, 20)
@@ -85,11 +85,11 @@ def test_a_drifting_clock_does_not_pick_the_winner(limit, best):
 )
 def test_a_search_with_nothing_to_show_says_why(configurations, message):
     with pytest.raises(RankpinError, match=message):
-        search(Script(configurations), track=ScriptedTrack)
+        search(Script(configurations), timer=ScriptedTimer)
 
 
 def test_a_fault_that_shows_only_in_the_final_drops_its_own_candidate():
-    found = search(Script([2.0, FLAKY, 3.0]), track=ScriptedTrack)
+    found = search(Script([2.0, FLAKY, 3.0]), timer=ScriptedTimer)
     assert [(each.seconds, each.dropped) for each in found.candidates] == [
         (2.0, None),
         (3.0, None),
@@ -97,25 +97,25 @@ def test_a_fault_that_shows_only_in_the_final_drops_its_own_candidate():
     ]
 
 
-def test_a_gpu_without_the_kernel_is_not_a_casualty():
+def test_a_gpu_without_the_kernel_is_not_a_worker_error():
     with pytest.raises(NoKernel):
-        search(Script(["foreign"]), track=ScriptedTrack)
+        search(Script(["foreign"]), timer=ScriptedTimer)
 
 
-class SabotagedTrack(Track):
+class SabotagedTimer(Timer):
     """The second configuration spins on the GPU for ever, and the third writes to address 0."""
 
-    def heat(self, configuration, pacer):
+    def screen(self, configuration, baseline):
         bodies = {1: "while (clock64() >= 0) {}", 2: "*(volatile int*)0 = 1;"}
-        if body := bodies.get(self.field().configurations.index(configuration)):
+        if body := bodies.get(self.candidates().configurations.index(configuration)):
             kernel = cupy.RawKernel(f'extern "C" __global__ void bad() {{ {body} }}', "bad")
             self._trial.check(Contender("bad", [lambda: kernel((1,), (1,), ())]))
-        return super().heat(configuration, pacer)
+        return super().screen(configuration, baseline)
 
 
 @pytest.mark.needs("gpu")
 def test_kernels_that_really_hang_or_fault_are_dropped():
-    found = search(GemmCase(512, 512, 512), 5, track=SabotagedTrack, patience=8)
+    found = search(GemmCase(512, 512, 512), 5, timer=SabotagedTimer, grace_seconds=8)
     dropped = {each.rank: each.dropped for each in found.candidates if each.dropped}
     assert dropped.keys() == {2, 3}
     assert "no answer" in dropped[2]

@@ -13,14 +13,14 @@ import json, cupy
 import rankpin.kernels.{module} as caller
 from rankpin.kernels import attention, gemm
 
-def telling(*arguments, choose=caller.choose):
+def telling(*arguments, choose=caller.CHOOSER.choose):
     print(json.dumps(vars(chosen := choose(*arguments))))
     return chosen
 
 def ones(*shape):
     return cupy.ones(shape, "float16")
 
-caller.choose = telling
+caller.CHOOSER.choose = telling
 assert ({call} == {element}).all()
 """
 CASES = {
@@ -56,5 +56,6 @@ def test_later_calls_get_the_stored_winner(rankpin, tmp_path, monkeypatch, case)
     # The winner may be what an untuned call gets anyway.
     outsider = max(candidates, key=lambda each: each["rank"])
     assert outsider["rank"] > 1
-    entry.write_text(json.dumps({"format": 1, "configuration": outsider["configuration"]}))
+    changed = json.loads(entry.read_text()) | {"configuration": outsider["configuration"]}
+    entry.write_text(json.dumps(changed))
     assert configuration_in_a_new_process(*CASES[case]) == outsider["configuration"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.errors import WrongResult
+from rankpin.kernels.runtime.errors import WrongResult
 from rankpin.kernels.workloads import attention, bandwidth, catalog, checks
 from rankpin.kernels.workloads.prepared import RankContext
 

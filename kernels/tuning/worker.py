@@ -8,18 +8,18 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Generic, Self, TypeVar
 
 from rankpin.common.errors import RankpinError
-from rankpin.kernels.errors import NoKernel
+from rankpin.kernels.runtime.errors import NoKernel
 
 Subject = TypeVar("Subject")
 Answer = TypeVar("Answer")
 
 
-class Casualty(RankpinError):
+class WorkerError(RankpinError):
     """A call hung, crashed or raised an error."""
 
 
-class Sandbox(Generic[Subject]):
-    """Calls run on what `make` returns, which is made anew after each casualty."""
+class Worker(Generic[Subject]):
+    """Calls run on what `make` returns, which is made anew after each WorkerError."""
 
     def __init__(self, make: Callable[[], Subject]) -> None:
         self._make = make
@@ -48,7 +48,7 @@ class Sandbox(Generic[Subject]):
         self._child = process, ours
         try:
             self._exchange(self._make, timeout=None)
-        except Casualty as error:  # no call is to blame, and another try would end the same way
+        except WorkerError as error:  # no call is to blame, and another try would end the same way
             raise RankpinError(str(error)) from None
 
     def _exchange(self, request: object, timeout: float | None) -> Any:
@@ -59,9 +59,9 @@ class Sandbox(Generic[Subject]):
             if connection.poll(timeout):
                 failure, answer = connection.recv()
             else:
-                failure = Casualty(f"no answer within {timeout:g} s")
+                failure = WorkerError(f"no answer within {timeout:g} s")
         except (EOFError, OSError):
-            failure = Casualty("its process crashed")
+            failure = WorkerError("its process crashed")
         if failure:
             self._stop()
             raise failure
@@ -89,4 +89,4 @@ def _serve(connection: Connection) -> None:
         connection.send((refusal, None))
     except Exception as error:
         kind = "" if isinstance(error, RankpinError) else f"{type(error).__name__}: "
-        connection.send((Casualty(f"{kind}{error}"), None))
+        connection.send((WorkerError(f"{kind}{error}"), None))

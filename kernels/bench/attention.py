@@ -8,22 +8,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.kernels.bench.trial import Contender, buffer_sets
-from rankpin.kernels.dtypes import DTYPES
-from rankpin.kernels.errors import NoKernel, WrongResult
-from rankpin.kernels.fused_attention import choose, peers
+from rankpin.kernels.bench.reference import normal, relative_error, require_close
+from rankpin.kernels.bench.shapes import axes_of
+from rankpin.kernels.bench.trial import Contender, Groups, Variant, buffer_sets
+from rankpin.kernels.fused_attention import peers
+from rankpin.kernels.fused_attention.api import CHOOSER, prepare
 from rankpin.kernels.fused_attention.arguments import Arguments, check_shape
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.launching import prepare
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
-from rankpin.kernels.fused_attention.shape import Shape
-from rankpin.kernels.matmul.reference import normal, relative_error
+from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.dtypes import DTYPES
+from rankpin.kernels.runtime.errors import NoKernel
+from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.packages import cupy
-from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.views import view_of
-from rankpin.kernels.tuning.store import TuningKey
+from rankpin.kernels.runtime.winners import TuningKey
 
 TYPES = ("bf16", "fp16")
 LAYOUTS = ("head-major", "token-major")
@@ -87,6 +88,7 @@ class AttentionTrial:
     def __init__(self, case: AttentionCase) -> None:
         self._case, self._device = case, current_device()
         self._shape, self._dtype = case.shape, DTYPES[case.dtype]
+        self._problem = Problem(self._shape, self._dtype)
         generator = cupy.random.default_rng(0)
         q, kv = self._shape.q_shape, self._shape.kv_shape
         self._sets = [
@@ -102,20 +104,20 @@ class AttentionTrial:
 
     @property
     def tuning_key(self) -> TuningKey:
-        return choose.tuning_key(self._shape, self._dtype, self._device, self._case.portable)
+        return CHOOSER.tuning_key(self._problem, self._device, self._case.portable)
 
     def configurations(self) -> Sequence[Configuration]:
-        return choose.ranked(self._shape, self._device, self._case.portable)
+        return CHOOSER.ranked(self._problem, self._device, self._case.portable)
 
     def sources(self, configuration: Configuration) -> Sequence[Source]:
         return configuration.sources(self._dtype, self._shape.dim)
 
     def ours(self, configuration: Configuration | None = None) -> Contender:
         case, device = self._case, self._device
-        chosen = configuration or choose.choose(self._shape, self._dtype, device, case.portable)
+        chosen = configuration or CHOOSER.choose(self._problem, device, case.portable)
 
         @functools.cache
-        def prepared(number: int, stream: int) -> Routine:
+        def prepared(number: int, stream: int) -> LaunchPlan:
             q, k, v, out = (view_of(array, "array", stream) for array in self._sets[number])
             arguments = Arguments(q, k, v, out, None, case.causal, case.dim**-0.5)
             return prepare(arguments, chosen, device, stream)
@@ -151,9 +153,52 @@ class AttentionTrial:
         self._sets[0][3].view("uint16").fill(0xFFFF)  # NaN in both types
         out: Any = contender.calls[0]()
         error, limit = relative_error(out[:, :, ::step], expected), TOLERANCES[self._dtype]
-        if not error <= limit or cupy.isnan(out).any():
-            raise WrongResult(
-                f"{contender.name} is wrong on {self._case.label}: some element is NaN, or the "
-                f"relative error of {error:.1e} is above {limit:.0e}"
-            )
-        return error
+        return require_close(error, limit, out, contender.name, self._case.label)
+
+
+def case_of(shape: str, variant: Variant) -> AttentionCase:
+    axes = axes_of(shape)
+    if [len(axis) for axis in axes] not in ([1, h, n, 1] for h in (1, 2) for n in (1, 2)):
+        raise RankpinError(
+            f"{shape!r} is not an attention's shape; write BATCHxHEADSxLENGTHxDIM, with "
+            "HEADS/KV_HEADS or QUERIES/KEYS where they differ, as in 32x32/8x1/8192x128"
+        )
+    (batch,), (heads, *kv_heads), (queries, *keys), (dim,) = axes
+    return AttentionCase(
+        batch,
+        heads,
+        queries,
+        dim,
+        variant.causal,
+        kv_heads[0] if kv_heads else None,
+        keys[0] if keys else None,
+        variant.dtype.lower(),
+        (variant.layout or AttentionCase.layout).lower(),
+        variant.portable,
+    )
+
+
+USUAL_SHAPES: Sequence[str] = ("4x16x4096x128",)
+_TOKENS, _WIDTH = 16384, 2048  # batch × length, and heads × dim
+
+
+def _forward(dim: int, length: int, causal: bool, portable: bool = False) -> AttentionCase:
+    return AttentionCase(_TOKENS // length, _WIDTH // dim, length, dim, causal, portable=portable)
+
+
+SUITE: Groups = {
+    "forward": (
+        *(
+            _forward(dim, length, causal)
+            for dim in (64, 128, 256)
+            for length in (1024, 4096, 16384)
+            for causal in (False, True)
+        ),
+        AttentionCase(2, 32, 8192, 128, causal=True, kv_heads=8),
+    ),
+    "decode": (
+        AttentionCase(32, 32, 1, 128, kv_heads=8, keys=8192),
+        AttentionCase(1, 32, 1, 128, kv_heads=8, keys=131072),
+    ),
+    "portable": tuple(_forward(128, 4096, causal, portable=True) for causal in (False, True)),
+}

@@ -7,10 +7,10 @@ import ctypes
 import functools
 from ctypes import byref, c_double, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 
-from rankpin.kernels.dtypes import BF16, FP8, FP16, FP32, FP64
-from rankpin.kernels.errors import DeviceFault
 from rankpin.kernels.matmul.params import element_strides
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP32, FP64
+from rankpin.kernels.runtime.errors import DeviceFault
 from rankpin.kernels.runtime.packages import cupy
 from rankpin.kernels.runtime.views import View
 

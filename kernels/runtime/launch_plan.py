@@ -5,11 +5,11 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable
 
-from rankpin.kernels.errors import DeviceFault
 from rankpin.kernels.runtime.capture import capturing
 from rankpin.kernels.runtime.device import in_context
+from rankpin.kernels.runtime.errors import DeviceFault
 from rankpin.kernels.runtime.graph import Graph
-from rankpin.kernels.runtime.launch import Launch
+from rankpin.kernels.runtime.launch import KernelLaunch
 from rankpin.kernels.runtime.memory import scratch
 
 # A graph takes 150 µs to build and 110 KiB of device memory, so only calls that repeat get one.
@@ -20,7 +20,7 @@ _BACK_OFF = 8  # a chain that lost its graph waits longer, or busy ones would ev
 _graphs: collections.OrderedDict["_GraphedChain", Graph] = collections.OrderedDict()  # by last use
 
 
-class Routine:
+class LaunchPlan:
     """`launches_at` is given the address of the scratch memory that the launches share.
 
     `as_graph` saves host time, but the first kernel no longer starts while the one before it ends.
@@ -29,7 +29,7 @@ class Routine:
 
     def __init__(
         self,
-        launches_at: Callable[[int], Iterable[Launch]],
+        launches_at: Callable[[int], Iterable[KernelLaunch]],
         scratch_bytes: int,
         stream: int,
         as_graph: bool = False,
@@ -45,7 +45,7 @@ class Routine:
 
 
 class _Chain:
-    def __init__(self, launches: Iterable[Launch], stream: int) -> None:
+    def __init__(self, launches: Iterable[KernelLaunch], stream: int) -> None:
         self._launches, self._stream = [*launches], stream
         self._calls = [launch.on(stream) for launch in self._launches]
 
@@ -55,7 +55,7 @@ class _Chain:
 
 
 class _GraphedChain(_Chain):
-    def __init__(self, launches: Iterable[Launch], stream: int) -> None:
+    def __init__(self, launches: Iterable[KernelLaunch], stream: int) -> None:
         super().__init__(launches, stream)
         self._plain_runs, self._build_after = 0, RUNS_BEFORE_GRAPH
 

@@ -1,11 +1,12 @@
-"""Random operands, and the float64 product to hold a result against."""
+"""Random operands, and holding a result against float64."""
 
 import functools
 from typing import Any
 
 import numpy as np
 
-from rankpin.kernels.dtypes import BF16, FP8, FP16, FP32, FP64, DType
+from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP32, FP64, DType
+from rankpin.kernels.runtime.errors import WrongResult
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
 
@@ -45,3 +46,12 @@ def relative_error(result: Any, expected: Any) -> float:
     """NaN if any element is, which no tolerance admits."""
     difference = cupy.square(as_float64(result) - expected).sum()
     return float(cupy.sqrt(difference / cupy.maximum(cupy.square(expected).sum(), 1e-300)))
+
+
+def require_close(error: float, limit: float, out: Any, name: str, label: str) -> float:
+    if not error <= limit or cupy.isnan(out).any():
+        raise WrongResult(
+            f"{name} is wrong on {label}: some element is NaN, or the relative error of "
+            f"{error:.1e} is above {limit:.0e}"
+        )
+    return error

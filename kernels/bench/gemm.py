@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common.errors import RankpinError, unknown
-from rankpin.kernels.bench.trial import Contender, buffer_sets
-from rankpin.kernels.dtypes import DTYPES, FP8, FP32, TF32, DType
-from rankpin.kernels.errors import DeviceFault, NoKernel, WrongResult
-from rankpin.kernels.matmul import choose, cublas, reference
-from rankpin.kernels.matmul.call import prepare, problem_of, sources_of
+from rankpin.kernels.bench import cublas, reference
+from rankpin.kernels.bench.shapes import gemm_sizes
+from rankpin.kernels.bench.trial import Contender, Groups, Variant, buffer_sets
+from rankpin.kernels.matmul.call import CHOOSER, prepare, problem_of, sources_of
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.dtypes import DTYPES, FP8, FP32, TF32, DType
+from rankpin.kernels.runtime.errors import DeviceFault, NoKernel
+from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
-from rankpin.kernels.runtime.routine import Routine
 from rankpin.kernels.runtime.views import view_of
-from rankpin.kernels.tuning.store import TuningKey
+from rankpin.kernels.runtime.winners import TuningKey
 
 TYPES = ("bf16", "fp16", "fp8", "tf32", "fp64")
 # For A, then B: `n` is row-major, and `t` a transposed view. With `nt`, B is stored N × K.
@@ -48,8 +49,12 @@ class GemmCase:
 
     @property
     def label(self) -> str:
-        words = [f"{self.batch}x" * (self.batch != 1) + f"{self.m}x{self.n}x{self.k}", self.dtype]
-        words += [self.layout] * (self.layout != LAYOUTS[0]) + ["portable"] * self.portable
+        batch = "" if self.batch == 1 else f"{self.batch}x"
+        words = [f"{batch}{self.m}x{self.n}x{self.k}", self.dtype]
+        if self.layout != LAYOUTS[0]:
+            words.append(self.layout)
+        if self.portable:
+            words.append("portable")
         return " ".join(words)
 
     @property
@@ -100,20 +105,22 @@ class GemmTrial:
 
     @property
     def tuning_key(self) -> TuningKey:
-        return choose.tuning_key(self.problem, self._device, self._case.portable)
+        return CHOOSER.tuning_key(self.problem, self._device, self._case.portable)
 
-    def configurations(self) -> Sequence[choose.Config]:
-        return choose.ranked(self.problem, self._device, self._case.portable)
+    def configurations(self) -> Sequence[Any]:
+        return CHOOSER.ranked(self.problem, self._device, self._case.portable)
 
-    def sources(self, configuration: choose.Config) -> Sequence[Source]:
-        return sources_of(self.problem, configuration, self._device)
+    def sources(self, configuration: Any) -> Sequence[Source]:
+        return sources_of(self.problem, configuration, self._device, self._case.portable)
 
-    def ours(self, configuration: choose.Config | None = None) -> Contender:
-        config = configuration or choose.choose(self.problem, self._device, self._case.portable)
+    def ours(self, configuration: Any = None) -> Contender:
+        config = configuration or CHOOSER.choose(self.problem, self._device, self._case.portable)
 
         @functools.cache
-        def prepared(product: Product, stream: int) -> Routine:
-            return prepare(product, self._device, stream, config=config)
+        def prepared(product: Product, stream: int) -> LaunchPlan:
+            return prepare(
+                product, self._device, stream, force_portable=self._case.portable, config=config
+            )
 
         def run(product: Product) -> None:
             prepared(product, cupy.cuda.get_current_stream().ptr).run()
@@ -146,9 +153,35 @@ class GemmTrial:
         contender.calls[0]()
         error = reference.relative_error(out[:, rows], expected)
         limit = reference.TOLERANCES[self._case.operand_type]
-        if not error <= limit or cupy.isnan(out).any():
-            raise WrongResult(
-                f"{contender.name} is wrong on {self._case.label}: some element is NaN, or the "
-                f"relative error of {error:.1e} is above {limit:.0e}"
-            )
-        return error
+        return reference.require_close(error, limit, out, contender.name, self._case.label)
+
+
+def case_of(shape: str, variant: Variant) -> GemmCase:
+    if variant.causal:
+        raise RankpinError("--causal is for attention")
+    batch, m, n, k = gemm_sizes(shape)
+    layout = (variant.layout or GemmCase.layout).lower()
+    return GemmCase(m, n, k, variant.dtype.lower(), layout, batch, variant.portable)
+
+
+USUAL_SHAPES: Sequence[str] = ("4096", "8192")
+_SIDES = (4096, 8192)
+SUITE: Groups = {
+    "regular": (
+        *(GemmCase(side, side, side) for side in (1024, 2048, *_SIDES, 16384)),
+        GemmCase(4096, 14336, 4096),
+        GemmCase(4096, 4096, 14336),
+        GemmCase(8192, 6144, 4096),
+        GemmCase(16, 8192, 8192),
+        GemmCase(128, 8192, 8192),
+        GemmCase(256, 256, 65536),
+        GemmCase(5000, 3000, 7000),
+    ),
+    "odd": (GemmCase(4095, 4097, 4099),),
+    "other types": tuple(
+        GemmCase(side, side, side, dtype)
+        for dtype in ("fp16", "fp8", "tf32", "fp64")
+        for side in _SIDES
+    ),
+    "portable": (GemmCase(8192, 8192, 8192, portable=True),),
+}
