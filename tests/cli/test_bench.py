@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from rankpin.cli import bench as bench_command
+from rankpin.cli import tune as tune_command
 from rankpin.kernels.bench.attention import AttentionCase
 from rankpin.kernels.bench.bench import Result, Timing
 from rankpin.kernels.bench.families import FAMILIES, cases_of
@@ -11,8 +12,12 @@ from rankpin.kernels.bench.gemm import GemmCase
 from rankpin.kernels.bench.telemetry import Reading
 from rankpin.kernels.bench.timing import Ratio
 from rankpin.kernels.bench.trial import Variant
+from rankpin.kernels.matmul.hopper_config import HopperConfig
 from rankpin.kernels.runtime.errors import NoKernel, WrongResult
+from rankpin.kernels.runtime.winners import TuningKey
+from rankpin.kernels.tuning.search import Candidate, Search
 from tests.kernels.machine_code import H100
+from tests.release.surface import assert_keeps_keys
 
 
 @pytest.mark.parametrize(
@@ -98,6 +103,20 @@ def test_a_suite_is_printed_a_line_to_a_case_and_saved(rankpin, tmp_path):
     assert saved["groups"]["regular"] == pytest.approx(
         {"geometric_mean": 4 ** (1 / 12), "lowest": 1}
     )
+
+
+@pytest.mark.usefixtures("scripted_gpu")
+@pytest.mark.parametrize("command", ["bench gemm 640", "bench attention 1x4x256x64"])
+def test_bench_keeps_the_releases_keys(rankpin, command):
+    assert_keeps_keys(command, json.loads(rankpin(*command.split(), "--json").stdout))
+
+
+def test_tune_keeps_the_releases_keys(rankpin, monkeypatch):
+    key = TuningKey("a problem", "a GPU", "a compiler", "a source")
+    found = Search(key, 9, [Candidate(1, HopperConfig(64, 64), 1e-5)])
+    monkeypatch.setattr(tune_command, "search", lambda *_: found)
+    command = "tune gemm 640 --top 2"
+    assert_keeps_keys(command, json.loads(rankpin(*command.split(), "--json").stdout))
 
 
 @pytest.mark.usefixtures("scripted_gpu")
