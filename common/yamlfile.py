@@ -26,6 +26,7 @@ _SEPARATING_SPACE = re.compile(
     r"^[ \xa0-]++|[:,\[{][ \xa0]++|(?<![ \xa0])[ \xa0]++(?=[#,\]}]|$)", re.MULTILINE
 )
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NULL = "tag:yaml.org,2002:null"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -37,6 +38,7 @@ class Value:
     source: str
     line: int
     key: str = ""
+    is_null: bool = False  # written as nothing, `null` or `~`, without quotes
 
     def error(self, problem: str) -> RankpinError:
         subject = f"{self.key}: " if self.key else ""
@@ -90,12 +92,22 @@ class Value:
                 raise self.error(f"the key {key!r} is missing")
         return self.content
 
+    def options(self, keys: Collection[str]) -> dict[str, Value]:
+        """As `mapping`, where a key may also be spelt as its flag: `--gpu-local` is `gpu_local`."""
+        entries: dict[str, Value] = {}
+        for spelling, value in self.mapping().items():
+            key = spelling.lstrip("-").replace("-", "_")
+            if key in entries:
+                raise value.error(f"repeats line {entries[key].line}; keep one of the two")
+            entries[key] = value
+        return Value(entries, self.source, self.line, self.key).mapping(keys)
 
-def load(path: Path) -> Value:
-    return parse(read_text(path, MAX_BYTES), str(path))
+
+def load(path: Path, *, allow_empty: bool = False) -> Value:
+    return parse(read_text(path, MAX_BYTES), str(path), allow_empty=allow_empty)
 
 
-def parse(text: str, source: str) -> Value:
+def parse(text: str, source: str, *, allow_empty: bool = False) -> Value:
     text = _SEPARATING_SPACE.sub(lambda space: space[0].replace("\xa0", " "), text)
     try:
         _refuse_deep_nesting(text, source)
@@ -108,6 +120,8 @@ def parse(text: str, source: str) -> Value:
         raise Value("", source, line + 1).error(f"not YAML: {error.problem}{hint}") from error
     except yaml.YAMLError as error:
         raise RankpinError(f"{source} is not a YAML text file") from error
+    if allow_empty and not documents:
+        return Value("", source, 1, is_null=True)
     if len(documents) != 1:
         raise RankpinError(f"{source} must hold one YAML document, but has {len(documents)}")
     return _Converter(source).convert(documents[0], documents[0].start_mark.line + 1)
@@ -138,7 +152,7 @@ class _Converter:
             return Value(items, self.source, line, key)
         if isinstance(node, yaml.MappingNode):
             return Value(self._entries(node, depth + 1), self.source, line, key)
-        return Value(node.value, self.source, line, key)
+        return Value(node.value, self.source, line, key, is_null=node.tag == _NULL)
 
     def _entries(self, node: yaml.MappingNode, depth: int) -> dict[str, Value]:
         entries: dict[str, Value] = {}

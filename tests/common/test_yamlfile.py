@@ -46,3 +46,14 @@ def test_no_break_spaces_from_a_web_page_indent_but_stay_in_text():
     top = parse("names:\n\xa0\xa0-\xa0first:\xa0a\xa0b\n", "pasted")
     (entry,) = top.content["names"].items()
     assert entry.content["first"].text() == "a\xa0b"
+
+
+def test_only_an_unquoted_null_is_null():
+    entries = parse("a:\nb: null\nc: ~\nd: 'null'\ne: ''\n", "test").mapping()
+    assert [key for key, value in entries.items() if value.is_null] == ["a", "b", "c"]
+
+
+def test_an_option_may_be_spelt_as_its_flag_but_only_once():
+    assert list(parse("--gpu-local: yes", "test").options(["gpu_local"])) == ["gpu_local"]
+    with pytest.raises(RankpinError, match="line 2: gpu_local: repeats line 1"):
+        parse("gpu-local: yes\ngpu_local: no", "test").options(["gpu_local"])
