@@ -1,8 +1,9 @@
-# rankpin for NVIDIA H100 and H200 nodes: `spack env activate . && spack install`.
+# rankpin for NVIDIA H100 and H200 nodes on InfiniBand: `spack env activate . && spack install`.
 # envs/ holds environments for other nodes, and `rankpin env init` writes one for yours.
 spack:
   include:
   - envs/parts/cuda.yaml
+  - envs/parts/ucx.yaml
   - envs/parts/checkout.yaml
   - envs/parts/base.yaml
   specs:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +12,10 @@ import typer
 from rankpin.cli.options import SiteFlag, TopologyFlag
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common import formats
-from rankpin.common.errors import RankpinError
-from rankpin.envs import active, check, gpus, lock, manifest, stack, toolchains
-from rankpin.envs.compatibility import Software
+from rankpin.common.errors import RankpinError, unknown
+from rankpin.envs import active, gpus, lock, manifest, stack, toolchains
+from rankpin.envs.checks.judge import judge
+from rankpin.envs.compatibility import FACTS, Software
 from rankpin.envs.host import Host, this_host
 from rankpin.envs.site import find_driver, nvidia_architectures
 from rankpin.mapper import load_node
@@ -37,6 +39,14 @@ DriverFlag = Annotated[
         help="The CUDA version that nvidia-smi shows on the node (default: this machine's).",
     ),
 ]
+FabricFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--fabric",
+        metavar="NAME",
+        help=f"One of {', '.join(FACTS['fabrics'])} (default: that of the node's NICs).",
+    ),
+]
 
 
 @command.command("init")
@@ -46,6 +56,7 @@ def init(
     site: SiteFlag = None,
     gpu: GpuFlag = None,
     driver: DriverFlag = None,
+    fabric: FabricFlag = None,
     compiler: Annotated[
         str | None,
         typer.Option(metavar="NAME@X", help="Such as gcc@14 or clang (default: the one on PATH)."),
@@ -63,13 +74,18 @@ def init(
 
     Example: rankpin env init stack --gpu h100 --compiler gcc@13
     """
-    host = _host(topology, site, gpu, driver)
+    host = _host(topology, site, gpu, driver, fabric)
     chosen = stack.decide(
-        host.gpus, compiler=compiler, cuda_pin=cuda, driver=host.driver, build_mpi=build_mpi
+        host.gpus,
+        compiler=compiler,
+        cuda_pin=cuda,
+        driver=host.driver,
+        build_mpi=build_mpi,
+        fabric=host.fabric,
     )
     path = manifest.write(chosen, directory, overwrite=force)
     notes = list(stack.caveats(chosen))
-    if host.gpus is None and host.machine and gpu is None:
+    if host.gpus is None and host.cpu and gpu is None:
         notes.append("found no GPU here; for other nodes, give --site, --topology or --gpu")
     if not active.can_activate(directory.absolute()):
         notes.append("Spack cannot activate a path with spaces or punctuation; move the directory")
@@ -101,6 +117,7 @@ def check_lock(
     site: SiteFlag = None,
     gpu: GpuFlag = None,
     driver: DriverFlag = None,
+    fabric: FabricFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the toolchain behind each package, and what would fail on this node.
@@ -108,9 +125,8 @@ def check_lock(
     Example: rankpin env check stack
     """
     solved = lock.load(lock.locate(environment or active.active_directory() or Path()))
-    host = _host(topology, site, gpu, driver)
-    findings = check.findings(solved, host)
-    notes = list(check.unchecked(solved, host))
+    host = _host(topology, site, gpu, driver, fabric)
+    findings, notes = judge(solved, host)
     if as_json:
         print_json(
             {
@@ -132,20 +148,28 @@ def check_lock(
     raise typer.Exit(1 if findings else 0)
 
 
-def _host(topology: str | None, site: str | None, gpu: str | None, driver: str | None) -> Host:
-    """The node that the flags describe. Of another machine, only the GPUs are known."""
+def _host(
+    topology: str | None, site: str | None, gpu: str | None, driver: str | None, fabric: str | None
+) -> Host:
+    """The node that the flags describe. Of another machine, only the GPUs and NICs are known."""
     if driver is not None and not re.fullmatch(r"1[0-9]\.[0-9]", driver):
         raise RankpinError(f"--driver takes nvidia-smi's CUDA version, like 12.4, not {driver!r}")
+    if fabric is not None and fabric not in FACTS["fabrics"]:
+        raise RankpinError(unknown("fabric", fabric, FACTS["fabrics"]))
     here = topology is None and site is None
-    if gpu is not None and here:
+    node = live_node() if here else load_node(topology, site=site)
+    if gpu is not None:
         found = gpus.parse(gpu)
     elif here and (architectures := nvidia_architectures()):
         found = gpus.Gpus("nvidia", architectures)
     else:
-        node = live_node() if here else load_node(topology, site=site)
         devices = [gpus.Device(each.vendor, each.model, each.device_id) for each in node.gpus]
-        found = gpus.identify(devices) if gpu is None else gpus.parse(gpu)
-    return this_host(found, driver or find_driver()) if here else Host(found, driver)
+        found = gpus.identify(devices)
+    if fabric is None and node.nics:
+        [(fabric, _)] = Counter(nic.fabric for nic in node.nics).most_common(1)
+    if here:
+        return this_host(found, driver or find_driver(), fabric)
+    return Host(found, driver, fabric)
 
 
 def _stack_json(chosen: stack.Stack) -> dict[str, object]:
@@ -161,6 +185,7 @@ def _stack_json(chosen: stack.Stack) -> dict[str, object]:
         "cuda": chosen.cuda,
         "slurm": located(chosen.slurm),
         "mpi": located(chosen.mpi),
+        "fabric": chosen.fabric,
     }
 
 
@@ -174,4 +199,5 @@ def _stack_rows(chosen: stack.Stack) -> list[tuple[str, object, object]]:
         row("CUDA", Software("cuda", chosen.cuda) if chosen.cuda else None),
         row("Slurm", chosen.slurm),
         row("MPI", chosen.mpi or Software("openmpi", "")),
+        ("fabric", "as in the MPI" if chosen.mpi else chosen.fabric, ""),
     ]

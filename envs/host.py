@@ -1,10 +1,11 @@
 """What a node offers to the packages of a lock file. None stands for unknown."""
 
 import platform
-import re
 import sys
 from dataclasses import dataclass
-from pathlib import Path
+
+import archspec.cpu
+from archspec.cpu.detect import detected_info
 
 from rankpin.envs import site
 from rankpin.envs.compatibility import Software
@@ -15,28 +16,20 @@ from rankpin.envs.gpus import Gpus
 class Host:
     gpus: Gpus | None = None
     driver: str | None = None  # the newest CUDA that the driver supports
-    machine: str | None = None
-    cpu_features: frozenset[str] | None = None
+    fabric: str | None = None
+    cpu: archspec.cpu.Microarchitecture | None = None
     libc: Software | None = None
     mpi: Software | None = None  # whose launcher is on PATH
 
 
-def this_host(gpus: Gpus | None, driver: str | None) -> Host:
+def this_host(gpus: Gpus | None, driver: str | None, fabric: str | None) -> Host:
     name, version = platform.libc_ver()
-    return Host(
-        gpus=gpus,
-        driver=driver,
-        machine=platform.machine(),
-        cpu_features=_cpu_features(),
-        libc=Software(name or ("musl" if sys.platform == "linux" else sys.platform), version),
-        mpi=site.find_mpi(),
-    )
+    libc = Software(name or ("musl" if sys.platform == "linux" else sys.platform), version)
+    return Host(gpus, driver, fabric, _this_cpu(), libc, site.find_mpi())
 
 
-def _cpu_features() -> frozenset[str] | None:
-    try:
-        listing = Path("/proc/cpuinfo").read_text()
-    except OSError:
-        return None
-    match = re.search(r"^(?:flags|Features)\s*:(.*)", listing, re.MULTILINE)
-    return frozenset(match[1].split()) if match else None
+def _this_cpu() -> archspec.cpu.Microarchitecture:
+    """With every feature that it reports: a virtual CPU may match only a generic level."""
+    nearest = archspec.cpu.host()
+    features = nearest.features | detected_info().features
+    return archspec.cpu.Microarchitecture("this CPU", [nearest], nearest.vendor, features, {})

@@ -5,18 +5,16 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import read_text
-from rankpin.envs.compatibility import Software
+from rankpin.envs.compatibility import FACTS, Software
 
 MAX_BYTES = 64 << 20
-VERSIONS = range(6, 9)  # Spack 1.0 made compilers dependencies, in version 6
-
-_REDO = "run `spack concretize --force`"
+VERSIONS = range(1, 9)
 
 
 @dataclass(frozen=True)
@@ -40,10 +38,15 @@ class Package:
     target: Target
     variants: Mapping[str, tuple[str, ...]]  # a variant that is on has the one value "True"
     edges: tuple[Edge, ...]
+    compilers: tuple[Software, ...] = ()  # of its C and C++
 
     @property
     def name(self) -> str:
         return self.software.name
+
+    @property
+    def is_compiler(self) -> bool:
+        return self.name in FACTS["compilers"]
 
     def has(self, variant: str) -> bool:
         return self.variants.get(variant) == ("True",)
@@ -60,12 +63,11 @@ class Lock:
         """A root's hash covers everything below it, so this changes whenever any package does."""
         return hashlib.sha256(" ".join(sorted(self.roots)).encode()).hexdigest()[:16]
 
-    def providers(self, package: Package, *virtuals: str) -> list[Package]:
-        edges = [edge for edge in package.edges if edge.virtuals.intersection(virtuals)]
-        return [self.packages[edge.hash] for edge in edges]
-
-    def compilers(self, package: Package) -> list[Software]:
-        return [provider.software for provider in self.providers(package, "c", "cxx")]
+    def mpi(self, package: Package) -> Package | None:
+        for edge in package.edges:
+            if "mpi" in edge.virtuals or self.packages[edge.hash].name in FACTS["mpis"]:
+                return self.packages[edge.hash]
+        return None
 
     def gcc_runtime(self, package: Package) -> Package | None:
         below = (self.packages[edge.hash] for edge in package.edges)
@@ -74,11 +76,22 @@ class Lock:
     @functools.cached_property
     def needed_to_run(self) -> list[Package]:
         """The roots with all that they link or run, which leaves out build tools."""
+        return by_name(self.packages[key] for key in reachable(self.roots, self._needed_by))
 
-        def below(key: str) -> list[str]:
-            return [edge.hash for edge in self.packages[key].edges if edge.types & {"link", "run"}]
+    def named(self, *names: str) -> list[Package]:
+        return [package for package in self.needed_to_run if package.name in names]
 
-        return by_name(self.packages[key] for key in reachable(self.roots, below))
+    def loaded_with(self, *keys: str) -> list[Package]:
+        """These packages with all that may share their process, which a compiler does not."""
+
+        def below(parent: str) -> list[str]:
+            return [] if self.packages[parent].is_compiler else self._needed_by(parent)
+
+        reached = (self.packages[each] for each in reachable(keys, below))
+        return [package for package in reached if not package.is_compiler]
+
+    def _needed_by(self, key: str) -> list[str]:
+        return [edge.hash for edge in self.packages[key].edges if edge.types & {"link", "run"}]
 
 
 def by_name(packages: Iterable[Package]) -> list[Package]:
@@ -127,10 +140,9 @@ def _check_version(path: Path, document: Any) -> None:
         raise RankpinError(f"{path} is not a Spack lock file; name a spack.lock or its directory")
     version = document["_meta"]["lockfile-version"]
     if version not in VERSIONS:
-        fix = f"{_REDO} with Spack 1.1 or later" if version < VERSIONS[0] else "upgrade rankpin"
         raise RankpinError(
             f"{path} has lock-file version {version}, "
-            f"but rankpin reads versions {VERSIONS[0]} to {VERSIONS[-1]}; {fix}"
+            f"but rankpin reads versions {VERSIONS[0]} to {VERSIONS[-1]}; upgrade rankpin"
         )
 
 
@@ -143,8 +155,18 @@ def _lock(path: Path, document: Any) -> Lock:
         if key not in packages:
             raise KeyError(key)
     if not roots:
-        raise RankpinError(f"{path} holds no packages; add specs to spack.yaml and {_REDO}")
-    return Lock(path, roots, packages)
+        raise RankpinError(f"{path} holds no packages; add specs to spack.yaml and solve it")
+    return Lock(
+        path, roots, {key: _with_compilers(each, packages) for key, each in packages.items()}
+    )
+
+
+def _with_compilers(package: Package, packages: Mapping[str, Package]) -> Package:
+    """From version 6 on, which came with Spack 1.0, a compiler is a dependency."""
+    edges = [edge for edge in package.edges if edge.virtuals & {"c", "cxx"}]
+    providers = (packages[edge.hash].software for edge in edges)
+    named = tuple(Software(provider.name, provider.version) for provider in providers)
+    return replace(package, compilers=package.compilers + named)
 
 
 def _with_included(document: Any) -> Iterator[Any]:
@@ -154,20 +176,31 @@ def _with_included(document: Any) -> Iterator[Any]:
 
 
 def _package(key: str, spec: Any) -> Package:
+    if len(spec) == 1:  # before version 3, a package is filed under its name
+        ((name, fields),) = spec.items()
+        spec = {"name": name, **fields}
     prefix = spec.get("external", {}).get("path")
     software = Software(_text(spec["name"]), _text(spec["version"]), prefix and Path(prefix))
     variants = {
         name: tuple(map(str, value if isinstance(value, list) else [value]))
         for name, value in spec.get("parameters", {}).items()
     }
-    edges = tuple(map(_edge, spec.get("dependencies", ())))
+    below = spec.get("dependencies", ())
+    edges = tuple(map(_edge, below.values() if isinstance(below, dict) else below))
     target = _target(spec["arch"]["target"])
-    return Package(key, software, "external" in spec, target, variants, edges)
+    package = Package(key, software, "external" in spec, target, variants, edges)
+    if "compiler" not in spec:
+        return package
+    compiler = Software(_text(spec["compiler"]["name"]), _text(spec["compiler"]["version"]))
+    return replace(package, compilers=(compiler,))
 
 
 def _edge(edge: Any) -> Edge:
+    key = _text(edge["build_hash"] if "build_hash" in edge else edge["hash"])
+    if "type" in edge:  # before version 5
+        return Edge(key, _words(edge["type"]), frozenset())
     parameters = edge["parameters"]
-    return Edge(_text(edge["hash"]), _words(parameters["deptypes"]), _words(parameters["virtuals"]))
+    return Edge(key, _words(parameters["deptypes"]), _words(parameters["virtuals"]))
 
 
 def _target(target: Any) -> Target:

@@ -72,9 +72,12 @@ def _architectures(stack: Stack) -> str | None:
 
 def _packages(stack: Stack, shared: dict[str, Any]) -> dict[str, Any]:
     packages = _toolchain(stack.compiler) | shared
+    parts = [FACTS["fabrics"][stack.fabric]["part"]]
     if stack.gpus:
-        for name, extra in _part(FACTS["vendors"][stack.gpus.vendor]["part"])["packages"].items():
-            packages[name]["require"] += extra["require"]
+        parts.append(FACTS["vendors"][stack.gpus.vendor]["part"])
+    for part in parts:
+        for name, extra in _part(part)["packages"].items():
+            packages.setdefault(name, {"require": []})["require"] += extra["require"]
     if variants := _architectures(stack):
         packages["all"] = {"variants": variants}
     if stack.slurm:
@@ -83,7 +86,8 @@ def _packages(stack: Stack, shared: dict[str, Any]) -> dict[str, Any]:
         packages["openmpi"]["require"].remove("schedulers=slurm")
         packages["openmpi"]["require"].append("schedulers=none")
     if stack.mpi:
-        del packages["openmpi"], packages["ucx"]
+        for name in ("openmpi", "ucx", "libfabric"):
+            packages.pop(name, None)
         packages |= {"mpi": {"require": [stack.mpi.name]}, stack.mpi.name: _external(stack.mpi)}
     return packages
 

@@ -11,6 +11,8 @@ from rankpin.envs.compatibility import FACTS, Software, numbers, within
 from rankpin.envs.gpus import Gpus
 from rankpin.envs.site import Compiler
 
+DEFAULT_FABRIC = "infiniband"
+
 _COMPILER_NAMES = {"gcc": "gcc", "llvm": "llvm", "clang": "llvm"}
 
 
@@ -22,6 +24,7 @@ class Stack:
     driver: str | None = None  # the newest CUDA that the driver supports, if known
     slurm: Software | None = None
     mpi: Software | None = None  # the site's; without one, Spack builds Open MPI
+    fabric: str = DEFAULT_FABRIC
 
     @property
     def has_kernels(self) -> bool:
@@ -35,6 +38,7 @@ def decide(
     cuda_pin: str | None = None,
     driver: str | None = None,
     build_mpi: bool = False,
+    fabric: str | None = None,
 ) -> Stack:
     """A stack for `gpus` from this site's software. An impossible one is refused."""
     chosen = _compiler(compiler)
@@ -57,7 +61,7 @@ def decide(
             "use a gcc that has gfortran"
         )
     mpi = None if build_mpi else site.find_mpi()
-    return Stack(chosen, gpus, version, driver, site.find_slurm(), mpi)
+    return Stack(chosen, gpus, version, driver, site.find_slurm(), mpi, fabric or DEFAULT_FABRIC)
 
 
 def caveats(stack: Stack) -> Iterator[str]:

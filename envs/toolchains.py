@@ -36,7 +36,7 @@ def entries(lock: Lock) -> list[Entry]:
             name=package.name,
             version=package.software.version,
             hash=package.hash,
-            compilers=[str(compiler) for compiler in lock.compilers(package)],
+            compilers=[str(compiler) for compiler in package.compilers],
             gcc_runtime=runtime.software.version if runtime else None,
             target=package.target.name,
             external=package.external,

@@ -1,6 +1,10 @@
 # NVIDIA H100 and H200 nodes, with Clang in place of gcc.
 spack:
-  include: [../parts/cuda.yaml, ../parts/checkout.yaml, ../parts/base.yaml]
+  include:
+  - ../parts/cuda.yaml
+  - ../parts/ucx.yaml
+  - ../parts/checkout.yaml
+  - ../parts/base.yaml
   specs: [py-rankpin +mpi +cuda cuda_arch=90, cuda@12.9.1]
   packages:
     c: {require: [llvm]}

@@ -2,3 +2,4 @@
 packages:
   hwloc: {require: [+cuda +nvml]}
   openmpi: {require: [+cuda]}
+  libfabric: {require: [+cuda]}

@@ -3,3 +3,4 @@ packages:
   hwloc: {require: [+rocm]}
   openmpi: {require: [+rocm]}
   ucx: {require: [+rocm]}
+  libfabric: {require: [+rocm]}

@@ -96,6 +96,23 @@ def test_an_mpi_without_cuda_can_be_replaced(init, site):
     assert packages["slurm"]["buildable"] is False
 
 
+@pytest.mark.parametrize(
+    ("flags", "transport", "provider"),
+    [
+        (["--site", "alps-gh200"], "ofi", "cxi"),
+        (["--fabric", "efa"], "ofi", "efa"),
+        (["--site", "dgx-h100"], "ucx", None),
+    ],
+)
+def test_mpi_gets_the_transport_for_the_nodes_fabric(flags, transport, provider, init):
+    packages = init("--build-mpi", *flags)[0]["packages"]
+    assert [each for each in packages["openmpi"]["require"] if "fabrics" in each] == [
+        f"fabrics={transport}"
+    ]
+    if provider:
+        assert packages["libfabric"]["require"] == [f"fabrics={provider},shm,tcp", "+cuda"]
+
+
 def test_no_slurm_is_built_where_there_is_none(init, site):
     for name in ("sbatch", "mpiexec"):
         (site.prefix / "bin" / name).unlink()
@@ -197,6 +214,7 @@ def test_init_as_json(site, rankpin):
         "cuda": "12.9.1",
         "slurm": {"name": "slurm", "version": "24.05.4", "prefix": str(site.prefix)},
         "mpi": {"name": "openmpi", "version": "4.1.6", "prefix": str(site.prefix)},
+        "fabric": "infiniband",
         "notes": [],
     }
 
@@ -213,7 +231,7 @@ def test_check_reads_the_active_environment(site, rankpin, tmp_path, monkeypatch
 
 
 def test_check_for_another_node_says_what_it_left_out(site, rankpin):
-    done = rankpin("env", "check", LOCKS / "mi250x.json", "--site", "lumi-g")
+    done = rankpin("env", "check", LOCKS / "mi250x.json", "--site", "lumi-g", "--fabric", "roce")
     assert done.returncode == 0
     assert "gcc@14.3.0" in done.stdout
     assert done.stdout.endswith("No problems found.\n")

@@ -1,11 +1,13 @@
 import json
 
+import archspec.cpu
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
-from rankpin.envs import check, lock, toolchains
+from rankpin.envs import lock, toolchains
+from rankpin.envs.checks.judge import judge
 from rankpin.envs.compatibility import Software
 from rankpin.envs.gpus import Gpus
 from rankpin.envs.host import Host
@@ -26,10 +28,35 @@ def test_included_environments_count(tmp_path):
     assert lock.load(save(outer, tmp_path)).digest == lock.load(LOCKS / "h100.json").digest
 
 
-@pytest.mark.parametrize(("version", "fix"), [(5, "with Spack 1.1"), (9, "upgrade rankpin")])
-def test_an_unknown_version_is_refused(version, fix, tmp_path):
-    with pytest.raises(RankpinError, match=f"lock-file version {version}, .*{fix}"):
-        lock.load(save({"_meta": {"lockfile-version": version}}, tmp_path))
+def test_a_later_version_is_refused(tmp_path):
+    with pytest.raises(RankpinError, match=r"lock-file version 9, .*upgrade rankpin"):
+        lock.load(save({"_meta": {"lockfile-version": 9}}, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("version", "edges"),
+    [
+        (2, {"mpich": {"hash": "b", "type": ["link"]}}),
+        (3, [{"build_hash": "b", "type": ["link"]}]),
+        (4, [{"hash": "b", "type": ["link"]}]),
+        (5, [{"hash": "b", "parameters": {"deptypes": ["link"], "virtuals": ["mpi"]}}]),
+    ],
+)
+def test_locks_from_before_spack_1(version, edges, tmp_path):
+    def package(name, **more):
+        compiler = {"name": "gcc", "version": "8.5.0"}
+        fields = {"version": "1.0", "arch": {"target": "zen2"}, "compiler": compiler, **more}
+        return {name: fields} if version < 3 else {"name": name, **fields}
+
+    specs = {"a": package("hdf5", dependencies=edges), "b": package("mpich")}
+    old = {
+        "_meta": {"lockfile-version": version},
+        "roots": [{"hash": "a"}],
+        "concrete_specs": specs,
+    }
+    solved = lock.load(save(old, tmp_path))
+    assert toolchains.grouped(solved) == {"gcc@8.5.0 zen2": ["hdf5@1.0", "mpich@1.0"]}
+    assert solved.mpi(solved.packages["a"]).name == "mpich"
 
 
 @pytest.mark.parametrize(
@@ -71,6 +98,13 @@ def test_a_wrong_value_anywhere_is_refused_or_harmless(data, wrong, tmp_path_fac
     except RankpinError:
         return
     mpi = Software("mpich", "4.3")
-    host = Host(Gpus("nvidia", ("80",)), "12.0", "x86_64", frozenset(), Software("musl", ""), mpi)
-    assert check.findings(solved, host)
+    host = Host(
+        Gpus("nvidia", ("80",)),
+        "12.0",
+        "efa",
+        archspec.cpu.TARGETS["x86_64"],
+        Software("musl", ""),
+        mpi,
+    )
+    assert judge(solved, host)[0]
     assert toolchains.grouped(solved)

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from rankpin.envs import check, lock, site, toolchains
+from rankpin.envs import lock, site, toolchains
+from rankpin.envs.checks.judge import judge
 from rankpin.envs.gpus import parse
 from rankpin.envs.host import Host
 from tests.envs.with_spack.driving import NEEDS_SPACK, run, write
@@ -22,6 +23,7 @@ SHIPPED = {
     "envs/mi250x": "mi250x",
     "envs/mi300a": "mi300a",
 }
+ON_SLINGSHOT = {"envs/gh200", "envs/mi250x", "envs/mi300a"}
 # Compilers that few test machines have. Declaring one is enough for a solve, though not to build.
 STAND_INS = {
     "envs/gh200": "gcc@13.3.0 languages:=c,c++ target=aarch64",
@@ -36,8 +38,8 @@ def solve(environment, scope, **variables):
     return lock.load(environment / "spack.lock")
 
 
-def assert_sound(solved, gpu):
-    assert check.findings(solved, Host(parse(gpu))) == []
+def assert_sound(solved, gpu, fabric="infiniband"):
+    assert judge(solved, Host(parse(gpu), fabric=fabric))[0] == []
     entries = toolchains.entries(solved)
     assert len({compiler for entry in entries for compiler in entry.compilers}) == 1
     names = {entry.name for entry in entries}
@@ -83,7 +85,7 @@ def test_a_shipped_environment_solves(name, checkout, scope):
 
     solved = solve(checkout / name, scope, **variables)
 
-    assert_sound(solved, SHIPPED[name])
+    assert_sound(solved, SHIPPED[name], "slingshot" if name in ON_SLINGSHOT else "infiniband")
     gpus, mpi = parse(SHIPPED[name]), named(solved, "openmpi")
     assert mpi.variants["schedulers"] == ("slurm",)
     assert mpi.has("rocm") == (gpus is not None and gpus.vendor == "amd")

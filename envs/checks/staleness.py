@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rankpin.common import yamlfile
+from rankpin.envs.checks.problem import LockProblem, Outcomes
 from rankpin.envs.compatibility import within
+from rankpin.envs.host import Host
 from rankpin.envs.lock import Lock
 
 _SAME_MOMENT = 2.0  # seconds; a copy or a checkout writes files in any order
@@ -13,7 +15,16 @@ _SAME_MOMENT = 2.0  # seconds; a copy or a checkout writes files in any order
 _ROOT = re.compile(r"(?:\w+\.)*([\w-]+)\s*(?:@=?([\d.]+)(?![\w.:,-]))?")
 
 
-def changes(lock: Lock, manifest: Path) -> Iterator[str]:
+def age(lock: Lock, _: Host) -> Outcomes:
+    manifest = lock.path.with_name("spack.yaml")
+    if not manifest.is_file():
+        yield "there is no spack.yaml beside the lock file, so its age was not checked"
+    elif changes := "; ".join(_changes(lock, manifest)):
+        problem = f"the lock file is older than its manifest: {changes}"
+        yield LockProblem("stale", problem, "run `spack concretize --force`")
+
+
+def _changes(lock: Lock, manifest: Path) -> Iterator[str]:
     """What has happened to `manifest` since `lock` was solved."""
     entries = yamlfile.load(manifest).mapping(required=["spack"])["spack"].mapping()
     solved = lock.path.stat().st_mtime
@@ -31,8 +42,9 @@ def changes(lock: Lock, manifest: Path) -> Iterator[str]:
 
 
 def _virtuals(lock: Lock) -> set[str]:
+    """Lock files before version 5 record none, so the common ones are assumed."""
     edges = (edge for package in lock.packages.values() for edge in package.edges)
-    return {virtual for edge in edges for virtual in edge.virtuals}
+    return {"mpi", "blas", "lapack"}.union(*(edge.virtuals for edge in edges))
 
 
 def _texts(value: yamlfile.Value | None) -> list[str]:

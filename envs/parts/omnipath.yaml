@@ -1,0 +1,4 @@
+# Omni-Path: MPI goes through libfabric, since UCX has no transport for it.
+packages:
+  openmpi: {require: [fabrics=ofi]}
+  libfabric: {require: ["fabrics=psm2,shm,tcp"]}

@@ -1,0 +1,4 @@
+# HPE Slingshot: MPI goes through libfabric, since UCX has no transport for it.
+packages:
+  openmpi: {require: [fabrics=ofi]}
+  libfabric: {require: ["fabrics=cxi,shm,tcp"]}
