@@ -53,9 +53,9 @@ def attention(
     if out is None:
         out = new_array(*_result_of(queries), handle)
     result = fingerprint_of(out, "out", handle)
-    sums = None if lse is None else fingerprint_of(lse, "lse", handle)
+    row_lse = None if lse is None else fingerprint_of(lse, "lse", handle)
     _prepared(
-        queries, keys, values, result, sums, bool(causal), scale, device, handle, portable
+        queries, keys, values, result, row_lse, bool(causal), scale, device, handle, portable
     ).run()
     return out
 

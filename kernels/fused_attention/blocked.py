@@ -40,21 +40,21 @@ def blocked_attention(
 def _attend(q: Floats, k: Floats, v: Floats, seen: NDArray[Any], block: int) -> Floats:
     """Online softmax for a block of scaled queries, of which row i sees `seen[i]` keys."""
     # A finite start keeps fully masked rows clear of infinity minus infinity.
-    peak = np.full((len(q), 1), np.finfo(q.dtype).min, q.dtype)
-    total = np.zeros_like(peak)
+    row_max = np.full((len(q), 1), np.finfo(q.dtype).min, q.dtype)
+    row_sum = np.zeros_like(row_max)
     out = np.zeros_like(q)
     for first in range(0, seen[-1], block):
         last = min(first + block, seen[-1])
         scores = q @ k[first:last].T
         if last > seen[0]:
             scores[np.arange(first, last) >= seen[:, None]] = -np.inf
-        new_peak = np.maximum(peak, scores.max(axis=1, keepdims=True))
-        scores -= new_peak
-        weights = np.exp(scores, out=scores)
+        new_max = np.maximum(row_max, scores.max(axis=1, keepdims=True))
+        scores -= new_max
+        probs = np.exp(scores, out=scores)
         with np.errstate(over="ignore"):
-            decay = np.exp(peak - new_peak)
-        total = total * decay + weights.sum(axis=1, keepdims=True)
-        out = out * decay + weights @ v[first:last]
-        peak = new_peak
-    np.divide(out, total, out=out, where=total > 0)
+            correction = np.exp(row_max - new_max)
+        row_sum = row_sum * correction + probs.sum(axis=1, keepdims=True)
+        out = out * correction + probs @ v[first:last]
+        row_max = new_max
+    np.divide(out, row_sum, out=out, where=row_sum > 0)
     return out

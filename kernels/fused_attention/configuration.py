@@ -1,4 +1,4 @@
-"""One way to run an attention: which kernel, cut how."""
+"""One way to run an attention: its kernel, tile, GQA packing and split-KV."""
 
 from dataclasses import dataclass
 
@@ -25,23 +25,23 @@ class Configuration:
         return f"attention/sm{self._generation}_attention.cuh"
 
     @property
-    def merge_ways(self) -> int:
-        """Threads that share the splits of one piece of the output."""
+    def combine_lanes(self) -> int:
+        """Threads that share the splits of one chunk of the output."""
         return 8 if self.splits > 8 else 1
 
     @property
     def _generation(self) -> int:
         return 80 if self.portable else 90
 
-    def sources(self, dtype: DType, dim: int, negated: bool = False) -> list[Source]:
-        """The kernels to launch, in order. `negated` is for a negative scale."""
+    def sources(self, dtype: DType, dim: int, negative_scale: bool = False) -> list[Source]:
+        """The kernels to launch, in order. `negative_scale` is for a negative scale."""
         kernel = template(
             f"attention::Sm{self._generation}Attention",
-            *(dtype.name, dim, self.pack, self.splits > 1, negated),
+            *(dtype.name, dim, self.pack, self.splits > 1, negative_scale),
             *(self.rows, self.keys, self.stages),
         )
         main = Source(f"attention_sm{self._generation}", self.header, kernel)
         if self.splits == 1:
             return [main]
-        merge = template("attention::Merge", dtype.name, dim, self.merge_ways)
-        return [main, Source("attention_merge", "attention/merge.cuh", merge)]
+        combine = template("attention::Combine", dtype.name, dim, self.combine_lanes)
+        return [main, Source("attention_combine", "attention/combine.cuh", combine)]

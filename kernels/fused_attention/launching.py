@@ -14,8 +14,8 @@ from rankpin.kernels.runtime.launch import KernelLaunch, load
 from rankpin.kernels.runtime.rounding import ceil_div
 
 _SIZES = ("batch", "heads", "kv_heads", "group", "queries", "keys")
-_MERGED_COLUMNS = 4  # by one thread
-_UNLIMITED_REACH = 2**31 - 1
+_COMBINED_COLUMNS = 4  # by one thread
+_NOT_CAUSAL = 2**31 - 1
 _SMALLEST_SCALE = 1e-30  # stands in for zero, by which a masked score could not be multiplied
 
 
@@ -24,7 +24,7 @@ class ProblemParams(ctypes.Structure):
         *((name, ctypes.c_int64 * 4) for name in ("q", "k", "v", "out")),
         *((name, ctypes.c_uint64) for name in ("lse", "partials")),
         *((name, ctypes.c_int) for name in _SIZES),
-        ("reach", ctypes.c_int),
+        ("causal_offset", ctypes.c_int),
         ("scale", ctypes.c_float),
         *((name, ctypes.c_int) for name in Schedule._fields),
     )
@@ -35,7 +35,7 @@ def sources(configuration: Configuration, problem: Problem, device: Device) -> l
 
 
 def scratch_bytes(configuration: Configuration, problem: Problem, device: Device) -> int:
-    """For each split of each row: its sums, peak and total, padded to 16 bytes."""
+    """For each split of each row: its accumulator, row_max and row_sum, padded to 16 bytes."""
     partials = problem.shape.rows * configuration.splits
     return partials * (4 * problem.shape.dim + 16) if configuration.splits > 1 else 0
 
@@ -48,20 +48,23 @@ def launches(
     main_params: Callable[[ProblemParams], ctypes.Structure],
 ) -> list[KernelLaunch]:
     shape = call.shape
-    kernels = configuration.sources(call.q.dtype, shape.dim, negated=call.scale < 0)
-    main, *merges = (load(source, device) for source in kernels)
+    kernels = configuration.sources(call.q.dtype, shape.dim, negative_scale=call.scale < 0)
+    main, *combines = (load(source, device) for source in kernels)
     schedule = Schedule.of(shape, configuration, main.resident_blocks)
     problem = ProblemParams(
         *((view.pointer, *view.strides[:3]) for view in (call.q, call.k, call.v, call.out)),
         call.lse.pointer if call.lse else 0,
         partials,
         *(getattr(shape, name) for name in _SIZES),
-        1 + shape.keys - shape.queries if shape.causal else _UNLIMITED_REACH,
+        1 + shape.keys - shape.queries if shape.causal else _NOT_CAUSAL,
         max(abs(call.scale) * math.log2(math.e), _SMALLEST_SCALE),
         *schedule,
     )
-    merging_threads = shape.rows * shape.dim // _MERGED_COLUMNS * configuration.merge_ways
+    combining_threads = shape.rows * shape.dim // _COMBINED_COLUMNS * configuration.combine_lanes
     return [
         KernelLaunch(main, min(main.resident_blocks, schedule.jobs), main_params(problem)),
-        *(KernelLaunch(each, ceil_div(merging_threads, each.threads), problem) for each in merges),
+        *(
+            KernelLaunch(each, ceil_div(combining_threads, each.threads), problem)
+            for each in combines
+        ),
     ]

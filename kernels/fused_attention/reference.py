@@ -8,7 +8,7 @@ from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
 
-# The most that ‖result − reference‖ / ‖reference‖ may be: twice what rounding the weights and
+# The most that ‖result − reference‖ / ‖reference‖ may be: twice what rounding P and
 # the result gives.
 TOLERANCES = {BF16: 5e-3, FP16: 6e-4}
 
@@ -27,9 +27,9 @@ def exact_attention(
         last_seen = xp.arange(0, shape.queries, step) + shape.keys - shape.queries
         hidden = xp.arange(shape.keys) > xp.tile(last_seen, shape.group)[:, None]
         scores = xp.where(hidden, -np.inf, scores)
-    peak = xp.maximum(scores.max(axis=3, keepdims=True), np.finfo("float64").min)
-    weights = xp.exp(scores - peak)
-    total = weights.sum(axis=3, keepdims=True)
-    out = weights @ v.astype("float64") / xp.maximum(total, 1)  # a total is 0, or at least 1
+    row_max = xp.maximum(scores.max(axis=3, keepdims=True), np.finfo("float64").min)
+    probs = xp.exp(scores - row_max)
+    row_sum = probs.sum(axis=3, keepdims=True)
+    out = probs @ v.astype("float64") / xp.maximum(row_sum, 1)  # a row_sum is 0, or at least 1
     with np.errstate(divide="ignore"):
-        return out.reshape(rows.shape), (peak + xp.log(total)).reshape(rows.shape[:3])
+        return out.reshape(rows.shape), (row_max + xp.log(row_sum)).reshape(rows.shape[:3])

@@ -1,4 +1,4 @@
-"""The numbers from which `Schedule` in cuda/attention/problem.cuh deals tiles to workers."""
+"""The parameters of `TileScheduler` in cuda/attention/problem.cuh."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ class Schedule(NamedTuple):
     splits: int
     blocks_per_split: int
     packs: int
-    spare_keys: int
-    spare_rows: int
-    row_tiles: int
-    pairs: int
-    section: int
+    key_padding: int
+    row_padding: int
+    m_blocks: int
+    paired_jobs: int
+    lpt_section: int
     jobs: int
 
     @classmethod
@@ -24,17 +24,19 @@ class Schedule(NamedTuple):
         blocks_per_split = ceil_div(blocks, configuration.splits)
         splits = ceil_div(blocks, blocks_per_split)
         packs = ceil_div(shape.group, configuration.pack)
-        columns = shape.batch * shape.kv_heads * splits * packs
+        head_splits = shape.batch * shape.kv_heads * splits * packs
 
         rows = shape.queries * configuration.pack
-        row_tiles = ceil_div(rows, configuration.rows)
-        spares = -shape.keys % configuration.keys, -rows % configuration.rows
+        m_blocks = ceil_div(rows, configuration.rows)
+        padding = -shape.keys % configuration.keys, -rows % configuration.rows
 
-        paired, section = 0, 1
+        paired, lpt_section = 0, 1
         if shape.causal and shape.keys < 2 * shape.queries:
-            # The unpaired tiles make two rounds, in which long and short ones even out.
-            paired = max(0, 2 * round((columns - 2 * workers / row_tiles) / 2))
-            section = max(1, columns - paired)
-        pairs = paired // 2 * row_tiles
-        jobs = columns * row_tiles - pairs
-        return cls(splits, blocks_per_split, packs, *spares, row_tiles, pairs, section, jobs)
+            # The unpaired tiles make two waves, in which long and short ones even out.
+            paired = max(0, 2 * round((head_splits - 2 * workers / m_blocks) / 2))
+            lpt_section = max(1, head_splits - paired)
+        paired_jobs = paired // 2 * m_blocks
+        jobs = head_splits * m_blocks - paired_jobs
+        return cls(
+            splits, blocks_per_split, packs, *padding, m_blocks, paired_jobs, lpt_section, jobs
+        )

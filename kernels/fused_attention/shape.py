@@ -49,7 +49,7 @@ class Shape:
 
     @property
     def group(self) -> int:
-        """Query heads per key head."""
+        """Query heads per KV head (GQA)."""
         return self.heads // self.kv_heads
 
     @property

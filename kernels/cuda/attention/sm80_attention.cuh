@@ -15,7 +15,7 @@ struct Sm80Attention : Kernel {
   using Params = Problem;
   static constexpr int kWarps = 4;
   static constexpr int kThreads = kWarps * kWarpThreads;
-  static constexpr int kFragments = ceil_div(kBlockM, kWarps* kFragmentRows);  // per warp
+  static constexpr int kFragments = ceil_div(kBlockM, kWarps * kFragmentRows);  // per warp
   static constexpr int kChunks = kHeadDim * sizeof(T) / 16;                    // per row
   static constexpr int kRowsPerPass = kThreads / kChunks;
   static_assert(kBlockM % kRowsPerPass == 0 && kBlockN % kRowsPerPass == 0 && kBlockN % 16 == 0);

@@ -34,7 +34,7 @@ def test_the_hopper_kernel_is_warp_specialised_and_fed_by_tma(dim, tiling):
 
 
 def test_a_negative_scale_does_not_serialise_wgmma():
-    source, *_ = Configuration(128, 128, 4).sources(FP16, 128, negated=True)
+    source, *_ = Configuration(128, 128, 4).sources(FP16, 128, negative_scale=True)
     assert "HGMMA" in clean_opcodes(source, H100.architecture)
 
 
@@ -56,6 +56,6 @@ def test_the_portable_kernel_fits_every_gpus_shared_memory(dim, tiling):
 
 
 @pytest.mark.parametrize(("splits", "architecture"), [(2, "sm_80"), (16, "sm_90a")])
-def test_the_merge(splits, architecture):
+def test_the_combine_kernel(splits, architecture):
     configuration = dataclasses.replace(next(iter(PORTABLE[128])), splits=splits)
     assert {"LDG", "STG"} <= clean_opcodes(configuration.sources(BF16, 128)[1], architecture)

@@ -7,7 +7,7 @@ namespace rankpin::attention {
 
 // `kLanesPerChunk` lanes of a warp share the splits of one chunk of a row, four columns wide.
 template <class T, int kHeadDim, int kLanesPerChunk>
-struct Merge : Kernel {
+struct Combine : Kernel {
   using Params = Problem;
   static constexpr int kChunksPerRow = kHeadDim / 4;
   static constexpr int kChunksPerWarp = kWarpThreads / kLanesPerChunk;
