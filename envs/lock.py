@@ -48,6 +48,10 @@ class Package:
     def is_compiler(self) -> bool:
         return self.name in FACTS["compilers"]
 
+    @property
+    def is_tool(self) -> bool:
+        return self.is_compiler or self.name in FACTS["build_tools"]
+
     def has(self, variant: str) -> bool:
         return self.variants.get(variant) == ("True",)
 
@@ -82,13 +86,13 @@ class Lock:
         return [package for package in self.needed_to_run if package.name in names]
 
     def loaded_with(self, *keys: str) -> list[Package]:
-        """These packages with all that may share their process, which a compiler does not."""
+        """These packages with all that may share their process, which a tool does not."""
 
         def below(parent: str) -> list[str]:
-            return [] if self.packages[parent].is_compiler else self._needed_by(parent)
+            return [] if self.packages[parent].is_tool else self._needed_by(parent)
 
         reached = (self.packages[each] for each in reachable(keys, below))
-        return [package for package in reached if not package.is_compiler]
+        return [package for package in reached if not package.is_tool]
 
     def _needed_by(self, key: str) -> list[str]:
         return [edge.hash for edge in self.packages[key].edges if edge.types & {"link", "run"}]

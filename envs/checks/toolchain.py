@@ -37,9 +37,7 @@ def mixed_compilers(lock: Lock, _: Host) -> Outcomes:
 
 def _used_together(lock: Lock) -> list[list[Package]]:
     """The whole stack, unless it holds several builds of a root to choose from, as centres' do."""
-    roots = [
-        lock.packages[key].name for key in set(lock.roots) if not lock.packages[key].is_compiler
-    ]
+    roots = [lock.packages[key].name for key in set(lock.roots) if not lock.packages[key].is_tool]
     if len(set(roots)) == len(roots):
         return [lock.loaded_with(*lock.roots)]
     return [lock.loaded_with(root) for root in lock.roots]

@@ -124,7 +124,9 @@ def test_a_newer_runtime_above_an_older_one_is_only_a_mix(problems):
 
 
 def test_the_compiler_of_a_build_tool_does_not_matter(problems):
-    assert problems(rebuild_with_gcc_14(document("h100"), "gmake")) == []
+    solved = rebuild_with_gcc_14(document("h100"), "gmake")
+    assert problems(solved) == []
+    assert problems(add(solved, "cmake", "4.1", dependencies=built_by("gcc-14"))) == []
 
 
 def add(solved, name, version, below=None, **fields):
