@@ -23,7 +23,7 @@ NVRTC_13 := 'cuda-bindings==13.0.*' 'nvidia-cuda-nvrtc==13.0.*'
 COMPILER := $(if $(filter Linux,$(shell uname)),nvidia-cuda-nvdisasm $(if $(CUDA),,$(NVRTC_$(NVRTC))))
 
 # A strict editable install links each file, so it is repeated when a folder gains or loses one.
-SOURCE_FOLDERS := $(shell find cli common envs jobs kernels mapper -type d -not -name __pycache__)
+SOURCE_FOLDERS := $(shell find cli common envs examples jobs kernels mapper -type d -not -name __pycache__)
 install = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check \
 	--config-settings editable_mode=strict --editable '.[hwloc,mpi$(1)$(GPU_EXTRA:%=,%)]' $(MPI_WHEEL)
 TOOLS := ,test,lint

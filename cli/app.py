@@ -21,7 +21,7 @@ COMMANDS = {
     "Launch": ("exec", "run", "script"),
     "Prove": ("check", "lint", "doctor"),
     "Measure": ("bench", "tune", "sweep", "report", "compare", "model"),
-    "Deploy": ("env",),
+    "Set up": ("init", "env", "examples"),
 }
 # Everything from the program's name on belongs to the program, with or without `--`.
 _TAKES_A_PROGRAM = {"exec", "run", "script"}
@@ -48,7 +48,6 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         callback=_root,
         rich_markup_mode=None,
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )

@@ -6,9 +6,10 @@ import typer
 
 from rankpin.cli.output import JsonFlag, print_json, print_table
 from rankpin.common import formats
-from rankpin.jobs.doctor import binding, hardware, launching
+from rankpin.jobs.doctor import binding, config, hardware, launching
 
 _EXAMINATIONS = (
+    config.examine,
     hardware.examine_node,
     binding.examine,
     launching.examine_slurm,

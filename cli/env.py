@@ -18,6 +18,7 @@ from rankpin.envs.checks.judge import judge
 from rankpin.envs.compatibility import FACTS, Software
 from rankpin.envs.host import Host, this_host
 from rankpin.envs.site import find_driver, nvidia_architectures
+from rankpin.jobs.config.settings import load_config
 from rankpin.mapper import load_node
 from rankpin.mapper.topology.live import live_node
 
@@ -74,7 +75,7 @@ def init(
 
     Example: rankpin env init stack --gpu h100 --compiler gcc@13
     """
-    host = _host(topology, site, gpu, driver, fabric)
+    host = _host(*load_config().node(topology, site), gpu, driver, fabric)
     chosen = stack.decide(
         host.gpus,
         compiler=compiler,

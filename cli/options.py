@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from rankpin.jobs.config.settings import load_config
 from rankpin.mapper.request import OPTIONS, Option, Request, flag
+from rankpin.mapper.topology.sites import known_sites
 
 TopologyFlag = Annotated[
     str | None,
@@ -20,7 +22,13 @@ TopologyFlag = Annotated[
     ),
 ]
 SiteFlag = Annotated[
-    str | None, typer.Option("--site", metavar="NAME", help="A known machine, such as lumi-g.")
+    str | None,
+    typer.Option(
+        "--site",
+        metavar="NAME",
+        help="A known machine, such as lumi-g.",
+        autocompletion=lambda: list(known_sites()),
+    ),
 ]
 NodesFlag = Annotated[
     int | None,
@@ -45,6 +53,7 @@ RanksPerNodeFlag = Annotated[
 SvgFlag = Annotated[
     Path | None, typer.Option("--svg", metavar="FILE", help="Also draw it, into this file.")
 ]
+_NO_DEFAULTS = Option("", bool, "Ignore the placement options of configuration files.")
 
 
 def with_planner_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -52,8 +61,10 @@ def with_planner_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapped(**values: Any) -> None:
-        request = Request(**{name: values.pop(name) for name in OPTIONS})
-        command(request=request, **values)
+        defaults = {} if values.pop("no_defaults") else load_config().placement
+        flags = {name: values.pop(name) for name in OPTIONS}
+        given = {name: value for name, value in flags.items() if value not in (None, False)}
+        command(request=Request.from_options(defaults | given), **values)
 
     signature = inspect.signature(command, eval_str=True)
     parameters = [
@@ -62,6 +73,7 @@ def with_planner_flags(command: Callable[..., None]) -> Callable[..., None]:
         if parameter.name != "request"
     ]
     parameters += [_parameter(name, option) for name, option in OPTIONS.items()]
+    parameters.append(_parameter("no_defaults", _NO_DEFAULTS))
     vars(wrapped)["__signature__"] = signature.replace(parameters=parameters)
     wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapped

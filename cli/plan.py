@@ -20,6 +20,7 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.common.formatting import folded
 from rankpin.common.idlist import format_ids
+from rankpin.jobs.config.settings import load_config
 from rankpin.jobs.launchers.registry import FORMATS, export
 from rankpin.jobs.shape import JobShape, node_request, plan_for
 from rankpin.mapper.node import Node
@@ -55,7 +56,7 @@ def command(
     if export_format and (as_json or explained):
         raise RankpinError("--format prints another tool's input; drop --json and --explain")
     if topology is None and site is None:
-        topology = request.inherited_topology(os.environ)
+        topology, site = load_config().node(request.inherited_topology(os.environ), None)
     node = load_node(topology, site=site)
     shape = JobShape.of(
         nodes, ranks, ranks_per_node, lambda: len(plan_for(node, request, None).ranks)

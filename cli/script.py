@@ -9,9 +9,10 @@ import typer
 from rankpin.cli.exec import Program, StrictFlag
 from rankpin.cli.options import NodesFlag, RanksFlag, RanksPerNodeFlag, SiteFlag, with_planner_flags
 from rankpin.cli.output import warn
+from rankpin.jobs.config.settings import load_config
 from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.slurm import compose
-from rankpin.jobs.slurm.batch import Job
+from rankpin.jobs.slurm.batch import Job, extra_options, with_defaults
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.loading import load_node
 
@@ -69,6 +70,7 @@ def command(
 
     Example: rankpin script -N 2 --gpus-per-node 4 -t 30 -- ./app > job.sh
     """
+    config = load_config()
     job = Job(
         name=name or compose.name_after(program[0]),
         gpus_per_node=gpus_per_node,
@@ -81,8 +83,11 @@ def command(
         modules=tuple(module or ()),
         spack_environment=spack_env,
     )
+    job = with_defaults(job, config)
+    partition = extra_options(job).get("partition") or job.partition
     if site is None:
         topology = topology or request.inherited_topology(os.environ)
+    topology, site = config.node(topology, site, partition)
     described = topology is not None or site is not None
     node = load_node(topology, site=site) if described or native else None
     args = ExecArgs(program, request, None, strict)

@@ -13,10 +13,10 @@ from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
-from rankpin.common.formatting import counted, folded, numbered
+from rankpin.common.formatting import folded, numbered
 from rankpin.common.grouping import grouped
 from rankpin.common.idlist import format_ids
-from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node, describe_memory
+from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node, describe_memory, summarise
 from rankpin.mapper.topology.loading import load_node, read_node
 from rankpin.mapper.topology.sites import known_sites
 
@@ -89,24 +89,12 @@ def _print_sites(as_json: bool) -> None:
             }
         )
     else:
-        rows = [(name, _summary(node), node.source) for name, node in nodes.items()]
+        rows = [(name, summarise(node), node.source) for name, node in nodes.items()]
         print_table(("Site", "Node", "Source"), rows)
 
 
-def _summary(node: Node) -> str:
-    counts = {
-        "package": len({core.package for core in node.cores}),
-        "NUMA domain": len({core.numa for core in node.cores}),
-        "core": len(node.cores),
-        "CPU": len(node.cpus),
-        "GPU": len(node.gpus),
-        "NIC": len(node.nics),
-    }
-    return ", ".join(counted(count, noun) for noun, count in counts.items())
-
-
 def _print_node(node: Node) -> None:
-    lines = [", ".join(filter(None, (node.name, node.cpu_model))), _summary(node)]
+    lines = [", ".join(filter(None, (node.name, node.cpu_model))), summarise(node)]
     if slow := [cpu for core in node.cores if core.little for cpu in core.cpus]:
         lines.append(f"Slow cores: {numbered('CPU', slow)}")
     if node.off_limits:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 RECIPES = "src/rankpin/envs/recipes/spack_repo/rankpin"
 # By name, since after `pip install -e` no one folder holds them.
-PARTS = ("cli", "common", "envs", "jobs", "kernels", "mapper")
+PARTS = ("cli", "common", "envs", "examples", "jobs", "kernels", "mapper")
 
 _MARK = "# A copy of rankpin, written by `rankpin env init`.\n"
 _PYPROJECT = """\

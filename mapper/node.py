@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from rankpin.common import formats
 from rankpin.common.formats import Json
+from rankpin.common.formatting import counted
 from rankpin.common.idlist import format_ids, parse_ids
 
 MAX_CPUS = 32_768
@@ -254,3 +255,15 @@ def describe_memory(numa: Numa) -> str:
     kinds = {"gpu": "GPU memory", "expansion": "expansion memory", "none": "no memory"}
     size = f"{numa.size / 2**30:.{0 if numa.size >= 10 << 30 else 1}f} GiB " if numa.size else ""
     return size + kinds.get(numa.kind, numa.kind.upper())
+
+
+def summarise(node: Node) -> str:
+    counts = {
+        "package": len({core.package for core in node.cores}),
+        "NUMA domain": len({core.numa for core in node.cores}),
+        "core": len(node.cores),
+        "CPU": len(node.cpus),
+        "GPU": len(node.gpus),
+        "NIC": len(node.nics),
+    }
+    return ", ".join(counted(count, noun) for noun, count in counts.items())

@@ -15,6 +15,8 @@ settings.load_profile("seeded")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # A test that has not started a Slurm of its own must not find the site's.
 os.environ["SLURM_CONF"] = os.devnull
+# Nor may the configuration of whoever runs the tests reach them.
+os.environ["RANKPIN_NO_CONFIG"] = "1"
 
 
 def pytest_addoption(parser):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from rankpin.jobs.config.settings import Config, load_config
 from rankpin.jobs.exec.scan import scan
 from rankpin.mapper.binding.decide import whole_node
 from rankpin.mapper.node import Node
@@ -27,13 +28,17 @@ class ExecArgs:
         return cls.from_flags(*scan(arguments))
 
     @classmethod
-    def from_flags(cls, flags: Sequence[tuple[str, str]], program: Sequence[str]) -> Self | None:
+    def from_flags(
+        cls, flags: Sequence[tuple[str, str]], program: Sequence[str], config: Config | None = None
+    ) -> Self | None:
         given = dict(flags)
+        no_defaults = given.pop("--no-defaults", None)
+        defaults = config.placement if config and not no_defaults else {}
         topology, strict = given.pop("--topology", None), given.pop("--strict", None)
         if not program or given.keys() - _PLANNER_FLAGS or strict not in (None, "yes"):
             return None
         options = {_PLANNER_FLAGS[name]: value for name, value in flags if name in given}
-        return cls(program, Request.from_options(options), topology, bool(strict))
+        return cls(program, Request.from_options(defaults | options), topology, bool(strict))
 
     @property
     def options(self) -> list[str]:
@@ -43,6 +48,8 @@ class ExecArgs:
             options.append(f"--topology={self.topology}")
         if self.strict:
             options.append("--strict")
+        if load_config().placement:
+            options.append("--no-defaults")  # the request has them already, or overrides them
         return options
 
     def node(self, environ: Mapping[str, str]) -> Node:

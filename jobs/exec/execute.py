@@ -9,6 +9,7 @@ import os
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.config.paths import config_files
 from rankpin.jobs.exec.cache import Entry
 from rankpin.jobs.exec.scan import scan
 from rankpin.mapper.binding.allocation import find_allocation
@@ -50,18 +51,20 @@ def _find_binding(
     local = find_local_rank(os.getpid(), environ)
     allocation = find_allocation(local, environ)
     place = (local.launcher.name, local.index, local.size, vars(allocation))
-    entry = Entry((place, flags, _which(program[0], environ)), local.index, environ)
+    configs = [path for _, path in config_files(environ)]
+    entry = Entry((place, flags, configs, _which(program[0], environ)), local.index, environ)
     if binding := entry.load():
         return binding
 
+    from rankpin.jobs.config.settings import load_config
     from rankpin.jobs.exec import cold
     from rankpin.jobs.exec.arguments import ExecArgs
 
-    if (args := ExecArgs.from_flags(flags, program)) is None:
+    if (args := ExecArgs.from_flags(flags, program, load_config(environ))) is None:
         return None
     path = locate(program[0], environ)
     binding = cold.plan_binding(args, path, local, allocation, environ)
-    entry.store(binding, [path, *args.files(environ), *cold.code()])
+    entry.store(binding, [path, *configs, *args.files(environ), *cold.code()])
     return binding
 
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import format_ids
 from rankpin.common.shell import shell_words
 from rankpin.envs.active import activation_lines
+from rankpin.jobs.config.settings import Config
 from rankpin.jobs.slurm import directives
 from rankpin.jobs.slurm.options import SBATCH
 
@@ -43,6 +44,18 @@ class Job:
             raise RankpinError(
                 f"{self.gpus_per_node!r} is not a number of GPUs; write 4, or with a type a100:4"
             )
+
+
+def with_defaults(job: Job, config: Config) -> Job:
+    """`job`, with the configured value of whatever it leaves open."""
+    return replace(
+        job,
+        account=config.get("account", job.account),
+        partition=config.get("partition", job.partition),
+        directives=job.directives or tuple(config.get("directives") or ()),
+        modules=job.modules or tuple(config.get("modules") or ()),
+        spack_environment=config.get("spack_environment", job.spack_environment),
+    )
 
 
 def render(job: Job, commands: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from rankpin.common.shell import shell_words
 from rankpin.jobs.launchers.launcher import RANKPIN, Command
 from rankpin.jobs.launchers.supervise import launched
 from rankpin.jobs.slurm.batch import Job, options
-from rankpin.jobs.slurm.queue import foreign_variables
+from rankpin.jobs.slurm.queue import foreign_variables, slurm
 
 # A site's task prolog may print before we do.
 _START = "rankpin: topology follows"
@@ -22,6 +22,14 @@ done
 echo "neither this rankpin nor hwloc's lstopo runs on $(hostname)" >&2
 exit 1
 """
+
+
+def default_partition() -> str:
+    names = slurm("sinfo", "--noheader", "--format=%P").split()
+    for name in names:
+        if name.endswith("*"):
+            return name.removesuffix("*")
+    raise RankpinError(f"Slurm has no default partition; give --partition: {', '.join(names)}")
 
 
 def capture(partition: str, account: str | None = None, directives: Sequence[str] = ()) -> bytes:
@@ -43,9 +51,9 @@ def capture(partition: str, account: str | None = None, directives: Sequence[str
     # Given to srun itself, --exclusive would also cut the step down to one CPU.
     argv = ("salloc", *flags, "srun", "--cpu-bind=none", "--mpi=none", "/bin/sh", "-c", _PROBE)
     command = Command(argv, dict.fromkeys(foreign_variables()))
-    with launched(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as slurm:
-        printed, _ = slurm.communicate()
-    if slurm.returncode:
+    with launched(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as salloc:
+        printed, _ = salloc.communicate()
+    if salloc.returncode:
         raise RankpinError(
             f"could not capture a node of partition {partition!r}; Slurm gave its reason above"
         )

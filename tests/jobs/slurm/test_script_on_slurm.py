@@ -120,15 +120,20 @@ def test_names_paths_and_arguments_stay_text(cluster, tmp_path, form):
     assert not (tmp_path / "x").exists()
 
 
+@pytest.mark.needs("/usr/share/lmod/lmod/libexec/lmod")
 def test_modules_and_spack_reach_the_ranks(cluster, tmp_path):
-    """Stand-ins for the two tools, which change the shell as the real ones do."""
+    """With Lmod, and a stand-in for Spack that changes the shell as the real one does."""
     (spack := tmp_path / "bin" / "spack").parent.mkdir()
     spack.write_text('#!/bin/sh\necho "export SPACK_ENV=$4"\n')
     spack.chmod(0o755)
-    site = {"SPACK_ROOT": str(tmp_path), "BASH_FUNC_module%%": '() { export LOADED="$*"; }'}
+    for module in ("gcc/13", "cuda/12.9"):
+        (path := tmp_path / f"modules/{module}.lua").parent.mkdir(parents=True)
+        path.write_text('append_path("LOADED", myModuleFullName())')
+    site = {"SPACK_ROOT": str(tmp_path), "MODULEPATH": str(tmp_path / "modules")}
+    site["BASH_ENV"] = "/usr/share/lmod/lmod/init/bash"
     software = ("--module=gcc/13", "--module=cuda", "--spack-env=gpu")
     text = script(cluster, *software, "printenv", "LOADED", "SPACK_ENV")
-    assert cluster.batch(text, tmp_path, env=site) == "load gcc/13 cuda\ngpu\n"
+    assert cluster.batch(text, tmp_path, env=site) == "gcc/13:cuda/12.9\ngpu\n"
 
 
 @both_forms

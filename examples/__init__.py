@@ -1,0 +1,1 @@
+"""Example sweep files, which `rankpin examples` writes out."""

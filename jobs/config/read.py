@@ -1,0 +1,79 @@
+"""Reading one configuration file."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rankpin.common import formats, yamlfile
+from rankpin.common.errors import RankpinError
+from rankpin.common.yamlfile import Value
+from rankpin.mapper.request import OPTIONS, Request
+from rankpin.mapper.topology.sites import site_file
+
+
+def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
+    """Each setting's value and line. A planner option's key is its name in `Request`."""
+    entries = _entries(yamlfile.load(path, allow_empty=True), ["format", *_READERS, "placement"])
+    stated = entries.pop("format", None)
+    if stated and not formats.CONFIG.reads(stated.integer()):
+        raise stated.error(formats.CONFIG.refusal(stated.integer()))
+    if all(key in entries and not entries[key].is_null for key in ("site", "topology")):
+        raise entries["topology"].error("`site` and `topology` each name a node; keep only one")
+    if "placement" in entries:
+        entries |= _entries(entries.pop("placement"), list(OPTIONS))
+    return {
+        key: (None if value.is_null else _READERS.get(key, _planner_option)(value), value.line)
+        for key, value in entries.items()
+    }
+
+
+def _entries(value: Value, keys: list[str]) -> dict[str, Value]:
+    return {} if value.is_null else value.options(keys)
+
+
+def _site(value: Value) -> str:
+    name = value.text()
+    try:
+        site_file(name)
+    except RankpinError as error:
+        raise value.error(str(error)) from None
+    return name
+
+
+def _beside_the_file(value: Value) -> Path:
+    return Path(value.source).parent / os.path.expanduser(value.text())
+
+
+def _topology(value: Value) -> str:
+    return str(_beside_the_file(value))
+
+
+def _spack_environment(value: Value) -> str:
+    """A directory, or else the name of one of Spack's own environments."""
+    folder = _beside_the_file(value)
+    return os.path.normpath(folder) if "/" in value.text() or folder.is_dir() else value.text()
+
+
+def _modules(value: Value) -> list[str]:
+    return [name for item in value.items() for name in item.text().replace(",", " ").split()]
+
+
+def _planner_option(value: Value) -> str:
+    text = ",".join(item.text() for item in value.items())
+    try:
+        Request.from_options({value.key.lstrip("-"): text})
+    except RankpinError as error:
+        raise value.error(str(error).partition(": ")[2] or str(error)) from None
+    return text
+
+
+_READERS: dict[str, Callable[[Value], Any]] = {
+    "site": _site,
+    "topology": _topology,
+    "account": Value.text,
+    "partition": Value.text,
+    "modules": _modules,
+    "directives": lambda value: [item.text() for item in value.items()],
+    "spack_environment": _spack_environment,
+}
