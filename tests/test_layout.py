@@ -1,4 +1,7 @@
 import ast
+import functools
+import graphlib
+from collections import defaultdict
 
 import pytest
 
@@ -14,17 +17,40 @@ MAY_IMPORT = {
 }
 
 
-def imported_parts(path):
+def imported_names(path):
+    """Every import counts, within a function or for type checkers only too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name.split(".")[1] for name in names if name.startswith("rankpin."))
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@functools.cache
+def imports(part):
+    """Pairs of an importing and an imported name, each as a tuple below `rankpin`."""
+    return [
+        (path.relative_to(ROOT).with_suffix("").parts, tuple(name.split(".")[1:]))
+        for path in (ROOT / part).rglob("*.py")
+        for name in imported_names(path)
+        if name.startswith("rankpin.")
+    ]
 
 
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_imports_run_one_way(part):
-    for path in (ROOT / part).rglob("*.py"):
-        assert set(imported_parts(path)) <= MAY_IMPORT[part] | {part}, path
+    for importer, imported in imports(part):
+        assert imported[0] in MAY_IMPORT[part] | {part}, importer
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_no_subpackages_or_modules_import_each_other(part):
+    """At every depth, a package's subpackages and modules can be put in order."""
+    graph = defaultdict(set)
+    for importer, imported in imports(part):
+        for depth in range(1, min(len(importer), len(imported)) + 1):
+            if importer[:depth] != imported[:depth]:
+                graph[".".join(importer[:depth])].add(".".join(imported[:depth]))
+                break
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
