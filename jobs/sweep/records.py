@@ -46,6 +46,7 @@ class RankRecord:
     observed: RecordedBinding
     planned: RecordedBinding | None = None  # None if unbound
     gpu: GpuState | None = None
+    evidence: Mapping[str, Any] | None = None  # see PreparedWorkload
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
@@ -57,6 +58,7 @@ class RankRecord:
             from_fields(RecordedBinding, document["observed"]),
             document["planned"] and from_fields(RecordedBinding, document["planned"]),
             document["gpu"] and from_fields(GpuState, document["gpu"]),
+            document.get("evidence"),
         )
 
 

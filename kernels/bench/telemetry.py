@@ -1,13 +1,13 @@
 """The current GPU's clocks, power and throttling, from NVML."""
 
 import contextlib
-import functools
 import statistics
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from rankpin.common.nvml import library
 from rankpin.kernels.runtime.packages import cupy
 
 # NVML's clock event bits, less those that only mean "idle" or "as configured".
@@ -65,22 +65,9 @@ def under_load(readings: list[Reading]) -> Reading | None:
     )
 
 
-@functools.cache
-def _nvml() -> Any:
-    try:
-        import pynvml
-    except ImportError:
-        return None
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None
-    return pynvml
-
-
 def _read(pci_address: str) -> Reading | None:
     """None where NVML is missing or does not answer."""
-    if (nvml := _nvml()) is None:
+    if (nvml := library()) is None:
         return None
     try:
         gpu = nvml.nvmlDeviceGetHandleByPciBusId(pci_address)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ class PreparedWorkload:
     sample: Sampler
     ceilings: Callable[[], Ceilings] | None = None  # measured by all ranks at once
     idle: bool = False  # this rank only joins the barriers
+    evidence: Mapping[str, Any] | None = None  # what its check saw, as JSON for the record
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,16 @@
 """Filling in the page."""
 
-import html
 from pathlib import Path
 
-import jinja2
-from markupsafe import Markup
-
 from rankpin.common.errors import RankpinError
-from rankpin.common.formatting import listed, printable
+from rankpin.common.formatting import listed
 from rankpin.jobs.report import tables
 from rankpin.jobs.report.page import charts, heat_map
 from rankpin.jobs.report.page.node_picture import node_chart
 from rankpin.jobs.report.page.placement_plot import placement_chart
 from rankpin.jobs.report.page.roofline_plot import roofline_chart
 from rankpin.jobs.report.page.scaling_plot import panels, scaling_chart
+from rankpin.jobs.report.page.template import fill
 from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.roofline import find_rooflines
 from rankpin.jobs.report.series import curves, locate
@@ -25,16 +22,8 @@ MOST_LINES = 200  # of each table but that of the points
 
 
 def to_html(report: SweepReport) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"printable": printable, "body": _body}
-    return environment.get_template("page.html.j2").render(
+    return fill(
+        Path(__file__).with_name("page.html.j2"),
         report=report,
         heat_maps=heat_map.heat_maps(report.rank_speeds, report.labels),
         shades=heat_map.SHADES,
@@ -46,13 +35,6 @@ def to_html(report: SweepReport) -> str:
         **_tables(report),
         **_node(report),
     )
-
-
-def _body(table: tables.Table) -> Markup:
-    """A table's rows. A loop in the template takes several times as long."""
-    cells = ('<td class="n">{}</td>' if h in table.right else "<td>{}</td>" for h in table.headers)
-    line = f"<tr>{''.join(cells)}</tr>"
-    return Markup("\n".join(line.format(*map(html.escape, row)) for row in table.rows))
 
 
 def _plots(report: SweepReport) -> dict[str, object]:

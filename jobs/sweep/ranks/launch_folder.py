@@ -27,6 +27,8 @@ class LaunchSpec:
     points: tuple[Point, ...]
     repeat: int
     method: Method
+    ceilings: bool = True  # measure the roofline's in the first repeat
+    start_seconds: float | None = None  # for the ranks to come up, instead of the usual limit
 
     @property
     def config(self) -> RunConfig:
@@ -34,12 +36,17 @@ class LaunchSpec:
 
     def to_json(self) -> dict[str, Any]:
         points = [point.to_json() for point in self.points]
-        return {"points": points, "repeat": self.repeat, "method": asdict(self.method)}
+        return {
+            "points": points,
+            "repeat": self.repeat,
+            "method": asdict(self.method),
+            "ceilings": self.ceilings,
+        }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "LaunchSpec":
         points = tuple(map(Point.from_json, document["points"]))
-        return cls(points, document["repeat"], Method(**document["method"]))
+        return cls(points, document["repeat"], Method(**document["method"]), document["ceilings"])
 
 
 @dataclass(frozen=True)

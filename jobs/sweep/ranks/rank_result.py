@@ -31,6 +31,7 @@ class RankResult:
     ceilings: Ceilings | None = None
     node: Node | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
+    evidence: Mapping[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain = dataclasses.asdict(dataclasses.replace(self, node=None))
@@ -47,6 +48,7 @@ class RankResult:
             document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
             document["node"] and Node.from_json(document["node"]),
             document["versions"],
+            document["evidence"],
         )
 
 
@@ -79,7 +81,16 @@ def _rank(result: RankResult) -> RankRecord:
             plan.cpus, plan.threads, plan.memory.policy, plan.memory.nodes, gpus
         )
     samples = tuple(result.samples)
-    return RankRecord(seen.rank, seen.host, seen.local_rank, samples, observed, planned, result.gpu)
+    return RankRecord(
+        seen.rank,
+        seen.host,
+        seen.local_rank,
+        samples,
+        observed,
+        planned,
+        result.gpu,
+        result.evidence,
+    )
 
 
 def _median(ceilings: Sequence[Ceilings]) -> Ceilings | None:

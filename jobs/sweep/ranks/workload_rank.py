@@ -56,8 +56,9 @@ class _Rank:
             [] if prepared.idle else samples,
             node=self._node if self._world.rank == 0 else None,
             versions=self._versions,
+            evidence=prepared.evidence,
         )
-        ceilings = prepared.ceilings if self._spec.repeat == 0 else None
+        ceilings = prepared.ceilings if self._spec.ceilings and self._spec.repeat == 0 else None
         del prepared  # its buffers make room for those of the ceilings
         result = replace(result, ceilings=ceilings() if ceilings else None)
         return _with_gpu(result, readings) if on_gpu else result

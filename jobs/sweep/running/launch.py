@@ -101,7 +101,9 @@ class SweepLaunch:
         spec, kills = self._spec, failure.oom_kills()
         files = point.config.ranks if point.workload.is_command else 1
         starting, running = index == 0, True
-        limit = max(START_SECONDS, spec.method.timeout) if starting else spec.method.timeout
+        limit = spec.method.timeout
+        if starting:
+            limit = spec.start_seconds or max(START_SECONDS, limit)
         since = time.monotonic()
         while (results := self._scratch.read_results(index, files)) is None:
             if not running:
