@@ -10,10 +10,14 @@ from rankpin.kernels.workloads import (
     allreduce,
     attention,
     bandwidth,
+    burn,
     fed_gemm,
     gemm,
+    gpu_bandwidth,
     host_copy,
     launch,
+    nccl_allreduce,
+    peer_copy,
     pingpong,
 )
 from rankpin.kernels.workloads.kind import WorkloadKind
@@ -28,6 +32,10 @@ WORKLOADS = {
     "launch": launch.KIND,
     "pingpong": pingpong.KIND,
     "allreduce": allreduce.KIND,
+    "gpu-bandwidth": gpu_bandwidth.KIND,
+    "peer-copy": peer_copy.KIND,
+    "nccl-allreduce": nccl_allreduce.KIND,
+    "burn": burn.KIND,
 }
 _EXTERNAL = WorkloadKind()
 

@@ -1,5 +1,6 @@
 """What the workloads on a GPU share."""
 
+import contextlib
 import functools
 import gc
 
@@ -17,8 +18,10 @@ _WARM_UP_SAMPLES = 2  # an idle GPU starts at a clock that its power limit will 
 
 def select(local_rank: int) -> None:
     """Use one of the visible GPUs as applications do, and give back what earlier workloads held."""
-    current_device()
-    cupy.cuda.Device(local_rank % cupy.cuda.runtime.getDeviceCount()).use()
+    # Before anything else, or every rank would hold a context on the first GPU.
+    with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
+        cupy.cuda.Device(local_rank % cupy.cuda.runtime.getDeviceCount()).use()
+    current_device()  # says why, if there is none
     gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
 
