@@ -6,11 +6,15 @@ from rankpin.common.errors import RankpinError, warn
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["exec"]:
-        _exec(sys.argv[2:])
-    from rankpin.cli import app
+    try:
+        if sys.argv[1:2] == ["exec"]:
+            _exec(sys.argv[2:])
+        from rankpin.cli import app
 
-    app.main()
+        app.main()
+    except KeyboardInterrupt:  # while modules load, before Typer would catch it
+        warn("interrupted")
+        raise SystemExit(130) from None
 
 
 def _exec(arguments: list[str]) -> None:

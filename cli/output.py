@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from rankpin.common.errors import warn as warn
+from rankpin.common.errors import without_controls
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
@@ -32,7 +33,7 @@ def print_table(
     for header in headers:
         table.add_column(header, justify="right" if header in numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(without_controls(str(cell)) for cell in row))
     console().print(table)
 
 

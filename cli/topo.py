@@ -13,7 +13,7 @@ from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
-from rankpin.common.formatting import folded, numbered
+from rankpin.common.formatting import folded, numbered, printable
 from rankpin.common.grouping import grouped
 from rankpin.common.idlist import format_ids
 from rankpin.mapper.node import PCIE_DISTANCES, Gpu, Node, describe_memory, summarise
@@ -100,7 +100,7 @@ def _print_node(node: Node) -> None:
     if node.off_limits:
         lines.append(f"Off limits: {numbered('CPU', node.core_of.keys() - node.cpus)}")
     for line in filter(None, [*lines, f"Source: {node.source}"]):
-        print(textwrap.fill(line, 100, subsequent_indent="  "))
+        print(textwrap.fill(printable(line), 100, subsequent_indent="  "))
     print()
     headers = ("NUMA", "Package", "Memory", "Cores", "L3s × cores", "CPUs")
     print_table(headers, _numa_rows(node), right=("NUMA", "Cores"))

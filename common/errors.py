@@ -9,6 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+
 
 class RankpinError(Exception):
     """Bad input or a missing prerequisite. The message names the cause and the fix."""
@@ -24,8 +26,13 @@ def unknown(what: str, given: str, valid: "Iterable[str]") -> str:
     return f"unknown {what} {given!r}{hint}; choose from {', '.join(choices)}"
 
 
+def without_controls(text: str) -> str:
+    """With control characters spelt out, lest they drive a terminal. Line breaks stay."""
+    return text.translate(_CONTROLS)
+
+
 def warn(message: str) -> None:
     # In one write, so that the lines of many ranks do not mingle.
     if sys.stderr:
-        sys.stderr.write(f"rankpin: {message}\n")
+        sys.stderr.write(f"rankpin: {without_controls(message)}\n")
         sys.stderr.flush()

@@ -43,7 +43,7 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace `path` by a rename, which is atomic on NFS and Lustre too."""
+    """Replace `path` by a rename, which is atomic on NFS and Lustre too. Its mode is kept."""
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     try:
         if path.exists() and not path.is_file():
@@ -58,6 +58,8 @@ def _replace(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with draft.open("xb") as file:
+            with contextlib.suppress(OSError):  # a new file, or a file system without modes
+                os.fchmod(file.fileno(), path.stat().st_mode & 0o777)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -5,6 +5,7 @@ YAML's own typing would turn `1:30:00` into 5400, `off` into False and `0x0` int
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Collection
@@ -39,10 +40,12 @@ class Value:
     line: int
     key: str = ""
     is_null: bool = False  # written as nothing, `null` or `~`, without quotes
+    comment: str = ""  # that stands where an empty value's text would
 
     def error(self, problem: str) -> RankpinError:
         subject = f"{self.key}: " if self.key else ""
-        return RankpinError(f"{self.source}, line {self.line}: {subject}{problem}")
+        place = f"{self.source}, line {self.line}" if self.line else self.source  # or else a flag
+        return RankpinError(f"{place}: {subject}{problem}")
 
     def text(self) -> str:
         if not isinstance(self.content, str):
@@ -124,7 +127,9 @@ def parse(text: str, source: str, *, allow_empty: bool = False) -> Value:
         return Value("", source, 1, is_null=True)
     if len(documents) != 1:
         raise RankpinError(f"{source} must hold one YAML document, but has {len(documents)}")
-    return _Converter(source).convert(documents[0], documents[0].start_mark.line + 1)
+    return _Converter(source, text.split("\n")).convert(
+        documents[0], documents[0].start_mark.line + 1
+    )
 
 
 def _refuse_deep_nesting(text: str, source: str) -> None:
@@ -140,6 +145,7 @@ def _refuse_deep_nesting(text: str, source: str) -> None:
 @dataclass
 class _Converter:
     source: str
+    lines: list[str]
     converted: int = 0
 
     def convert(self, node: yaml.Node, line: int, key: str = "", depth: int = 0) -> Value:
@@ -149,14 +155,57 @@ class _Converter:
             raise RankpinError(f"{self.source} expands past the limits of {limits}")
         if isinstance(node, yaml.SequenceNode):
             items = [self.convert(i, i.start_mark.line + 1, key, depth + 1) for i in node.value]
+            if node.flow_style:
+                self._refuse_digit_groups(node.value, key)
             return Value(items, self.source, line, key)
         if isinstance(node, yaml.MappingNode):
             return Value(self._entries(node, depth + 1), self.source, line, key)
-        return Value(node.value, self.source, line, key, is_null=node.tag == _NULL)
+        is_null = node.tag == _NULL
+        comment = self._comment_after(node) if is_null and not node.value else ""
+        return Value(node.value, self.source, line, key, is_null, comment)
+
+    def _text_after(self, node: yaml.Node, characters: int = 200) -> str:
+        line, column = node.end_mark.line, node.end_mark.column
+        return "".join(row[column : column + characters] for row in self.lines[line : line + 1])
+
+    def _comment_after(self, node: yaml.Node) -> str:
+        below = self.lines[node.end_mark.line + 1 : node.end_mark.line + 2]
+        text = self._text_after(node).strip() or "".join(row[:200] for row in below).strip()
+        return text if text.startswith("#") else ""
+
+    def _refuse_digit_groups(self, items: list[yaml.Node], key: str) -> None:
+        """`[1,000]` is two values to YAML. `[64,128]` is two to its writer as well."""
+        pairs = list(itertools.pairwise(items))
+        tight = [self._text_after(item, 2)[1:].isdigit() for item, _ in pairs]
+        group = r"0\d\d" if all(tight) else r"0\d\d|\d00"
+        for (first, second), joined in zip(pairs, tight, strict=True):
+            if joined and re.fullmatch(
+                rf"[1-9]\d{{0,2}},({group})(\D.*)?", typed := f"{first.value},{second.value}"
+            ):
+                raise Value("", self.source, first.start_mark.line + 1, key).error(
+                    f"YAML reads {typed} as two values; drop the comma, or put a space after it"
+                )
+
+    def _refuse_split_value(self, node: yaml.MappingNode) -> None:
+        """`{UCX_TLS: rc,sm}` is to YAML the value `rc` and a key `sm`."""
+        for (owner, before), (key, value) in itertools.pairwise(node.value):
+            has_colon = self._text_after(key).lstrip().startswith(":")
+            if (
+                value.value == ""
+                and not has_colon
+                and isinstance(before.value, str)
+                and before.value
+            ):
+                raise Value("", self.source, key.start_mark.line + 1, str(owner.value)).error(
+                    f"within {{ }} a comma ends the value, which leaves {key.value!r} over;"
+                    " put the value in quotes, or a list in [ ]"
+                )
 
     def _entries(self, node: yaml.MappingNode, depth: int) -> dict[str, Value]:
         entries: dict[str, Value] = {}
         merged: dict[str, Value] = {}
+        if node.flow_style:
+            self._refuse_split_value(node)
         for key_node, value_node in node.value:
             line = key_node.start_mark.line + 1
             key = self.convert(key_node, line, depth=depth).text()

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.grouping import grouped
 
 ANSWER_SECONDS = 120
 
@@ -31,40 +32,78 @@ class Status:
         return self.state in ENDED
 
 
-def submit(script: str) -> str:
-    """Queue `script`, to run in the working directory, and return the job's id."""
+def submit_to_cluster(script: str) -> str:
+    """Queue `script`, to run in the working directory, and return the job's id.
+
+    Where sbatch names a cluster, that is `ID;CLUSTER`, which the functions below take too.
+    """
     answer = slurm("sbatch", "--parsable", stdin=script)
-    # Sites' submit filters print greetings of their own, and federations append `;cluster`.
-    found = re.findall(r"^(\d+)(?:;\S+)?$", answer, re.MULTILINE)
+    # Sites' submit filters print greetings of their own.
+    found = re.findall(r"^\d+(?:;\S+)?$", answer, re.MULTILINE)
     if not found:
         raise RankpinError(f"sbatch named no job; it said: {answer.strip() or 'nothing'}")
     return str(found[-1])
 
 
+def submit(script: str) -> str:
+    """The same, giving the id alone, as a user's script expects it."""
+    return number_of(submit_to_cluster(script))
+
+
+def number_of(job: str) -> str:
+    return job.partition(";")[0]
+
+
 def statuses(jobs: Collection[str]) -> list[Status]:
     """Each of these jobs, or its array's tasks. Slurm forgets a job minutes after it ends."""
-    # Asking by id would be an error for a forgotten job.
-    flags = ("--noheader", "--array", "--all", "--states=all", f"--user={os.getuid()}")
-    answer = slurm("squeue", *flags, "--format=%F|%K|%T|%r") if jobs else ""
-    rows = (row.split("|", 3) for row in answer.splitlines() if row.count("|") >= 3)
-    return [
-        Status(job, int(index) if index.isdecimal() else None, state, reason.removeprefix("None"))
-        for job, index, state, reason in rows
-        if job in jobs
-    ]
+    found = []
+    for cluster, ids in _by_cluster(jobs).items():
+        # Asking by id would be an error for a forgotten job.
+        answer = _own_jobs(cluster, "--array", "--states=all", "--format=%F|%K|%T|%r")
+        rows = (row.split("|", 3) for row in answer.splitlines() if row.count("|") >= 3)
+        found += [
+            Status(
+                ids[job], int(task) if task.isdecimal() else None, state, why.removeprefix("None")
+            )
+            for job, task, state, why in rows
+            if job in ids
+        ]
+    return found
+
+
+def job_named(name: str, clusters: str = "") -> str | None:
+    """`clusters` is the value of the job's --clusters, if it has one."""
+    for cluster in clusters.split(","):
+        if found := re.search(r"(?m)^\d+$", _own_jobs(cluster, f"--name={name}", "--format=%F")):
+            return f"{found[0]};{cluster}" if cluster else found[0]
+    return None
 
 
 def cancel(jobs: Collection[str]) -> None:
     """Cancel those of `jobs` that have not ended."""
-    if jobs:
-        slurm("scancel", "--quiet", *jobs)
+    for cluster, ids in _by_cluster(jobs).items():
+        slurm("scancel", *_on(cluster), "--quiet", *ids)
 
 
-def array_limit() -> int:
-    """The most tasks that one array may have here, numbered from 0. It is 0 if arrays are off."""
+def _by_cluster(jobs: Collection[str]) -> dict[str, dict[str, str]]:
+    groups = grouped(jobs, lambda job: job.partition(";")[2])
+    return {cluster: {number_of(job): job for job in own} for cluster, own in groups.items()}
+
+
+def _on(cluster: str) -> list[str]:
+    return ["-M", cluster] if cluster else []
+
+
+def _own_jobs(cluster: str, *flags: str) -> str:
+    return slurm("squeue", *_on(cluster), "--noheader", "--all", f"--user={os.getuid()}", *flags)
+
+
+def array_limit(clusters: str = "") -> int:
+    """The most tasks that one array may have, numbered from 0. It is 0 if arrays are off."""
+    names = [""] if clusters == "all" else clusters.split(",")  # scontrol takes one at a time
     limits = re.findall(
         r"(?:^MaxArraySize\s*=\s*|\bmax_array_tasks=)(\d+)",
-        slurm("scontrol", "show", "config"),
+        "".join(slurm("scontrol", *_on(name), "show", "config") for name in names),
         re.MULTILINE,
     )
     return min(map(int, limits), default=0)

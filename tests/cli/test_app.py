@@ -3,6 +3,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -57,3 +58,11 @@ def test_a_reader_that_leaves_early_is_no_error():
 def test_a_terminal_without_unicode_still_gets_the_table():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert b"49-55" in subprocess.check_output([*PLAN, "--explain"], env=environment)
+
+
+def test_ctrl_c_while_modules_load_is_no_traceback(tmp_path):
+    (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    start = "import signal as s, rankpin.cli.main as m; s.signal(s.SIGINT, s.default_int_handler)"
+    argv = [sys.executable, "-c", f"{start}; m.main()", "sweep"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "rankpin: interrupted\n")

@@ -34,3 +34,13 @@ def test_flags_that_do_not_go_together(rankpin, flags, cause):
     done = rankpin("topo", *flags.split())
     assert done.returncode == 2
     assert cause in done.stderr
+
+
+def test_a_nodes_own_text_cannot_drive_the_terminal(rankpin, tmp_path):
+    node, text = load_node(site="frontier").to_json(), "a\x1b[2J"
+    node |= {"name": text, "cpu_model": text, "notes": [text]}
+    node["gpus"][0]["model"] = text
+    (tmp_path / "node.json").write_text(json.dumps(node))
+    done = rankpin("topo", "--topology", tmp_path / "node.json")
+    assert "\x1b" not in done.stdout + done.stderr
+    assert (done.stdout.count(r"a\x1b[2J"), done.stderr.count(r"a\x1b[2J")) == (3, 1)

@@ -55,3 +55,9 @@ def test_utf_8_is_never_taken_for_another_encoding(text):
 @given(st.text("abc -#\n'éüß–€"))
 def test_windows_text_is_never_taken_for_another_encoding(text):
     assert decode(f"# {text}é \n".encode("cp1252")) == f"# {text}é \n"
+
+
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    (path := tmp_path / "private.csv").touch(0o600)
+    write_atomically(path, "new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)

@@ -28,6 +28,10 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1},' * 9}]\n" for i 
         ("nodes: 1\nnodse: 2", "f, line 2: unknown key 'nodse' .did you mean 'nodes'"),
         ("nodes: 1\nnodes: 2", "f, line 2: nodes: repeats line 1"),
         ("nodes:\n\t- 1", "line 2: .* not tabs"),
+        ("nodes: {UCX_TLS: rc,sm,self}", "line 1: UCX_TLS: .*leaves 'sm' over"),
+        ("\nnodes: [1,000]", "line 2: nodes: YAML reads 1,000 as two values"),
+        ("nodes: [500, 1,500]", "YAML reads 1,500 as two values"),
+        ("nodes: [1,024MB]", "YAML reads 1,024MB as two values"),
         ("", "one YAML document, but has 0"),
         ("\0", "not a YAML text file"),
         ("[" * 40 + "]" * 40, "deeper than the limit"),
@@ -57,3 +61,17 @@ def test_an_option_may_be_spelt_as_its_flag_but_only_once():
     assert list(parse("--gpu-local: yes", "test").options(["gpu_local"])) == ["gpu_local"]
     with pytest.raises(RankpinError, match="line 2: gpu_local: repeats line 1"):
         parse("gpu-local: yes\ngpu_local: no", "test").options(["gpu_local"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[64,128]", "[100,200]", "[001,002]", "[1, 000]", "{a,b}", "{a: 1, b: }", "{é: {a: 1}, b}"],
+)
+def test_commas_that_are_meant_as_such_separate(text):
+    assert len(parse(text, "test").content) == 2
+
+
+def test_an_empty_value_knows_the_comment_that_took_its_place():
+    entries = parse("a: #fff\nb:\n  - #SBATCH -q x\nc:\n  #SBATCH -p y\nd:\ne: 1", "test").mapping()
+    comments = [value.items()[0].comment for value in entries.values()]
+    assert comments == ["#fff", "#SBATCH -q x", "#SBATCH -p y", "", ""]
