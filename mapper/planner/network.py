@@ -17,9 +17,8 @@ class Network:
 
     def __init__(self, node: Node, nics: Iterable[Nic]) -> None:
         self.node = node
-        fabrics = grouped(nics, lambda nic: nic.fabric)
-        ranking = sorted(fabrics, key=lambda f: (not any(map(works, fabrics[f])), FABRICS.index(f)))
-        self.nics = fabrics[ranking[0]] if ranking else []
+        self.notes: list[str] = []
+        self.nics = self._fabric(nics)
         self._places = grouped(self.nics, lambda nic: node.domains_of(nic.cpus))
         self._near_domains: dict[tuple[int, ...], list[Nic]] = {}
         self._near_gpu: dict[Gpu, list[Nic]] = {}
@@ -31,7 +30,7 @@ class Network:
         return (self._near_gpu[gpu] if gpu else []) or self._around(self.node.domains_of(cpus))
 
     def choose(self, shares: Sequence[Share]) -> list[list[Nic]]:
-        """For each rank, one NIC for each of its GPUs. Ties go to the least used."""
+        """For each rank, one NIC for each of its GPUs, and further rails on InfiniBand."""
         load: Counter[str] = Counter()
 
         def pick(gpu: Gpu | None, share: Share) -> Nic:
@@ -39,20 +38,64 @@ class Network:
             load[nic.name] += 1
             return nic
 
-        return [
-            list(dict.fromkeys(pick(gpu, share) for gpu in share.gpus or [None] if self.nics))
-            for share in shares
-        ]
+        if not self.nics:
+            return [[] for _ in shares]
+        chosen = [[pick(gpu, share) for gpu in share.gpus or [None]] for share in shares]
+        if self.nics[0].fabric == "infiniband":
+            self._add_rails(shares, chosen)
+        return [list(dict.fromkeys(nics)) for nics in chosen]
 
     def variables(self, chosen: Sequence[Sequence[Nic]]) -> list[dict[str, str]]:
         """For each rank. No library is sent to a NIC that may not work."""
         common = self._for_nccl() | _for_cray_mpich(chosen)
         return [common | _for_ucx_and_libfabric(list(filter(works, nics))) for nics in chosen]
 
+    def _fabric(self, nics: Iterable[Nic]) -> list[Nic]:
+        """The NICs of the preferred fabric, unless the GPUs' own adapters are on another.
+
+        Some GPU boards have InfiniBand ports that only manage their NVSwitches.
+        """
+        fabrics = grouped(nics, lambda nic: nic.fabric)
+        working = [name for name in FABRICS if any(map(works, fabrics.get(name, ())))]
+        if len(working) < 2 or not self.node.gpus:
+            return fabrics[min(working or fabrics, key=FABRICS.index)] if fabrics else []
+        served = {name: self._gpus_served(fabrics[name]) for name in working}
+        cards = {name: len(set(map(_card, filter(works, fabrics[name])))) for name in working}
+        preferred, nearest = working[0], max(working, key=lambda name: (served[name], cards[name]))
+        if nearest == preferred:
+            return fabrics[preferred]
+        serves_all = served[preferred] < served[nearest] == len(self.node.gpus)
+        if serves_all and cards[nearest] > cards[preferred]:
+            return fabrics[nearest]
+        self.notes.append(f"no NIC is chosen: the GPUs' fabric could be {preferred} or {nearest}")
+        return []
+
+    def _gpus_served(self, nics: list[Nic]) -> int:
+        """How many GPUs share a PCIe switch or host bridge with one of `nics`."""
+        usable = list(filter(works, nics))
+        return sum(any(self._hops(g, nic) < _OFF_THE_BUS for nic in usable) for g in self.node.gpus)
+
+    def _add_rails(self, shares: Sequence[Share], chosen: list[list[Nic]]) -> None:
+        """UCX stripes a large message over two NICs, unless it is told of only one.
+
+        So a rank without a GPU gets all that are nearest, and a GPU gets a second of its nearest
+        if no other rank has that.
+        """
+        unused = set(self.nics).difference(*chosen)
+        for share, nics in zip(shares, chosen, strict=True):
+            if not share.gpus:
+                nics += filter(works, self.nearest(None, share.cpus))
+            for gpu in share.gpus:
+                spare = (n for n in self.nearest(gpu, share.cpus) if n in unused and works(n))
+                if rail := next(spare, None):
+                    nics.append(rail)
+                    unused.remove(rail)
+
+    def _hops(self, gpu: Gpu, nic: Nic) -> int:
+        return PCIE_DISTANCES.index(self.node.pcie_distance(gpu, nic))
+
     def _beside(self, gpu: Gpu) -> list[Nic]:
-        on_bus = grouped(
-            self.nics, lambda nic: PCIE_DISTANCES.index(self.node.pcie_distance(gpu, nic))
-        )
+        on_bus = grouped(self.nics, lambda nic: self._hops(gpu, nic))
         if min(on_bus, default=_OFF_THE_BUS) < _OFF_THE_BUS:
             return on_bus[min(on_bus)]
         placed = len(self.node.packages_of(gpu.cpus)) == 1
@@ -77,6 +120,11 @@ class Network:
 def works(nic: Nic) -> bool:
     """Whether it is up, under a name that a library would know."""
     return nic.up and nic.named and bool(_PLAIN_NAME.fullmatch(nic.name))
+
+
+def _card(nic: Nic) -> str:
+    """A card with two ports has two PCI functions."""
+    return nic.pci.rpartition(".")[0] or nic.name
 
 
 def _for_cray_mpich(chosen: Sequence[Sequence[Nic]]) -> dict[str, str]:

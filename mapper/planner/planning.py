@@ -25,11 +25,10 @@ def plan(node: Node, request: Request | None = None, **options: Unpack[PlanOptio
         request = Request.from_options({"ranks": request.ranks, **request.to_options(), **options})
     policy = policy_for(request)
     index, shares = place(node, policy)
-    ranks = tuple(_ranks(index, shares, policy, vendors={gpu.vendor for gpu in node.gpus}))
-    given_up = compromises(index, shares, policy)
-    return Plan(
-        ranks, (*index.node.notes, *policy.notes(index), *given_up, *dead_nics(node, ranks))
-    )
+    network = Network(index.node, () if policy.request.nic == "none" else index.node.nics)
+    ranks = tuple(_ranks(index, shares, policy, network, vendors={gpu.vendor for gpu in node.gpus}))
+    notes = [*index.node.notes, *policy.notes(index), *compromises(index, shares, policy)]
+    return Plan(ranks, (*notes, *network.notes, *dead_nics(node, ranks)))
 
 
 def place(node: Node, policy: Policy) -> tuple[NodeIndex, list[Share]]:
@@ -49,10 +48,9 @@ def _default_ranks(index: NodeIndex, request: Request) -> int:
 
 
 def _ranks(
-    index: NodeIndex, shares: Sequence[Share], policy: Policy, vendors: set[str]
+    index: NodeIndex, shares: Sequence[Share], policy: Policy, network: Network, vendors: set[str]
 ) -> Iterator[Rank]:
     node, request = index.node, policy.request
-    network = Network(node, () if request.nic == "none" else node.nics)
     nics = network.choose(shares)
     nic_variables = network.variables(nics)
 

@@ -89,8 +89,8 @@ def _shape(entries: Entries) -> _Shape:
         return number
 
     cores = count("cores", 1, MAX_CPUS)
-    packages = count("packages", 1, MAX_NUMA_NODES // 2)
-    numa, l3 = count("numa", packages, MAX_NUMA_NODES // 2), count("l3", 0, MAX_CPUS)
+    packages = count("packages", 1, MAX_NUMA_NODES)
+    numa, l3 = count("numa", packages, MAX_NUMA_NODES), count("l3", 0, MAX_CPUS)
     for key, parts in (("packages", packages), ("numa", numa), ("l3", l3)):
         if parts and cores % parts:
             raise entries[key].error(f"{cores} cores do not divide into {parts}; count per node")
@@ -113,6 +113,9 @@ def _memories(entries: Entries, domains: list[frozenset[int]]) -> tuple[Numa, ..
 
     tiers = [("dram", size("memory_gib"))]
     if "hbm_gib" in entries:
+        if 2 * len(domains) > MAX_NUMA_NODES:
+            problem = f"with an HBM node for each domain, it has over {MAX_NUMA_NODES} NUMA nodes"
+            raise entries["hbm_gib"].error(problem)
         tiers.append(("hbm", size("hbm_gib")))
     memories = [(cpus, share, kind) for kind, share in tiers for cpus in domains]
     return tuple(Numa(index, *memory) for index, memory in enumerate(memories))

@@ -20,6 +20,7 @@ from rankpin.common.idlist import parse_ids
 from rankpin.common.programs import output_of
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.assembly import assemble
+from rankpin.mapper.topology.changeable import HWLOC_OVERRIDES, changeable_state
 from rankpin.mapper.topology.drivers import identify, may_use
 from rankpin.mapper.topology.hwloc_xml import read_xml
 from rankpin.mapper.topology.survey import Survey
@@ -40,14 +41,6 @@ with (
 ) as topology:
     sys.stdout.write(topology.export_xml_buffer(0))
 """
-# What can change the node without a reboot.
-_CHANGEABLE = (
-    "sys/devices/system/cpu/online",
-    "sys/devices/system/node/online",
-    "sys/class/infiniband/*/ports/*/state",
-    "sys/class/drm/card*/device/current_compute_partition",
-    "proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*/access",
-)
 _DEVICE_FILES = ("dev/nvidia[0-9]*", "dev/dri/renderD*")
 _GPU_BACK_END = re.compile(r"(nvml|rsmi|ze)\d+")
 
@@ -103,7 +96,7 @@ def discover(source: str = "", root: Path = _ROOT) -> Node:
     node = identify(found[0], root, environ)
     if node.source != "sysfs" or source:
         return node
-    if not read(root / _CHANGEABLE[0]):
+    if not read(root / "sys/devices/system/cpu/online"):
         return node.noting("no hwloc and no sysfs: each CPU is taken for a core of one domain")
     return node.noting("no working hwloc (pyhwloc or lstopo) was found, so this comes from sysfs")
 
@@ -135,7 +128,7 @@ def find_lstopo() -> str | None:
 def _unfiltered(environ: Mapping[str, str]) -> dict[str, str]:
     """The cache serves every job, so no job's filters or launcher's XML may shape it."""
     hiding = {name for names in GPU_FILTERS.values() for name in names}
-    hiding |= {"HWLOC_XMLFILE", "HWLOC_SYNTHETIC", "HWLOC_FSROOT", "HWLOC_THISSYSTEM"}
+    hiding |= set(HWLOC_OVERRIDES)
     return {name: value for name, value in environ.items() if name not in hiding} | {
         "ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE",
         "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1",
@@ -143,7 +136,7 @@ def _unfiltered(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _fingerprint(source: str) -> str:
-    state = [(str(path), read(path)) for name in _CHANGEABLE for path in sorted(_ROOT.glob(name))]
+    state = changeable_state(dict(os.environ), str(_ROOT).rstrip("/"))
     devices = [str(p) for name in _DEVICE_FILES for p in sorted(_ROOT.glob(name)) if may_use(p)]
     tools = (source, sys.prefix, find_lstopo(), os.stat(__file__).st_mtime_ns)
     return hashlib.sha256(repr((state, devices, tools)).encode()).hexdigest()[:16]

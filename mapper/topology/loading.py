@@ -26,6 +26,14 @@ _GZIP = b"\x1f\x8b"
 _LEADING_REMARKS = re.compile(r"(?:\s*+#.*+)*+\s*+")
 _LISTS_CORES = re.compile(r'"cores"\s*+:\s*+\[')
 _HAS_A_KEY = re.compile(r"^[ \t{]*+[\"']?\w++[\"']?[ \t]*+:", re.MULTILINE)
+# What people paste in place of a topology, by a line that each tool prints.
+_OTHER_OUTPUT = {
+    "lscpu": r'(Thread\(s\) per core|On-line CPU\(s\) list):|# CPU,Core|CPU +NODE +SOCKET|"lscpu":',
+    "numactl -H": r"available: \d+ nodes?|node \d+ cpus:",
+    "lstopo as text": r"Machine \(\d+\w+( total)?\)",
+    "nvidia-smi topo -m": r"(\x1b\[4m)?GPU0\s.*CPU Affinity",
+    "cat /proc/cpuinfo": r"processor\t+: \d",
+}
 
 
 def load_node(topology: str | os.PathLike[str] | None = None, *, site: str | None = None) -> Node:
@@ -62,6 +70,7 @@ def read_node(data: bytes, source: str) -> Node:
             return assemble(read_xml(lines_before + body), source)
         if saved := _saved_node(body):
             return Node.from_json(saved)
+        _refuse_other_output(text)
         if is_synthetic(body):
             return assemble(read_synthetic(body), source)
         if not _HAS_A_KEY.search(body):
@@ -83,6 +92,15 @@ def _text(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise RankpinError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
     return decode(data)
+
+
+def _refuse_other_output(text: str) -> None:
+    for tool, line in _OTHER_OUTPUT.items():
+        if re.search(rf"^[ \t]*+(?:{line})", text[:8192], re.MULTILINE):
+            raise RankpinError(
+                f"this is the output of {tool}, which leaves out too much of the node; run"
+                " `lstopo node.xml` or `rankpin topo --save node.json` there, and give that file"
+            )
 
 
 def _saved_node(text: str) -> Json | None:

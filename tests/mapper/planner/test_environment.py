@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from rankpin.mapper import plan
-from tests.mapper.nodes import described, nvidia, real, site
+from rankpin.mapper import Nic, plan
+from rankpin.mapper.topology.loading import read_node
+from tests.mapper.nodes import CORPUS, described, nvidia, real, site
 
 
 def values(placed, name):
@@ -73,6 +74,57 @@ def test_a_port_that_is_down_is_never_forced():
 def test_the_nic_behind_the_gpus_switch_wins():
     nics = [rank.nics for rank in plan(real("genoa-mi300x8")).ranks]
     assert nics == [(f"bnxt_re{index}",) for index in range(8)]
+
+
+def with_management_ports(beside):
+    """Four GPUs, `beside` of them with a RoCE NIC on their switch, and one InfiniBand card."""
+    node = described(cores=8, numa=2, gpus=nvidia(numa=[0, 0, 1, 1]))
+    gpus = [replace(gpu, bridges=(f"host{gpu.index}", f"port{gpu.index}")) for gpu in node.gpus]
+    nics = [Nic(f"mlx5_{i}", f"0000:30:00.{i}", "infiniband", gpus[0].cpus) for i in (0, 1)]
+    for gpu in gpus:
+        bridges = gpu.bridges if gpu.index < beside else ()
+        nics.append(Nic(f"roce{gpu.index}", f"0000:4{gpu.index}:00.0", "roce", gpu.cpus, bridges))
+    return replace(node, gpus=tuple(gpus), nics=tuple(nics))
+
+
+@pytest.mark.parametrize("options", [{}, {"gpus": "2"}])
+def test_the_fabric_beside_the_gpus_wins_over_a_management_port(options):
+    for rank in plan(with_management_ports(beside=4), **options).ranks:
+        assert rank.nics == (f"roce{rank.gpus[0].index}",)
+        assert "UCX_NET_DEVICES" not in rank.env
+        assert "mlx5" not in rank.env["NCCL_IB_HCA"]
+
+
+@pytest.mark.parametrize("beside", [0, 1])
+def test_no_variable_where_the_fabric_is_unclear(beside):
+    node = with_management_ports(beside)
+    assert plan(node).ranks == plan(node, nic="none").ranks
+    assert plan(node).notes == ("no NIC is chosen: the GPUs' fabric could be infiniband or roce",)
+
+
+@pytest.mark.needs("shared")
+def test_management_ports_on_a_real_node():
+    text = (CORPUS / "genoa-mi300x8.xml").read_text().replace("0200 [15b3:", "0207 [15b3:")
+    node = read_node(text.encode(), "test")
+    assert [nic.fabric for nic in node.nics[:2]] == ["infiniband"] * 2
+    assert plan(node).ranks == plan(real("genoa-mi300x8")).ranks
+    for gpu in range(8):
+        assert plan(node, gpus=[gpu]).ranks[0].nics in [(f"bnxt_re{gpu}",), ()]
+
+
+@pytest.mark.parametrize(
+    ("options", "devices"),
+    [
+        ({"ranks": 1, "gpus_per_rank": 0}, ["a:1,b:1,c:1,d:1"]),
+        ({"ranks": 4, "gpus_per_rank": 0}, ["a:1,b:1", "b:1,a:1", "c:1,d:1", "d:1,c:1"]),
+        ({"ranks": 2}, ["a:1,b:1", "c:1,d:1"]),
+        ({"ranks": 4}, ["a:1", "b:1", "c:1", "d:1"]),
+    ],
+)
+def test_ucx_keeps_the_rails_that_are_equally_near(options, devices):
+    nics = {"fabric": "infiniband", "names": list("abcd"), "numa": [0, 0, 1, 1]}
+    node = described(cores=4, numa=2, gpus=nvidia(numa=[0, 1]), nics=nics)
+    assert values(plan(node, **options), "UCX_NET_DEVICES") == devices
 
 
 @pytest.mark.needs("shared")

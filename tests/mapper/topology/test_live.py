@@ -8,6 +8,7 @@ import pytest
 
 from rankpin.mapper import RankpinError, load_node, plan
 from rankpin.mapper.topology import live
+from rankpin.mapper.topology.changeable import changeable_state
 from rankpin.mapper.topology.narrowing import narrow
 
 pytestmark = pytest.mark.needs("linux")
@@ -188,3 +189,32 @@ def test_a_damaged_cache_is_replaced_and_an_earlier_boots_removed(tmp_path, monk
     assert live.live_node() == node
     assert list(tmp_path.glob("*/*.json")) == [file]
     assert load_node(file) == node
+
+
+def test_a_node_found_under_hwlocs_settings_is_not_used_without_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path))
+    crippled, whole = load_node("core:1 pu:1"), load_node("pack:2 core:4 pu:2")
+    monkeypatch.setattr(
+        live, "discover", lambda _: crippled if "HWLOC_COMPONENTS" in os.environ else whole
+    )
+    monkeypatch.setenv("HWLOC_COMPONENTS", "-x86,-linux,-pci")
+    assert live.live_node() == crippled
+    monkeypatch.delenv("HWLOC_COMPONENTS")
+    assert live.live_node() == whole
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sys/class/infiniband/mlx5_0/ports/1/state",
+        "sys/class/drm/card1/device/current_compute_partition",
+        "proc/driver/nvidia/capabilities/gpu0/mig/gi1/ci0/access",
+    ],
+)
+def test_ports_and_partitions_are_part_of_the_changeable_state(tmp_path, name):
+    file, states = tmp_path / name, []
+    file.parent.mkdir(parents=True)
+    for text in ("before", "after", "before"):
+        file.write_text(text)
+        states.append(changeable_state({}, str(tmp_path)))
+    assert states[0] == states[2] != states[1]

@@ -153,6 +153,10 @@ def test_a_description_copied_from_a_web_page():
     assert len(read_node("smt:\xa02\r\ncores:\xa04".encode(), "test").cpus) == 8
 
 
+def test_a_description_may_have_as_many_numa_nodes_as_an_export():
+    assert len(read_node(b"cores: 1024\nnuma: 1024", "test").numa) == 1024
+
+
 BAD_INPUT = {
     "it is empty": b" \n",
     "not hwloc XML or a node description": b"\x89PNG\r\n\x1a\n\x00",
@@ -178,6 +182,11 @@ BAD_INPUT = {
     "no entry 'cores'": b'{"format": 1, "off_limits": []}',
     "line 2: unknown key 'gpu'": b"cores: 8\ngpu: 1",
     "line 2: numa: 8 cores do not divide into 3": b"cores: 8\nnuma: 3",
+    "1025 is past the limit of 1024": b"cores: 1025\nnuma: 1025",
+    "over 1024 NUMA nodes": b"cores: 1024\nnuma: 1024\nhbm_gib: 1024",
+    "output of lscpu,.*lstopo node.xml": b"Architecture: x86_64\n  Thread(s) per core:  2\n",
+    "output of numactl -H": b"$ numactl -H\navailable: 2 nodes (0-1)\nnode 0 cpus: 0 1\n",
+    "output of lstopo as text": b"Machine (503GB total)\n  Package L#0\n",
     "there is no numa 1": b"cores: 8\ngpus: {vendor: amd, numa: [1]}",
     "no core would be left": b"cores: 2\nreserved: 0-1",
     "999999 is past the limit": b"cores: 999999",
