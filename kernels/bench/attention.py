@@ -117,13 +117,13 @@ class AttentionTrial:
         chosen = configuration or CHOOSER.choose(self._problem, device, case.portable)
 
         @functools.cache
-        def prepared(number: int, stream: int) -> LaunchPlan:
-            q, k, v, out = (view_of(array, "array", stream) for array in self._sets[number])
+        def prepared(number: int) -> LaunchPlan:
+            q, k, v, out = (view_of(array, "array", 0) for array in self._sets[number])
             arguments = Arguments(q, k, v, out, None, case.causal, case.dim**-0.5)
-            return prepare(arguments, chosen, device, stream)
+            return prepare(arguments, chosen, device)
 
         def run(number: int) -> Any:
-            prepared(number, cupy.cuda.get_current_stream().ptr).run()
+            prepared(number).run(cupy.cuda.get_current_stream().ptr)
             return self._sets[number][3]
 
         return Contender("rankpin", [functools.partial(run, n) for n in range(len(self._sets))])

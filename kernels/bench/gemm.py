@@ -16,10 +16,9 @@ from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.dtypes import DTYPES, FP8, FP32, TF32, DType
 from rankpin.kernels.runtime.errors import DeviceFault, NoKernel
-from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
-from rankpin.kernels.runtime.views import view_of
+from rankpin.kernels.runtime.views import View, inspect, view_of
 from rankpin.kernels.runtime.winners import TuningKey
 
 TYPES = ("bf16", "fp16", "fp8", "tf32", "fp64")
@@ -101,7 +100,7 @@ class GemmTrial:
 
     def _product(self, a: Any, b: Any, out: Any) -> Product:
         views = view_of(a, "a", 0), view_of(b, "b", 0), view_of(out, "out", 0)
-        return Arguments(*views, 1.0, 0.0, None, None).checked_product(self._device)
+        return Arguments(*views).product()
 
     @property
     def tuning_key(self) -> TuningKey:
@@ -114,18 +113,15 @@ class GemmTrial:
         return sources_of(self.problem, configuration, self._device, self._case.portable)
 
     def ours(self, configuration: Any = None) -> Contender:
-        config = configuration or CHOOSER.choose(self.problem, self._device, self._case.portable)
+        a, b, out = (inspect(array, "array", 0)[1] for array in self._arrays[0])
+        views = View.of(a, "a", 0), View.of(b, "b", 1), View.of(out, "out", 2)
+        plan = prepare(Arguments(*views), self._device, self._case.portable, configuration)
 
-        @functools.cache
-        def prepared(product: Product, stream: int) -> LaunchPlan:
-            return prepare(
-                product, self._device, stream, force_portable=self._case.portable, config=config
-            )
+        def run(*addresses: int) -> None:
+            plan.run(cupy.cuda.get_current_stream().ptr, addresses)
 
-        def run(product: Product) -> None:
-            prepared(product, cupy.cuda.get_current_stream().ptr).run()
-
-        return Contender("rankpin", [functools.partial(run, each) for each in self._products])
+        sets = ([array.data.ptr for array in arrays] for arrays in self._arrays)
+        return Contender("rankpin", [functools.partial(run, *addresses) for addresses in sets])
 
     def peer(self) -> Contender | None:
         if not self._device.capability:

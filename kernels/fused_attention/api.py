@@ -7,13 +7,15 @@ from rankpin.kernels.fused_attention import hopper, portable
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.shape import Problem
+from rankpin.kernels.runtime.addresses import SCRATCH
 from rankpin.kernels.runtime.backend import Chooser
 from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.dtypes import DType
 from rankpin.kernels.runtime.launch_plan import LaunchPlan
-from rankpin.kernels.runtime.memory import new_array, stream_handle
+from rankpin.kernels.runtime.memory import new_array
+from rankpin.kernels.runtime.streams import stream_handle
 from rankpin.kernels.runtime.validate import real_number
-from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of
+from rankpin.kernels.runtime.views import Fingerprint, View, inspect
 
 CHOOSER: Chooser[Problem, Configuration, Arguments] = Chooser(
     [hopper, portable], "attention for the {device.name}: it needs an NVIDIA GPU from sm_80 on"
@@ -46,23 +48,22 @@ def attention(
     """
     device = current_device()
     handle = stream_handle(stream, q)
-    queries = fingerprint_of(q, "q", handle)
-    keys, values = fingerprint_of(k, "k", handle), fingerprint_of(v, "v", handle)
+    q_at, queries = inspect(q, "q", handle)
+    (k_at, keys), (v_at, values) = inspect(k, "k", handle), inspect(v, "v", handle)
     if scale is not None:
         scale = real_number(scale, "scale")
     if out is None:
         out = new_array(*_result_of(queries), handle)
-    result = fingerprint_of(out, "out", handle)
-    row_lse = None if lse is None else fingerprint_of(lse, "lse", handle)
-    _prepared(
-        queries, keys, values, result, row_lse, bool(causal), scale, device, handle, portable
-    ).run()
+    out_at, result = inspect(out, "out", handle)
+    lse_at, row_lse = (0, None) if lse is None else inspect(lse, "lse", handle)
+    plan = _prepared(queries, keys, values, result, row_lse, bool(causal), scale, device, portable)
+    plan.run(handle, (q_at, k_at, v_at, out_at, lse_at))
     return out
 
 
 @functools.lru_cache(maxsize=4096)
 def _result_of(q: Fingerprint) -> tuple[tuple[int, ...], DType]:
-    queries = View.of(q, "q")
+    queries = View.of(q, "q", 0)
     return queries.shape, queries.dtype
 
 
@@ -76,23 +77,24 @@ def _prepared(
     causal: bool,
     scale: float | None,
     device: Device,
-    stream: int,
     portable: bool,
 ) -> LaunchPlan:
-    queries = View.of(q, "q")
+    queries = View.of(q, "q", 0)
     if scale is None:
         scale = max((1, *queries.shape[-1:])) ** -0.5
-    others = View.of(k, "k"), View.of(v, "v"), View.of(out, "out"), lse and View.of(lse, "lse")
-    arguments = Arguments(queries, *others, causal, scale)
-    arguments.check(device)
+    others = View.of(k, "k", 1), View.of(v, "v", 2), View.of(out, "out", 3)
+    arguments = Arguments(queries, *others, lse and View.of(lse, "lse", 4), causal, scale)
+    check = arguments.check(device)
     if not arguments.shape.rows:
-        return LaunchPlan(lambda _: (), 0, stream)
+        return LaunchPlan([])
     problem = Problem(arguments.shape, queries.dtype)
-    return prepare(arguments, CHOOSER.choose(problem, device, portable), device, stream)
+    plan = prepare(arguments, CHOOSER.choose(problem, device, portable), device)
+    plan.check = check
+    return plan
 
 
-def prepare(call: Arguments, config: Configuration, device: Device, stream: int) -> LaunchPlan:
+def prepare(call: Arguments, config: Configuration, device: Device) -> LaunchPlan:
     problem = Problem(call.shape, call.q.dtype)
     backend = CHOOSER.backend(problem, device, config.portable)
-    launches_at = functools.partial(backend.launches, config, problem, call, device)
-    return LaunchPlan(launches_at, backend.scratch_bytes(config, problem, device), stream)
+    launches = backend.launches(config, problem, call, device, SCRATCH)
+    return LaunchPlan(launches, backend.scratch_bytes(config, problem, device))

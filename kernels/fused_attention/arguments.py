@@ -8,7 +8,7 @@ from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.dtypes import BF16, FP16, FP32
 from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
-from rankpin.kernels.runtime.validate import check_arrays
+from rankpin.kernels.runtime.validate import OverlapCheck, check_arrays
 from rankpin.kernels.runtime.views import View, row_major_strides
 
 TYPES = (BF16, FP16)
@@ -33,7 +33,7 @@ class Arguments(NamedTuple):
     def shape(self) -> Shape:
         return Shape.of(self.q.shape, self.k.shape, self.v.shape, self.causal)
 
-    def check(self, device: Device) -> None:
+    def check(self, device: Device) -> OverlapCheck:
         shape, (q, k, v, out, lse, _, scale) = self.shape, self
         check_shape(shape)
         if q.dtype not in TYPES or {k.dtype, v.dtype, out.dtype} != {q.dtype}:
@@ -46,9 +46,10 @@ class Arguments(NamedTuple):
         inputs, outputs = {"q": q, "k": k, "v": v}, {"out": out}
         for name, view in (inputs | outputs).items():
             _check_layout(name, view)
-        check_arrays(device, inputs, outputs | ({"lse": lse} if lse else {}))
+        check = check_arrays(device, inputs, outputs | ({"lse": lse} if lse else {}))
         if lse:
             _check_lse(lse, q.shape[:3])
+        return check
 
 
 def check_shape(shape: Shape) -> None:
@@ -69,7 +70,8 @@ def _check_layout(name: str, view: View) -> None:
     aligned = all(offset >= 0 and offset % ALIGNMENT == 0 for offset in (view.pointer, *outer))
     if math.prod(view.shape) and not (aligned and inner == view.dtype.size):
         raise BadArgument(
-            f"{name} has byte strides {view.strides} at address {view.pointer:#x}; attention "
+            f"{name} has byte strides {view.strides} and a misalignment of "
+            f"{view.pointer % ALIGNMENT} bytes; attention "
             "supports head-major, token-major and any other layout with a contiguous head dim, "
             f"whose address and other strides are multiples of {ALIGNMENT} bytes and not negative"
         )

@@ -70,7 +70,7 @@ def _sm90_params(
     )
 
 
-def _map(view: View, axes: tuple[int, ...], box: tuple[int, ...]) -> ctypes.Array[ctypes.c_uint64]:
+def _map(view: View, axes: tuple[int, ...], box: tuple[int, ...]) -> TensorMap:
     """`axes` are those that follow the head dim."""
     extents = [view.shape[axis] for axis in (3, *axes)]
     strides = [view.strides[axis] // view.dtype.size for axis in axes]

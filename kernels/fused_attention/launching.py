@@ -8,6 +8,7 @@ from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.configuration import Configuration
 from rankpin.kernels.fused_attention.schedule import Schedule
 from rankpin.kernels.fused_attention.shape import Problem
+from rankpin.kernels.runtime.addresses import Address
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch, load
@@ -19,10 +20,14 @@ _NOT_CAUSAL = 2**31 - 1
 _SMALLEST_SCALE = 1e-30  # stands in for zero, by which a masked score could not be multiplied
 
 
+class _Tensor(ctypes.Structure):
+    _fields_ = (("data", Address), ("byte_strides", ctypes.c_int64 * 3))
+
+
 class ProblemParams(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64 * 4) for name in ("q", "k", "v", "out")),
-        *((name, ctypes.c_uint64) for name in ("lse", "partials")),
+        *((name, _Tensor) for name in ("q", "k", "v", "out")),
+        *((name, Address) for name in ("lse", "partials")),
         *((name, ctypes.c_int) for name in _SIZES),
         ("causal_offset", ctypes.c_int),
         ("scale", ctypes.c_float),
@@ -52,7 +57,7 @@ def launches(
     main, *combines = (load(source, device) for source in kernels)
     schedule = Schedule.of(shape, configuration, main.resident_blocks)
     problem = ProblemParams(
-        *((view.pointer, *view.strides[:3]) for view in (call.q, call.k, call.v, call.out)),
+        *((view.pointer, view.strides[:3]) for view in (call.q, call.k, call.v, call.out)),
         call.lse.pointer if call.lse else 0,
         partials,
         *(getattr(shape, name) for name in _SIZES),

@@ -2,20 +2,18 @@
 
 import functools
 import numbers
-from dataclasses import dataclass
 from typing import Any
 
 from rankpin.kernels.matmul.call import prepare
-from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, result_shape
+from rankpin.kernels.matmul.product import Arguments, result_shape, result_type
 from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.dtypes import DType
 from rankpin.kernels.runtime.errors import BadArgument
-from rankpin.kernels.runtime.launch_plan import LaunchPlan
-from rankpin.kernels.runtime.memory import new_array, stream_handle
+from rankpin.kernels.runtime.launch_plan import REMEMBERED_PLANS, LaunchPlan
+from rankpin.kernels.runtime.memory import new_array
+from rankpin.kernels.runtime.streams import stream_handle
 from rankpin.kernels.runtime.validate import real_number
-from rankpin.kernels.runtime.views import Fingerprint, View, fingerprint_of, row_major_strides
-
-_WARM_CALLS = 4096
+from rankpin.kernels.runtime.views import Fingerprint, View, inspect
 
 
 def gemm(
@@ -42,72 +40,60 @@ def gemm(
     """
     device = current_device()
     handle = stream_handle(stream, a)
-    left, right = fingerprint_of(a, "a", handle), fingerprint_of(b, "b", handle)
+    (a_at, left), (b_at, right) = inspect(a, "a", handle), inspect(b, "b", handle)
     if type(alpha) is not float or type(beta) is not float:
         alpha, beta = real_number(alpha, "alpha"), real_number(beta, "beta")
+    scale_a_at = scale_b_at = 0
     if scale_a is not None or scale_b is not None:
-        factor_a, scale_a = _scale(scale_a, "scale_a", handle)
-        factor_b, scale_b = _scale(scale_b, "scale_b", handle)
+        factor_a, scale_a_at, scale_a = _scale(scale_a, "scale_a", handle)
+        factor_b, scale_b_at, scale_b = _scale(scale_b, "scale_b", handle)
         alpha *= factor_a * factor_b
-    call = _shared_call(left, right, alpha, beta, scale_a, scale_b, device, handle, portable)
     if out is None:
-        shape, dtype = call.result
-        out = new_array(shape, dtype, handle)
-        _plan_into_new(call, out.data.ptr).run()
-    else:
-        _plan_into(call, fingerprint_of(out, "out", handle)).run()
+        if beta:
+            raise BadArgument("beta scales the old contents of out, so it needs out")
+        out = new_array(*_result_of(left, right), handle)
+    out_at, result = inspect(out, "out", handle)
+    plan = plan_of(device, left, right, result, alpha, beta, scale_a, scale_b, portable)
+    plan.run(handle, (a_at, b_at, out_at, scale_a_at, scale_b_at))
     return out
 
 
-@dataclass(frozen=True, eq=False)
-class _Call:
-    """Every argument but `out`. Equal calls share one object, which is quick to look up."""
-
-    a: Fingerprint
-    b: Fingerprint
-    alpha: float
-    beta: float
-    scale_a: Fingerprint | None
-    scale_b: Fingerprint | None
-    device: Device
-    stream: int
-    portable: bool
-
-    @functools.cached_property
-    def result(self) -> tuple[tuple[int, ...], DType]:
-        """The shape and type of a new `out`."""
-        if self.beta:
-            raise BadArgument("beta scales the old contents of out, so it needs out")
-        a, b = View.of(self.a, "a"), View.of(self.b, "b")
-        return result_shape(a, b), RESULT_TYPES[a.dtype][0]
-
-    def plan(self, out: View) -> LaunchPlan:
-        a, b = View.of(self.a, "a"), View.of(self.b, "b")
-        scale_a = self.scale_a and View.of(self.scale_a, "scale_a")
-        scale_b = self.scale_b and View.of(self.scale_b, "scale_b")
-        arguments = Arguments(a, b, out, self.alpha, self.beta, scale_a, scale_b)
-        product = arguments.checked_product(self.device)
-        return prepare(product, self.device, self.stream, force_portable=self.portable)
+@functools.lru_cache(maxsize=REMEMBERED_PLANS)
+def plan_of(
+    device: Device,
+    a: Fingerprint,
+    b: Fingerprint,
+    out: Fingerprint,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    scale_a: Fingerprint | None = None,
+    scale_b: Fingerprint | None = None,
+    portable: bool = False,
+) -> LaunchPlan:
+    """To be run on the addresses of the arrays, in this order."""
+    arguments = Arguments(
+        View.of(a, "a", 0),
+        View.of(b, "b", 1),
+        View.of(out, "out", 2),
+        alpha,
+        beta,
+        scale_a and View.of(scale_a, "scale_a", 3),
+        scale_b and View.of(scale_b, "scale_b", 4),
+    )
+    return prepare(arguments, device, portable)
 
 
-_shared_call = functools.lru_cache(maxsize=_WARM_CALLS)(_Call)
+@functools.lru_cache(maxsize=REMEMBERED_PLANS)
+def _result_of(a: Fingerprint, b: Fingerprint) -> tuple[tuple[int, ...], DType]:
+    left, right = View.of(a, "a", 0), View.of(b, "b", 1)
+    dtype = result_type(left.dtype, right.dtype)
+    return result_shape(left.shape, right.shape), dtype
 
 
-@functools.lru_cache(maxsize=_WARM_CALLS)
-def _plan_into(call: _Call, out: Fingerprint) -> LaunchPlan:
-    return call.plan(View.of(out, "out"))
-
-
-@functools.lru_cache(maxsize=_WARM_CALLS)
-def _plan_into_new(call: _Call, pointer: int) -> LaunchPlan:
-    shape, dtype = call.result
-    strides = row_major_strides(shape, dtype.size)
-    return call.plan(View(pointer, dtype, shape, strides, call.device.index))
-
-
-def _scale(scale: Any, name: str, stream: int) -> tuple[float, Fingerprint | None]:
+def _scale(scale: Any, name: str, stream: int) -> tuple[float, int, Fingerprint | None]:
+    """A factor, or else an array's address and fingerprint."""
     if scale is None:
-        return 1.0, None
+        return 1.0, 0, None
     if isinstance(scale, (float, numbers.Real)):
-        return float(scale), None
-    return 1.0, fingerprint_of(scale, name, stream)
+        return float(scale), 0, None
+    return 1.0, *inspect(scale, name, stream)

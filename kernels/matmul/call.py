@@ -1,14 +1,14 @@
 """From a product to the launches that compute it: copies, the GEMM, and a reduction."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from rankpin.kernels.matmul import hopper, portable, repack, split_k
 from rankpin.kernels.matmul.problem import Problem, layout_of
-from rankpin.kernels.matmul.product import COLUMNS, Product
-from rankpin.kernels.runtime.backend import Backend, Chooser
+from rankpin.kernels.matmul.product import COLUMNS, Arguments, Product
+from rankpin.kernels.runtime.addresses import SCRATCH
+from rankpin.kernels.runtime.backend import Chooser
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.dtypes import FP32, FP64
@@ -37,17 +37,19 @@ def _stored_bytes(view: View) -> int:
     return repack.matrices(view) * math.prod(view.shape[1:]) * view.dtype.size
 
 
-def _loadable(product: Product, base: int) -> Product:
+def _loadable(product: Product) -> Product:
     """With each operand that cannot be loaded as it lies replaced by its copy in scratch."""
     a, b = product.a, product.b
     return product._replace(
-        a=a if layout_of(a) else repack.copy_at(a, base),
-        b=b if layout_of(b) else repack.copy_at(b, base + _copy_bytes(a)),
+        a=a if layout_of(a) else repack.copy_at(a, SCRATCH),
+        b=b if layout_of(b) else repack.copy_at(b, SCRATCH + _copy_bytes(a)),
     )
 
 
 def problem_of(product: Product) -> Problem:
-    return Problem.of(_loadable(product, 0))
+    problem = Problem.of(_loadable(product))
+    assert problem, "a copy can always be loaded"
+    return problem
 
 
 def sources_of(problem: Problem, config: Any, device: Device, portable: bool) -> list[Source]:
@@ -71,82 +73,47 @@ def parts_of(product: Product) -> Iterator[Product]:
         pending += [part.part(axis, 0, extent // 2), part.part(axis, extent // 2, extent)]
 
 
-@dataclass(frozen=True)
-class _Multiplication:
-    """Scratch holds the operands' copies, then the partial sums of split-K or stream-K."""
-
-    product: Product
-    problem: Problem
-    backend: Backend[Problem, Any, Product]
-    config: Any
-    device: Device
-
-    @property
-    def copy_bytes(self) -> int:
-        return _copy_bytes(self.product.a) + _copy_bytes(self.product.b)
-
-    @property
-    def scratch_bytes(self) -> int:
-        if self.config.splits > 1:
-            return self.copy_bytes + split_k.partial_bytes(self.problem, self.config.splits)
-        return self.copy_bytes + self.backend.scratch_bytes(self.config, self.problem, self.device)
-
-    def launches(self, base: int) -> Iterator[KernelLaunch]:
-        product = _loadable(self.product, base)
-        operands = (self.product.a, product.a), (self.product.b, product.b)
-        if copied := [
-            (original, loaded) for original, loaded in operands if loaded is not original
-        ]:
-            yield repack.launch(copied, self.device)
-        sums, splits = base + self.copy_bytes, self.config.splits
-        if splits == 1:
-            yield from self._gemm(product, sums)
-        else:
-            partials = split_k.partials_at(product.out, self.problem.accumulator, splits, sums)
-            yield from self._gemm(Product(product.a, product.b, partials), 0)
-            yield split_k.launch(product, partials, self.device)
-
-    def _gemm(self, product: Product, sums: int) -> Iterable[KernelLaunch]:
-        return self.backend.launches(self.config, self.problem, product, self.device, sums)
-
-
-@dataclass(frozen=True)
-class _Scaling:
-    """out = beta * out, as a reduction of no partial sums."""
-
-    product: Product
-    device: Device
-    copy_bytes = scratch_bytes = 0
-
-    def launches(self, base: int) -> Iterator[KernelLaunch]:
-        out = self.product.out
-        nothing = split_k.partials_at(out, FP64 if out.dtype is FP64 else FP32, 0, base)
-        yield split_k.launch(self.product, nothing, self.device)
-
-
 def prepare(
-    product: Product,
-    device: Device,
-    stream: int,
-    *,
-    force_portable: bool = False,
-    config: Any = None,
+    arguments: Arguments, device: Device, portable: bool = False, config: Any = None
 ) -> LaunchPlan:
-    steps: list[_Multiplication | _Scaling] = []
+    """Check a call and pack its launches, with the chosen configuration unless one is given."""
+    check = arguments.check(device)
+    product = arguments.product()
     if 0 in product.out.shape:
-        pass
-    elif product.a.shape[COLUMNS] == 0 or product.alpha == 0:
-        steps.append(_Scaling(product, device))
-    else:
-        for part in parts_of(product):
-            problem = problem_of(part)
-            backend = CHOOSER.backend(problem, device, force_portable)
-            chosen = config or CHOOSER.choose(problem, device, force_portable)
-            steps.append(_Multiplication(part, problem, backend, chosen, device))
-    return LaunchPlan(
-        lambda base: (launch for step in steps for launch in step.launches(base)),
-        max((step.scratch_bytes for step in steps), default=0),
-        stream,
-        # Not for split-K alone, which would lose 3 µs of prefetching under the kernel before it.
-        as_graph=any(step.copy_bytes for step in steps),
-    )
+        return LaunchPlan([])
+    if product.a.shape[COLUMNS] == 0 or product.alpha == 0:
+        # out = beta * out, as a reduction of no partial sums.
+        accumulator = FP64 if product.out.dtype is FP64 else FP32
+        nothing = split_k.partials_at(product.out, accumulator, 0, 0)
+        return LaunchPlan([split_k.launch(product, nothing, device)], check=check)
+    if problem := Problem.of(product):
+        launches, scratch_bytes = _multiply(product, problem, device, portable, config, SCRATCH)
+        # No graph even for split-K, which would lose 3 µs of prefetching under the kernel before.
+        return LaunchPlan(launches, scratch_bytes, check)
+
+    launches, scratch_bytes = [], 0
+    for part in parts_of(product):
+        loaded, copy_bytes = _loadable(part), _copy_bytes(part.a) + _copy_bytes(part.b)
+        operands = (part.a, loaded.a), (part.b, loaded.b)
+        if copies := [(original, copy) for original, copy in operands if copy is not original]:
+            launches.append(repack.launch(copies, device))
+        problem, partials = problem_of(part), SCRATCH + copy_bytes
+        more, partial_bytes = _multiply(loaded, problem, device, portable, config, partials)
+        launches += more
+        scratch_bytes = max(scratch_bytes, copy_bytes + partial_bytes)
+    return LaunchPlan(launches, scratch_bytes, check, as_graph=True)
+
+
+def _multiply(
+    product: Product, problem: Problem, device: Device, portable: bool, config: Any, scratch: int
+) -> tuple[list[KernelLaunch], int]:
+    """The launches, and the bytes of split-K's or stream-K's partial sums at `scratch`."""
+    backend = CHOOSER.backend(problem, device, portable)
+    config = config or CHOOSER.choose(problem, device, portable)
+    if config.splits == 1:
+        launches = backend.launches(config, problem, product, device, scratch)
+        return [*launches], backend.scratch_bytes(config, problem, device)
+    partials = split_k.partials_at(product.out, problem.accumulator, config.splits, scratch)
+    launches = backend.launches(config, problem, Product(product.a, product.b, partials), device, 0)
+    reduction = split_k.launch(product, partials, device)
+    return [*launches, reduction], split_k.partial_bytes(problem, config.splits)

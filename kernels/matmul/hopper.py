@@ -9,6 +9,7 @@ from rankpin.kernels.matmul.hopper_config import PANEL, HopperConfig, configurat
 from rankpin.kernels.matmul.params import Output, TileSchedule, element_strides
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.addresses import Address
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.dtypes import FP64
@@ -29,7 +30,7 @@ class _OperandMaps(ctypes.Structure):
 
 
 class _StreamKWorkspace(ctypes.Structure):
-    _fields_ = (("partials", c_uint64), ("flags", c_uint64), ("token", c_uint64))
+    _fields_ = (("partials", Address), ("flags", Address), ("token", c_uint64))
 
 
 class _Params(ctypes.Structure):
@@ -91,10 +92,16 @@ def launches(
         result_map or TensorMap(),
         Output.of(product.transposed() if config.swapped else product),
         schedule,
-        _StreamKWorkspace(scratch, scratch + _sums_bytes(config, device), _TOKEN),
+        _workspace(config, device, scratch),
         *_cache_hints(problem, schedule, clusters, device),
     )
     return [KernelLaunch(kernel, clusters * config.cluster_blocks, params)]
+
+
+def _workspace(config: HopperConfig, device: Device, scratch: int) -> _StreamKWorkspace:
+    if not config.stream_k:
+        return _StreamKWorkspace()
+    return _StreamKWorkspace(scratch, scratch + _sums_bytes(config, device), _TOKEN)
 
 
 def _cache_hints(
@@ -128,7 +135,7 @@ def _operand_maps(
     return _OperandMaps(whole, edge)
 
 
-def _result_map(config: HopperConfig, out: View, problem: Problem) -> ctypes.Array[c_uint64]:
+def _result_map(config: HopperConfig, out: View, problem: Problem) -> TensorMap:
     columns = config.box_columns(problem)
     box = (64, columns) if config.swapped else (columns, 16)
     return tensor_map(out.dtype, out.pointer, out.shape[::-1], element_strides(out)[1::-1], box)

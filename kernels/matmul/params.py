@@ -1,14 +1,15 @@
 """The structs that several GEMM kernels take, mirrored field for field from cuda/gemm."""
 
 import ctypes
-from ctypes import c_double, c_int, c_int64, c_uint64
+from ctypes import c_double, c_int, c_int64
 
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.addresses import Address
 from rankpin.kernels.runtime.views import View
 
 
 class Scales(ctypes.Structure):
-    _fields_ = (("values", c_uint64), ("stride", c_int64))
+    _fields_ = (("values", Address), ("stride", c_int64))
 
     @classmethod
     def of(cls, view: View | None) -> "Scales":
@@ -17,7 +18,7 @@ class Scales(ctypes.Structure):
 
 class Output(ctypes.Structure):
     _fields_ = (
-        ("data", c_uint64),
+        ("data", Address),
         ("matrix_stride", c_int64),
         ("row_stride", c_int64),
         ("column_stride", c_int64),

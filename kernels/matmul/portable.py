@@ -3,13 +3,14 @@
 import ctypes
 import math
 from collections.abc import Iterator
-from ctypes import c_int, c_int64, c_uint64
+from ctypes import c_int, c_int64
 from dataclasses import dataclass
 
 from rankpin.kernels.matmul import split_k
 from rankpin.kernels.matmul.params import Output, TileSchedule
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.addresses import Address
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch, load
@@ -35,7 +36,7 @@ _RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 
 class _Lines(ctypes.Structure):
     _fields_ = (
-        ("data", c_uint64),
+        ("data", Address),
         ("batch_bytes", c_int64),
         ("line_bytes", c_int64),
         ("count", c_int),

@@ -44,11 +44,11 @@ class Problem:
     has_beta: bool = False  # beta is not zero
 
     @classmethod
-    def of(cls, product: Product) -> "Problem":
-        """The operands must be loadable as they lie."""
+    def of(cls, product: Product) -> "Problem | None":
+        """None if an operand cannot be loaded as it lies."""
         a, b = layout_of(product.a), layout_of(product.b)
-        assert a is not None
-        assert b is not None
+        if a is None or b is None:
+            return None
         dtype = TF32 if product.a.dtype is FP32 else product.a.dtype
         batch, m, n = product.out.shape
         row_bytes = n * product.out.dtype.size
@@ -98,9 +98,12 @@ def layout_of(operand: View) -> OperandLayout | None:
 
 def _alignment(view: View, axis: int) -> int:
     """Of the lines along `axis`; 0 if they are not contiguous, or lie in reverse order."""
-    strides = {at: stride for at, stride in enumerate(view.strides) if view.shape[at] > 1}
-    if strides.pop(axis, view.dtype.size) != view.dtype.size:
-        return 0
-    if any(stride < 0 for stride in strides.values()):
-        return 0
-    return math.gcd(ROW_BYTES, view.pointer, *strides.values())
+    alignment = math.gcd(ROW_BYTES, view.pointer)
+    for at, stride in enumerate(view.strides):
+        if view.shape[at] <= 1:
+            continue
+        if stride < 0 or (at == axis and stride != view.dtype.size):
+            return 0
+        if at != axis:
+            alignment = math.gcd(alignment, stride)
+    return alignment

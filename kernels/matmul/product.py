@@ -1,11 +1,12 @@
 """A call's arrays in one canonical form, whatever way the caller had them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP32, FP64, DType
 from rankpin.kernels.runtime.errors import BadArgument, BadType
-from rankpin.kernels.runtime.validate import check_arrays
+from rankpin.kernels.runtime.validate import OverlapCheck, check_arrays
 from rankpin.kernels.runtime.views import View
 
 BATCH, ROWS, COLUMNS = range(3)
@@ -56,13 +57,14 @@ class Arguments(NamedTuple):
     a: View
     b: View
     out: View
-    alpha: float
-    beta: float
-    scale_a: View | None
-    scale_b: View | None
+    alpha: float = 1.0
+    beta: float = 0.0
+    scale_a: View | None = None
+    scale_b: View | None = None
 
-    def checked_product(self, device: Device) -> Product:
-        shape = result_shape(self.a, self.b)
+    def check(self, device: Device) -> OverlapCheck:
+        result_type(self.a.dtype, self.b.dtype)
+        shape = result_shape(self.a.shape, self.b.shape)
         if self.out.shape != shape:
             raise BadArgument(f"out has shape {self.out.shape}, but the product's is {shape}")
         if self.out.dtype not in (allowed := RESULT_TYPES[self.a.dtype]):
@@ -70,9 +72,11 @@ class Arguments(NamedTuple):
             raise BadType(f"out is {self.out.dtype.numpy}; for {self.a.dtype.numpy} use {names}")
         named = {"a": self.a, "b": self.b, "scale_a": self.scale_a, "scale_b": self.scale_b}
         inputs = {name: view for name, view in named.items() if view}
-        check_arrays(device, inputs, {"out": self.out})
+        return check_arrays(device, inputs, {"out": self.out})
 
-        batch, m, n = (1, *shape)[-3:]
+    def product(self) -> Product:
+        """Of arguments that have passed `check`."""
+        batch, m, n = (1, *self.out.shape)[-3:]
         product = Product(
             _stack(self.a, batch),
             _transposed(_stack(self.b, batch)),
@@ -87,31 +91,36 @@ class Arguments(NamedTuple):
         return product.transposed() if by_columns else product
 
 
-def result_shape(a: View, b: View) -> tuple[int, ...]:
-    if a.dtype is not b.dtype:
-        raise BadType(f"a is {a.dtype.numpy} but b is {b.dtype.numpy}; convert one of them")
-    if not (2 <= len(a.shape) <= 3 and 2 <= len(b.shape) <= 3):
-        raise BadArgument(f"a and b need two axes, or three for a batch, not {a.shape}, {b.shape}")
-    if a.shape[-1] != b.shape[-2]:
-        raise BadArgument(f"cannot multiply {a.shape} by {b.shape}: the inner sizes differ")
-    batches = {*a.shape[:-2], *b.shape[:-2]}
-    if len(batches) > 1:
-        batches.discard(1)
-    if len(batches) > 1:
-        raise BadArgument(f"cannot multiply {a.shape} by {b.shape}: the batch sizes differ")
-    return (*batches, a.shape[-2], b.shape[-1])
+def result_type(a: DType, b: DType) -> DType:
+    """Unless `out` has another."""
+    if a is not b:
+        raise BadType(f"a is {a.numpy} but b is {b.numpy}; convert one of them")
+    return RESULT_TYPES[a][0]
+
+
+def result_shape(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
+    """The sizes may be `torch.compile`'s symbols, which cannot be hashed."""
+    if not (2 <= len(a) <= 3 and 2 <= len(b) <= 3):
+        raise BadArgument(f"a and b need two axes, or three for a batch, not {(*a,)}, {(*b,)}")
+    if a[-1] != b[-2]:
+        raise BadArgument(f"cannot multiply {(*a,)} by {(*b,)}: the inner sizes differ")
+    if len(a) == 2 or (len(b) == 3 and a[0] == 1):
+        return (*b[:-2], a[-2], b[-1])
+    if len(b) == 3 and b[0] != a[0] and b[0] != 1:
+        raise BadArgument(f"cannot multiply {(*a,)} by {(*b,)}: the batch sizes differ")
+    return a[0], a[1], b[-1]
 
 
 def _stack(view: View, batch: int) -> View:
     """With a batch axis, along which a lone matrix repeats."""
-    stride = view.strides[0] if view.shape[:-2] > (1,) else 0
-    return view._replace(shape=(batch, *view.shape[-2:]), strides=(stride, *view.strides[-2:]))
+    pointer, dtype, shape, strides, device = view
+    stride = strides[0] if shape[:-2] > (1,) else 0
+    return View(pointer, dtype, (batch, *shape[-2:]), (stride, *strides[-2:]), device)
 
 
 def _transposed(view: View) -> View:
-    order = (BATCH, COLUMNS, ROWS)
-    shape, strides = (tuple(each[axis] for axis in order) for each in (view.shape, view.strides))
-    return view._replace(shape=shape, strides=strides)
+    pointer, dtype, (batch, rows, columns), (matrix, row, column), device = view
+    return View(pointer, dtype, (batch, columns, rows), (matrix, column, row), device)
 
 
 def _scales(name: str, view: View, operand: DType, vector_shapes: list[tuple[int, ...]]) -> View:

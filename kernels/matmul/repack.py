@@ -2,10 +2,11 @@
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_int, c_int64, c_uint32, c_uint64
+from ctypes import c_int, c_int64, c_uint32
 
 from rankpin.kernels.matmul.params import element_strides
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major
+from rankpin.kernels.runtime.addresses import Address
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch, load
@@ -19,11 +20,11 @@ _MOST_PADDING = 0.1  # of a row, for the sake of starting on a cache line
 
 class _Copy(ctypes.Structure):
     _fields_ = (
-        ("source", c_uint64),
+        ("source", Address),
         ("batch_stride", c_int64),
         ("row_stride", c_int64),
         ("k_stride", c_int64),
-        ("target", c_uint64),
+        ("target", Address),
         ("target_row_pieces", c_int64),
         ("rows", c_int),
         ("depth", c_int),

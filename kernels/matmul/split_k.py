@@ -2,11 +2,12 @@
 
 import ctypes
 import dataclasses
-from ctypes import c_int, c_uint64
+from ctypes import c_int
 
 from rankpin.kernels.matmul.params import Output
 from rankpin.kernels.matmul.problem import Problem
 from rankpin.kernels.matmul.product import Product
+from rankpin.kernels.runtime.addresses import Address
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.dtypes import DType
@@ -22,7 +23,7 @@ _VECTOR_BYTES = 16
 
 class _Params(ctypes.Structure):
     _fields_ = (
-        ("partials", c_uint64),
+        ("partials", Address),
         ("output", Output),
         ("batch", c_int),
         ("splits", c_int),

@@ -28,10 +28,11 @@ class Source:
     name: str  # as profilers show it
     header: str
     kernel: str
+    traced: bool = False  # see trace.cuh
 
     @property
     def text(self) -> str:
-        return (
+        return ("#define RANKPIN_TRACE\n" if self.traced else "") + (
             f'#include "{self.header}"\n'
             "using namespace rankpin;\n"
             f"using Instance = {self.kernel};\n"

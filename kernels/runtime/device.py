@@ -9,8 +9,6 @@ from rankpin.common.errors import RankpinError
 from rankpin.kernels.runtime.errors import DeviceFault
 from rankpin.kernels.runtime.packages import cupy, driver
 
-DriverCall = Callable[[], tuple[Any, ...]]  # which returns its status first
-
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.entry empty() { ret; }\n\0"
 
 
@@ -91,13 +89,11 @@ def make_current(device: Device) -> None:
     cupy.cuda.runtime.setDevice(device.index)
 
 
-def in_context(call: DriverCall) -> tuple[Any, ...]:
-    """A driver call's result, from a second try if this thread had no context at the first."""
-    result = call()
-    if result[0]:
+def in_context(call: Callable[..., tuple[Any, ...]], *arguments: object) -> None:
+    """Make a driver call, and a second time if this thread had no context at the first."""
+    if call(*arguments)[0]:
         make_current(current_device())
-        checked(result := call())
-    return result
+        checked(call(*arguments))
 
 
 def allow_shared_bytes(function: Any, size: int) -> None:

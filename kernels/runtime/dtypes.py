@@ -9,20 +9,21 @@ class DType:
     size: int  # bytes
     numpy: str  # also PyTorch's name
     dlpack_code: int
-    tensor_map: str  # the end of the driver's CU_TENSOR_MAP_DATA_TYPE_ name
+    tensor_map_code: int  # the driver's CUtensorMapDataType
 
     def __reduce__(self) -> str:
         """Pickle by name, since types are compared by identity."""
         return self.name.upper()
 
 
-BF16 = DType("bf16", 2, "bfloat16", 4, "BFLOAT16")
-FP16 = DType("fp16", 2, "float16", 2, "FLOAT16")
-FP8 = DType("fp8", 1, "float8_e4m3fn", 10, "UINT8")
-FP32 = DType("fp32", 4, "float32", 2, "FLOAT32")
-FP64 = DType("fp64", 8, "float64", 2, "FLOAT64")
+BF16 = DType("bf16", 2, "bfloat16", 4, 9)
+FP16 = DType("fp16", 2, "float16", 2, 6)
+FP8 = DType("fp8", 1, "float8_e4m3fn", 10, 0)
+FP32 = DType("fp32", 4, "float32", 2, 7)
+FP64 = DType("fp64", 8, "float64", 2, 8)
+INT32 = DType("int32", 4, "int32", 0, 3)  # for offsets, not for arithmetic
 # fp32 in memory, which TMA rounds to ten bits of mantissa as it loads.
-TF32 = DType("tf32", 4, "float32", 2, "TFLOAT32")
+TF32 = DType("tf32", 4, "float32", 2, 11)
 
 STORED = (BF16, FP16, FP8, FP32, FP64)
 DTYPES = {dtype.name: dtype for dtype in (*STORED, TF32)}

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rankpin.kernels.runtime.capture import beside_any_capture
-from rankpin.kernels.runtime.device import DriverCall, checked, make_current
+from rankpin.kernels.runtime.device import checked, in_context, make_current
 from rankpin.kernels.runtime.errors import DeviceFault
 from rankpin.kernels.runtime.launch import KernelLaunch
 from rankpin.kernels.runtime.packages import driver
 
 
 class Graph:
-    """Only one thread at a time may `launch` it."""
+    """The launches as they are bound now. Only one thread at a time may `launch` it."""
 
     def __init__(self, launches: Sequence[KernelLaunch], stream: int) -> None:
         make_current(launches[0].kernel.device)
@@ -33,7 +33,7 @@ class Graph:
         finally:
             driver.cuGraphDestroy(graph)
         weakref.finalize(self, _destroy, executable).atexit = False
-        self.launch: DriverCall = functools.partial(driver.cuGraphLaunch, executable, handle)
+        self.launch = functools.partial(in_context, driver.cuGraphLaunch, executable, handle)
 
 
 def _connect(graph: Any, earlier: Any, later: Any, dependent_launch: bool) -> None:

@@ -1,7 +1,6 @@
-"""Streams, and device memory that is safe to use on one, from CuPy's pool."""
+"""Device memory that is safe to use on a stream, from CuPy's pool."""
 
 import functools
-import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,40 +10,13 @@ import numpy as np
 
 from rankpin.kernels.runtime.capture import beside_any_capture, capturing
 from rankpin.kernels.runtime.dtypes import DType
-from rankpin.kernels.runtime.errors import BadType
 from rankpin.kernels.runtime.packages import cupy, ml_dtypes
-from rankpin.kernels.runtime.views import is_torch_type
 
 WORKSPACE_BYTES = 32 << 20
 _WORKSPACES = 16
 
 # A graph replays the addresses that it captured, so its scratch can never go back to the pool.
 _captured_scratch: dict[tuple[int, int], list[Any]] = {}
-
-
-def stream_handle(stream: Any, array: Any) -> int:
-    """The raw handle of `stream`; by default the current stream of CuPy, or of `array`'s owner."""
-    if stream is None:
-        handle: int = cupy.cuda.get_current_stream().ptr
-        if not handle and is_torch_type(array.__class__) and array.is_cuda:
-            handle = _torch_stream_finder()(array.get_device())
-        return handle
-    if isinstance(stream, int):
-        return stream
-    for attribute in ("ptr", "cuda_stream"):
-        if hasattr(stream, attribute):
-            return int(getattr(stream, attribute))
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    raise BadType(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
-
-
-@functools.cache
-def _torch_stream_finder() -> Callable[[int], int]:
-    """PyTorch's public way takes 4 µs, so use its own compiler's way while that is there."""
-    torch = sys.modules["torch"]
-    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    return quick or (lambda device: torch.cuda.current_stream(device).cuda_stream)
 
 
 @functools.cache

@@ -1,11 +1,13 @@
 """Checks that every kernel makes on its arguments before it launches anything."""
 
+import math
 import numbers
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rankpin.kernels.runtime.addresses import position_of
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.views import View
@@ -20,17 +22,49 @@ def real_number(value: object, name: str) -> float:
     return float(value)
 
 
-def check_arrays(device: Device, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> None:
-    """Refuse arrays that are elsewhere or misaligned, and outputs that overlap anything."""
-    arrays = {**inputs, **outputs}
-    for name, view in arrays.items():
+def check_arrays(
+    device: Device, inputs: Mapping[str, View], outputs: Mapping[str, View]
+) -> "OverlapCheck":
+    """Refuse arrays that are elsewhere or misaligned, and outputs that overlap anything.
+
+    Between symbolic addresses nothing overlaps, so a plan runs the returned check on the real ones.
+    """
+    for name, view in (*inputs.items(), *outputs.items()):
         _check_array(device, name, view)
     for name, output in outputs.items():
         if _overlaps_itself(output):
             raise BadArgument(f"{name} has elements that share memory; pass an ordinary array")
-        for other_name, other in arrays.items():
-            if other_name != name and _overlap(output, other):
-                raise BadArgument(f"{name} overlaps {other_name}; give it memory of its own")
+    return OverlapCheck(inputs, outputs)
+
+
+class OverlapCheck:
+    def __init__(self, inputs: Mapping[str, View], outputs: Mapping[str, View]) -> None:
+        self._views = {**inputs, **dict([*outputs.items()][::-1])}  # so `out` is named first
+        # Two arrays' bounds meet when the distance between their addresses is in a certain range.
+        self._pairs: list[tuple[int, int, int, int, str, str]] = []
+        earlier: list[tuple[str, int, int, int]] = []
+        for name, view in self._views.items():
+            if 0 in view.shape:
+                continue
+            position, (start, stop) = position_of(view.pointer), _bounds(view)
+            for other, its_position, its_start, its_stop in earlier if name in outputs else ():
+                if position < 0:
+                    self._refuse_overlap(name, other, view.pointer, self._views[other].pointer)
+                else:
+                    distances = its_start - stop, its_stop - start
+                    self._pairs.append((position, its_position, *distances, name, other))
+            earlier.append((name, position, start, stop))
+
+    def __call__(self, addresses: Sequence[int]) -> None:
+        for first, second, low, high, name, other in self._pairs:
+            if low < addresses[first] - addresses[second] < high:
+                self._refuse_overlap(name, other, addresses[first], addresses[second])
+
+    def _refuse_overlap(self, name: str, other: str, address: int, its_address: int) -> None:
+        """Exact, so that two column blocks of one matrix do not count."""
+        outlines = _outline(self._views[name], address), _outline(self._views[other], its_address)
+        if np.may_share_memory(*outlines, _OVERLAP_EFFORT):
+            raise BadArgument(f"{name} overlaps {other}; give it memory of its own")
 
 
 def _check_array(device: Device, name: str, view: View) -> None:
@@ -43,7 +77,7 @@ def _check_array(device: Device, name: str, view: View) -> None:
             f"{name} is on GPU {view.device} but GPU {device.index} is current; "
             "keep the arrays on one GPU and select it"
         )
-    if any(offset % view.dtype.size for offset in (view.pointer, *view.strides)):
+    if math.gcd(view.pointer, *view.strides) % view.dtype.size:
         raise BadArgument(f"{name} is not aligned to its {view.dtype.size}-byte elements")
 
 
@@ -58,27 +92,22 @@ def _overlaps_itself(view: View) -> bool:
     return False
 
 
-def _byte_range(view: View) -> range:
-    reaches = [stride * (n - 1) for stride, n in zip(view.strides, view.shape, strict=True)]
-    start = view.pointer + sum(reach for reach in reaches if reach < 0)
-    return range(start, start + sum(map(abs, reaches)) + view.dtype.size)
+def _bounds(view: View) -> tuple[int, int]:
+    """Of its bytes, relative to its address."""
+    start, stop = 0, view.dtype.size
+    for stride, extent in zip(view.strides, view.shape, strict=True):
+        if stride < 0:
+            start += stride * (extent - 1)
+        else:
+            stop += stride * (extent - 1)
+    return start, stop
 
 
-def _overlap(first: View, second: View) -> bool:
-    """Exact, so that two column blocks of one matrix do not count."""
-    if 0 in first.shape or 0 in second.shape:
-        return False
-    one, other = _byte_range(first), _byte_range(second)
-    if one.stop <= other.start or other.stop <= one.start:
-        return False
-    return np.may_share_memory(_outline(first), _outline(second), _OVERLAP_EFFORT)
-
-
-def _outline(view: View) -> np.ndarray:
-    """A NumPy array at the same addresses. It must never be read."""
+def _outline(view: View, address: int) -> np.ndarray:
+    """A NumPy array like `view`. It must never be read."""
     interface = {
         "version": 3,
-        "data": (view.pointer, True),
+        "data": (address, True),
         "typestr": f"V{view.dtype.size}",
         "shape": view.shape,
         "strides": view.strides,

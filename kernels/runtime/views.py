@@ -2,20 +2,21 @@
 
 import ctypes
 import functools
-import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from rankpin.kernels.runtime.dtypes import STORED, DType
+from rankpin.kernels.runtime.addresses import LINE_BYTES, placeholder
+from rankpin.kernels.runtime.dtypes import INT32, STORED, DType
 from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.runtime.streams import is_torch_type, torch_stream, wait_for
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _LEGACY_STREAM = 1  # DLPack's name for stream 0
 
 
-# All that tells one array from another, in its owner's terms: pointer, element type, shape,
-# strides, whether those count bytes, and device. A warm call makes only these, which are quick.
+# All that a plan may know of an array, in its owner's terms, which are quick to read: its offset in
+# a cache line, element type, shape, strides, whether those count bytes, and device.
 Fingerprint = tuple[int, Hashable, Sequence[int], Sequence[int], bool, int]
 
 
@@ -29,20 +30,30 @@ class View(NamedTuple):
     device: int
 
     @classmethod
-    def of(cls, fingerprint: Fingerprint, name: str) -> "View":
-        pointer, foreign_type, shape, strides, in_bytes, device = fingerprint
-        dtype = _stored_type(foreign_type) or _refuse_type(name, foreign_type)
-        unit = 1 if in_bytes else dtype.size
-        return cls(pointer, dtype, tuple(shape), tuple(unit * each for each in strides), device)
+    def of(
+        cls, fingerprint: Fingerprint, name: str, position: int, types: tuple[DType, ...] = STORED
+    ) -> "View":
+        """At a symbolic address: the one that a plan's run gives at `position`."""
+        offset, foreign_type, shape, strides, in_bytes, device = fingerprint
+        dtype = stored_type(foreign_type, name, types)
+        strides = strides if in_bytes else [dtype.size * each for each in strides]
+        return cls(placeholder(position) + offset, dtype, tuple(shape), tuple(strides), device)
 
 
-def fingerprint_of(array: Any, name: str, stream: int) -> Fingerprint:
-    """`name` is the argument's, for errors; `stream` is where the array is about to be used."""
+def inspect(array: Any, name: str, stream: int) -> tuple[int, Fingerprint]:
+    """The address of an array that is about to be used on `stream`, and all else about it.
+
+    As DLPack has it, `stream` then waits for what a foreign array's owner has queued.
+    """
     if isinstance(array, cupy.ndarray):
         memory = array.data
-        return memory.ptr, array.dtype, array.shape, array.strides, True, memory.device_id
+        at, device = memory.ptr, memory.device_id
+        return at, (at % LINE_BYTES, array.dtype, array.shape, array.strides, True, device)
     if is_torch_type(array.__class__) and array.is_cuda:  # its DLPack export takes several µs
-        return array.data_ptr(), array.dtype, array.shape, array.stride(), False, array.get_device()
+        found = inspect_tensor(array)
+        if (producer := torch_stream(array.get_device())) != stream:
+            wait_for(producer, stream)
+        return found
     if not hasattr(array, "__dlpack_device__"):
         raise BadType(f"{name} must be a CuPy or DLPack array, not {type(array).__name__}")
     if array.__dlpack_device__()[0] not in (_DLPACK_CUDA, _DLPACK_MANAGED):
@@ -50,17 +61,15 @@ def fingerprint_of(array: Any, name: str, stream: int) -> Fingerprint:
     return _from_dlpack(array.__dlpack__(stream=stream or _LEGACY_STREAM))
 
 
+def inspect_tensor(tensor: Any) -> tuple[int, Fingerprint]:
+    at, device = tensor.data_ptr(), tensor.get_device()
+    return at, (at % LINE_BYTES, tensor.dtype, tensor.shape, tensor.stride(), False, device)
+
+
 def view_of(array: Any, name: str, stream: int) -> View:
-    return View.of(fingerprint_of(array, name, stream), name)
-
-
-def _is_torch_type(kind: type) -> bool:
-    """Pass an array's `__class__`, which sees through proxies as `isinstance` does."""
-    torch = sys.modules.get("torch")
-    return torch is not None and issubclass(kind, torch.Tensor)
-
-
-is_torch_type: Callable[[type], bool] = functools.lru_cache(maxsize=64)(_is_torch_type)
+    """At its real address."""
+    address, fingerprint = inspect(array, name, stream)
+    return View.of(fingerprint, name, 0)._replace(pointer=address)
 
 
 def row_major_strides(shape: Sequence[int], element_size: int) -> tuple[int, ...]:
@@ -76,18 +85,17 @@ class _DLPackType(NamedTuple):
     lanes: int
 
     def __str__(self) -> str:
-        known = (each for each in STORED if (each.dlpack_code, 8 * each.size, 1) == self)
+        known = (each for each in (*STORED, INT32) if (each.dlpack_code, 8 * each.size, 1) == self)
         return next((each.numpy for each in known), f"DLPack (code, bits, lanes) = {self[:]}")
 
 
 @functools.cache
-def _stored_type(foreign: Hashable) -> DType | None:
-    name = str(foreign).removeprefix("torch.")
-    return next((dtype for dtype in STORED if dtype.numpy == name), None)
-
-
-def _refuse_type(name: str, foreign: object) -> DType:
-    supported = ", ".join(dtype.numpy for dtype in STORED)
+def stored_type(foreign: Hashable, name: str, types: tuple[DType, ...] = STORED) -> DType:
+    """Ours for a NumPy, PyTorch or DLPack type, which the argument `name` has."""
+    for dtype in types:
+        if dtype.numpy == str(foreign).removeprefix("torch."):
+            return dtype
+    supported = ", ".join(dtype.numpy for dtype in types)
     raise BadType(f"{name} has elements of type {foreign}; kernels take {supported}")
 
 
@@ -111,10 +119,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _from_dlpack(capsule: object) -> Fingerprint:
+def _from_dlpack(capsule: object) -> tuple[int, Fingerprint]:
     """Read the capsule without consuming it. `cupy.from_dlpack` would refuse fp8."""
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     dtype = _DLPackType(tensor.code, tensor.bits, tensor.lanes)
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tensor.strides[: tensor.ndim] if tensor.strides else row_major_strides(shape, 1)
-    return tensor.data + tensor.byte_offset, dtype, shape, tuple(strides), False, tensor.device_id
+    at = tensor.data + tensor.byte_offset
+    return at, (at % LINE_BYTES, dtype, shape, tuple(strides), False, tensor.device_id)

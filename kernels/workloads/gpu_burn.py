@@ -12,7 +12,7 @@ from rankpin.common.formatting import listed, numbered
 from rankpin.kernels import gemm
 from rankpin.kernels.bench.timing import timing_stream
 from rankpin.kernels.runtime.compiler import Source
-from rankpin.kernels.runtime.device import checked, current_device
+from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.dtypes import BF16
 from rankpin.kernels.runtime.errors import WrongResult
 from rankpin.kernels.runtime.launch import KernelLaunch, load
@@ -113,7 +113,7 @@ class GpuBurn:
         return agreed_checksums(table[:, 0], table[:, 1:])
 
     def _run(self, launch: KernelLaunch) -> None:
-        checked(launch.on(self._stream.ptr)())
+        launch.enqueue(self._stream.ptr)
 
 
 def agreed_checksums(sms: Any, checksums: Any) -> Any:

@@ -8,8 +8,6 @@ from rankpin.kernels.runtime import launch_plan
 from rankpin.kernels.runtime.errors import DeviceFault
 from rankpin.kernels.runtime.launch_plan import GRAPHS, LaunchPlan
 
-SUCCESS = (0,)
-
 
 @pytest.fixture
 def events(monkeypatch):
@@ -21,7 +19,6 @@ def events(monkeypatch):
 
         def launch(self):
             counts["graph"] += 1
-            return SUCCESS
 
     monkeypatch.setattr(launch_plan, "Graph", Graph)
     monkeypatch.setattr(launch_plan, "_graphs", collections.OrderedDict())
@@ -30,15 +27,18 @@ def events(monkeypatch):
 
 def new_plan(events):
     class KernelLaunch:
-        def on(self, stream):
-            return lambda: events.update(["plain"]) or SUCCESS
+        def bind(self, bases):
+            pass
 
-    return LaunchPlan(lambda _: [KernelLaunch()], 0, 0, as_graph=True)
+        def enqueue(self, stream):
+            events["plain"] += 1
+
+    return LaunchPlan([KernelLaunch()], as_graph=True)
 
 
 def run(events, plans, rounds):
     for each in [new_plan(events) for _ in range(plans)] * rounds:
-        each.run()
+        each.run(0)
 
 
 @pytest.mark.parametrize(("plans", "rounds"), [(1000, 1), (1, 100), (3 * GRAPHS, 200)])
@@ -52,11 +52,11 @@ def test_every_run_launches_once_and_few_graphs_are_built_or_kept(events, plans,
 def test_a_busy_call_keeps_its_graph_while_others_come_and_go(events):
     busy = new_plan(events)
     for _ in range(20):
-        busy.run()
+        busy.run(0)
     for _ in range(3 * GRAPHS):
         run(events, 1, rounds=20)
         before = events["graph"], events["built"]
-        busy.run()
+        busy.run(0)
         assert (events["graph"], events["built"]) == (before[0] + 1, before[1])
 
 

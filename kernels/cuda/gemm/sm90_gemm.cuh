@@ -101,6 +101,7 @@ struct Sm90Gemm : Kernel {
 
     PipelineState<kStages> state;
     auto scheduler = make_scheduler(schedule);
+    Tracer trace;
     int wave = 0;
     for (WorkTile work; scheduler.next(work); ++wave) {
       const Coord origin = origin_of(schedule, work.tile);
@@ -111,19 +112,23 @@ struct Sm90Gemm : Kernel {
       if (wave == 0) {
         prefetch(params, work, a, b);
         wait_on_dependencies();
+        trace.start(Role::kProducer, 0, true);
       }
+      trace.begin(Activity::kLoad);
 
       // Reversing K in every other wave starts on what L2 saw last.
       const int direction = wave % 2 && work.k_tiles == schedule.k_tiles ? -1 : 1;
       int k_tile = work.first_k_tile + (direction < 0 ? work.k_tiles - 1 : 0);
 #pragma unroll 1
       for (int left = work.k_tiles; left > 0; --left, k_tile += direction, state.advance()) {
+        trace.wait(shared.pipeline.empty[state.stage], state.phase ^ 1, Activity::kLoad);
         Mbarrier& full =
             shared.pipeline.producer_acquire(state, a.transaction_bytes + b.transaction_bytes);
         a.load(shared.stages[state.stage].a, k_tile, a_multicast_mask, full, a_policy);
         b.load(shared.stages[state.stage].b, k_tile, b_multicast_mask, full, b_policy);
       }
     }
+    trace.finish();
     shared.pipeline.producer_tail(state);
   }
 
@@ -152,20 +157,28 @@ struct Sm90Gemm : Kernel {
   RANKPIN_DEVICE static void consume(const Params& params, SharedStorage& shared, int warp) {
     const TileSchedule& schedule = params.schedule;
     auto epilogue = make_epilogue(params, shared, warp);
-    Mainloop mainloop(shared, warp / 4);
+    Tracer trace;
+    Mainloop mainloop(shared, warp / 4, trace);
     auto scheduler = make_scheduler(schedule);
     wait_on_dependencies();
+    trace.start(Role::kConsumer, kTileM / 64 * Mainloop::kQueuedCycles);
 
     for (WorkTile work; scheduler.next(work);) {
       Accumulator acc;
       Coord origin;
+      trace.begin(Activity::kMultiply);
       mainloop.multiply(acc, work.k_tiles, [&](int k_tile) {
         epilogue.store_next();
         if (k_tile == work.k_tiles - 1) origin = origin_of(schedule, work.tile);
       });
+      trace.begin(Activity::kStore);
       epilogue.flush();
       origin.row += warp / 4 * kMmasM * 64 + warp % 4 * 16;
-      if (kStreamK && !fixup(acc, params, work, warp)) continue;
+      if constexpr (kStreamK) {
+        trace.begin(Activity::kReduce);
+        if (!fixup(acc, params, work, warp)) continue;
+        trace.begin(Activity::kStore);
+      }
 #pragma unroll
       for (int m = 0; m < kMmasM; ++m) {
         const Coord fragment_origin{origin.matrix, origin.row + 64 * m, origin.column};
@@ -175,6 +188,7 @@ struct Sm90Gemm : Kernel {
       epilogue.store_tile(acc, origin);
     }
     epilogue.finish();
+    trace.finish();
   }
 
   // Stream-K: true if `acc` is now the whole tile, false if it went to the tile's last cluster.

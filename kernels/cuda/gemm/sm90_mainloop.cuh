@@ -3,6 +3,7 @@
 
 #include "sm90_pipeline.cuh"
 #include "sm90_wgmma.cuh"
+#include "trace.cuh"
 
 namespace rankpin::gemm {
 
@@ -15,8 +16,11 @@ class Mainloop {
   // The tensor cores add fp8 products with only about 14 bits, so each k-tile is promoted to fp32.
   static constexpr bool kPromotes = kSame<T, fp8>;
 
-  RANKPIN_DEVICE Mainloop(SharedStorage& shared, int consumer)
-      : shared_(shared), consumer_(consumer) {}
+  // A k-tile of 64 rows takes the tensor cores this long, and runs while the next is waited for.
+  static constexpr int kQueuedCycles = 2 * kTileN;
+
+  RANKPIN_DEVICE Mainloop(SharedStorage& shared, int consumer, Tracer& trace)
+      : shared_(shared), consumer_(consumer), trace_(trace) {}
 
   // `overlapped` runs once per k-tile, while the tensor cores are busy.
   template <class Overlapped>
@@ -35,7 +39,7 @@ class Mainloop {
     int in_flight = 0;
 #pragma unroll 1
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile, state_.advance()) {
-      shared_.pipeline.consumer_wait(state_);
+      wait_for_stage();
       wgmma_fence();
 #pragma unroll
       for (int m = 0; m < kMmasM; ++m) issue(acc[m], m, k_tile > 0);
@@ -57,7 +61,7 @@ class Mainloop {
   RANKPIN_DEVICE void multiply_and_promote(Accumulator& acc, int k_tiles, Overlapped overlapped) {
 #pragma unroll
     for (int i = 0; i < kMmasM * kTileN / 2; ++i) acc[i / (kTileN / 2)][i % (kTileN / 2)] = 0;
-    shared_.pipeline.consumer_wait(state_);
+    wait_for_stage();
     int used = 0;
 #pragma unroll 1
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
@@ -74,7 +78,7 @@ class Mainloop {
         if (m == kMmasM - 1) {
           used = state_.stage;
           state_.advance();
-          if (k_tile + 1 < k_tiles) shared_.pipeline.consumer_wait(state_);
+          if (k_tile + 1 < k_tiles) wait_for_stage();
         }
         wgmma_wait<0>();
         fence_operand(partial);
@@ -84,6 +88,11 @@ class Mainloop {
       }
     }
     shared_.pipeline.consumer_release(used);
+  }
+
+  RANKPIN_DEVICE void wait_for_stage() {
+    trace_.wait(shared_.pipeline.full[state_.stage], state_.phase, Activity::kMultiply);
+    shared_.pipeline.consumer_wait(state_);
   }
 
   RANKPIN_DEVICE void issue(float (&acc)[kTileN / 2], int m, bool accumulate) {
@@ -97,6 +106,7 @@ class Mainloop {
 
   SharedStorage& shared_;
   const int consumer_;
+  Tracer& trace_;
   PipelineState<kStages> state_;
 };
 

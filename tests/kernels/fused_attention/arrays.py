@@ -46,7 +46,7 @@ def inputs(shape, dtype=BF16, layouts=("head-major",) * 3):
 def run_configuration(configuration, q, k, v, out, lse, causal, scale=None):
     views = [view_of(array, "array", 0) for array in (q, k, v, out, lse)]
     arguments = Arguments(*views, causal, q.shape[3] ** -0.5 if scale is None else scale)
-    prepare(arguments, configuration, current_device(), 0).run()
+    prepare(arguments, configuration, current_device()).run(0)
 
 
 def check_attention(

@@ -35,7 +35,7 @@ def arguments(q_shape=Q, kv_shape=KV, dtype=BF16, **changes):
     ],
 )
 def test_accepted(good):
-    assert good.check(H100) is None
+    assert good.check(H100)
 
 
 @pytest.mark.parametrize(

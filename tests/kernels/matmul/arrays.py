@@ -54,9 +54,9 @@ def assert_is_product(result, a, b):
     assert relative_error(result, as_float64(a) @ as_float64(b.T).T) < 4e-3
 
 
-def product_of(a, b, out, alpha=1.0, beta=0.0):
+def arguments_of(a, b, out, alpha=1.0, beta=0.0):
     views = [view_of(array, "array", 0) for array in (a, b, out)]
-    return Arguments(*views, alpha, beta, None, None).checked_product(current_device())
+    return Arguments(*views, alpha, beta)
 
 
 def check_product(
@@ -74,9 +74,9 @@ def check_product(
     if pick is None:
         gemm(a.view, b.view, out.view, alpha=alpha, beta=beta, **options)
     else:
-        product = product_of(a.view, b.view, out.view, alpha, beta)
-        config, portable = pick(problem_of(product)), options.get("portable", False)
-        prepare(product, current_device(), 0, force_portable=portable, config=config).run()
+        arguments = arguments_of(a.view, b.view, out.view, alpha, beta)
+        config, portable = pick(problem_of(arguments.product())), options.get("portable", False)
+        prepare(arguments, current_device(), portable, config).run(0)
 
     # A handful of elements can cancel by chance, where a norm over many cannot.
     slack = 1 if expected.size > 100 else 8

@@ -18,7 +18,9 @@ def array(shape, dtype, transposed=False):
 
 
 def product(a, b, out, beta=0.0, scale_a=None):
-    return Arguments(a, b, out, 1.0, beta, scale_a, None).checked_product(H100)
+    arguments = Arguments(a, b, out, 1.0, beta, scale_a)
+    arguments.check(H100)
+    return arguments.product()
 
 
 def product_for(case, beta=0.0):

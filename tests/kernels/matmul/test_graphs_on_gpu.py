@@ -1,6 +1,7 @@
 """Calls that copy an operand become CUDA graphs when they repeat."""
 
 import collections
+import functools
 
 import pytest
 
@@ -14,7 +15,7 @@ from rankpin.kernels.runtime.dtypes import BF16, FP8, FP16, FP64
 from rankpin.kernels.runtime.launch import Kernel
 from rankpin.kernels.runtime.launch_plan import GRAPHS, RUNS_BEFORE_GRAPH
 from rankpin.kernels.runtime.packages import cupy, driver
-from tests.kernels.matmul.arrays import assert_is_product, operands, product_of
+from tests.kernels.matmul.arrays import arguments_of, assert_is_product, operands
 
 pytestmark = [pytest.mark.needs("gpu"), pytest.mark.filterwarnings("error:rankpin")]
 hopper = pytest.mark.needs("hopper")
@@ -43,8 +44,9 @@ def driver_calls(monkeypatch):
     return counts
 
 
-def new_plan(a, b, out, stream=0, **options):
-    return prepare(product_of(a, b, out), current_device(), stream, **options)
+def new_call(a, b, out, stream=0, **options):
+    plan = prepare(arguments_of(a, b, out), current_device(), **options)
+    return functools.partial(plan.run, stream)
 
 
 def poison(out):
@@ -70,7 +72,7 @@ def repeat(call):
         ((63, 65, 20001), FP16, {}),  # split-K
         ((3_000_000, 1, 3), FP16, {}),  # in parts
         ((257, 255, 259), FP64, {}),
-        ((257, 255, 259), BF16, {"force_portable": True}),
+        ((257, 255, 259), BF16, {"portable": True}),
         pytest.param((257, 255, 259), FP8, {}, marks=hopper),
         pytest.param((700, 900, 259), BF16, {"config": HopperConfig(128, 128, 2, 2)}, marks=hopper),
     ],
@@ -78,10 +80,10 @@ def repeat(call):
 def test_a_graph_gives_the_bits_of_plain_launches(driver_calls, shape, dtype, options):
     a, b = operands(*shape, dtype)
     out = new_result(a, b)
-    call, results = new_plan(a, b, out, **options), []
+    call, results = new_call(a, b, out, **options), []
     for _ in range(3 * RUNS_BEFORE_GRAPH):
         poison(out)
-        call.run()
+        call()
         results.append(out.view("uint8").get())
     assert driver_calls["cuGraphLaunch"] > 0
     assert all((each == results[0]).all() for each in results)
@@ -104,8 +106,8 @@ def test_graphs_and_plain_launches_see_each_others_results(driver_calls):
 def test_only_the_latest_graphs_are_kept(driver_calls):
     a, b = operands(129, 131, 133, FP16)
     out = new_result(a, b)
-    for call in [new_plan(a, b, out) for _ in range(3 * GRAPHS)]:
-        repeat(call.run)
+    for call in [new_call(a, b, out) for _ in range(3 * GRAPHS)]:
+        repeat(call)
     assert driver_calls["cuGraphInstantiate"] == 3 * GRAPHS
     assert driver_calls["cuGraphExecDestroy"] == 2 * GRAPHS
 
@@ -113,11 +115,11 @@ def test_only_the_latest_graphs_are_kept(driver_calls):
 def test_a_graph_may_be_dropped_while_it_is_queued(driver_calls):
     a, b = operands(129, 131, 133, FP16)
     out = new_result(a, b)
-    repeat((call := new_plan(a, b, out)).run)
+    repeat(call := new_call(a, b, out))
     poison(out)
     body = "for (auto start = clock64(); clock64() - start < 2e9;);"
     cupy.RawKernel(f'extern "C" __global__ void delay() {{ {body} }}', "delay")((1,), (1,), ())
-    call.run()
+    call()
     launch_plan._graphs.clear()
     assert not cupy.cuda.Stream.null.done
     assert (driver_calls["cuGraphLaunch"], driver_calls["cuGraphExecDestroy"]) == (2, 1)
@@ -136,7 +138,7 @@ def test_a_stream_with_a_share_of_the_sms_gets_no_graph(driver_calls):
     context = checked(driver.cuGreenCtxCreate(share, device, 1))
     stream = checked(driver.cuGreenCtxStreamCreate(context, 1, 0))
     with pytest.warns(RuntimeWarning, match="a context of its own"):
-        repeat(new_plan(a, b, out, int(stream), force_portable=True).run)
+        repeat(new_call(a, b, out, int(stream), portable=True))
     checked(driver.cuStreamSynchronize(stream))
     assert not driver_calls["cuGraphLaunch"]
     assert_is_product(out, a, b)
@@ -146,9 +148,9 @@ def test_a_graph_for_a_gpu_without_early_starts(driver_calls, monkeypatch):
     monkeypatch.setattr(Kernel, "dependent_launch", False)
     a, b = operands(63, 65, 20001, FP16)
     out = new_result(a, b)
-    repeat((call := new_plan(a, b, out, force_portable=True)).run)
+    repeat(call := new_call(a, b, out, portable=True))
     poison(out)
-    call.run()
+    call()
     assert driver_calls["cuGraphLaunch"] == 2
     assert_is_product(out, a, b)
 
@@ -160,14 +162,14 @@ def test_graphs_come_and_go_beside_a_callers_capture(driver_calls):
     a, b = operands(129, 131, 133, FP16)
     captured, beside = new_result(a, b), new_result(a, b)
     stream, other = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
-    call = new_plan(a, b, captured, stream.cuda_stream)
-    later = new_plan(a, b, beside, other.ptr)
+    call = new_call(a, b, captured, stream.cuda_stream)
+    later = new_call(a, b, beside, other.ptr)
     cupy.cuda.Device().synchronize()
-    repeat(call.run)
-    later.run()
+    repeat(call)
+    later()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
-        repeat(call.run)
-        repeat(later.run)
+        repeat(call)
+        repeat(later)
         launch_plan._graphs.clear()
     assert driver_calls["cuGraphInstantiate"] == driver_calls["cuGraphExecDestroy"] == 2
     captured.fill(cupy.nan)

@@ -8,6 +8,7 @@ import pytest
 
 from rankpin.kernels import gemm
 from rankpin.kernels.bench.reference import as_float64, normal, relative_error
+from rankpin.kernels.matmul.api import plan_of
 from rankpin.kernels.matmul.call import CHOOSER
 from rankpin.kernels.matmul.hopper_config import HopperConfig
 from rankpin.kernels.matmul.product import RESULT_TYPES
@@ -224,3 +225,22 @@ def test_torch_tensors_in_a_torch_graph(dtype):
 
 def test_very_short_rows_are_copied_in_parts():
     check_product((3_000_000, 1, 3), FP16, FP16)
+
+
+@pytest.mark.parametrize("shape", [(200, 136, 264), (63, 65, 20001), (2304, 2304, 2048)])
+def test_one_plan_serves_every_address(shape):
+    a, b = operands(*shape, FP16)
+    calls = [(a * scale, b.T.copy().T) for scale in (1, -1, 0.5)]
+    gemm(a, b)
+    plans = plan_of.cache_info().misses
+    results = [gemm(*call) for call in calls * 2]
+    assert plan_of.cache_info().misses == plans
+    for result, call in zip(results, calls * 2, strict=True):
+        assert_is_product(result, *call)
+
+
+def test_overlap_is_refused_in_a_call_of_known_shapes():
+    a, b = operands(128, 128, 128)
+    gemm(a, b, cupy.empty_like(a))
+    with pytest.raises(ValueError, match="out overlaps a"):
+        gemm(a, b, a)
