@@ -1,14 +1,19 @@
 """Reading files as people save them, and writing files that are never seen half-written."""
 
 import contextlib
+import functools
+import grp
 import math
 import os
+import pwd
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from rankpin.common.errors import RankpinError
+from rankpin.common.errors import RankpinError, warn
 
+_CACHE_MODE = 0o755
 _FIRST_READ_BYTES = 1 << 16
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # by preference; the last takes any bytes
 
@@ -70,13 +75,12 @@ def _replace(path: Path, data: bytes) -> None:
 
 def cache_directory(name: str) -> Path | None:
     """A writable folder that outlasts the job if possible, or None if there is no place for one."""
-    folder = _chosen_cache(name)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    except OSError:
-        pass  # a read-only home, as on many compute nodes
+    if folder := _chosen_cache(name):
+        with contextlib.suppress(OSError):  # a read-only home, as on many compute nodes
+            folder.parent.mkdir(_CACHE_MODE, parents=True, exist_ok=True)
+            folder.mkdir(_CACHE_MODE, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
     return _private_temporary_directory(name)
 
 
@@ -91,9 +95,42 @@ def cached_versions(name: str, entry: str) -> Iterator[bytes]:
             yield (folder / entry).read_bytes()
 
 
-def _chosen_cache(name: str) -> Path:
+def _chosen_cache(name: str) -> Path | None:
+    """None if others could have filled it: its nodes decide bindings, and its kernels are run."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("RANKPIN_CACHE") or Path(home, "rankpin"), name)
+    root = Path(os.environ.get("RANKPIN_CACHE") or Path(home, "rankpin"))
+    for folder in (root, root / name):
+        if _open_to_others(folder):
+            _warn_of_cache(folder)
+            return None
+    return root / name
+
+
+def _open_to_others(folder: Path) -> bool:
+    try:
+        status = folder.stat()
+    except OSError:
+        return False
+    if status.st_uid not in (0, os.getuid()) or status.st_mode & stat.S_IWOTH:
+        return True
+    return bool(status.st_mode & stat.S_IWGRP) and not _is_private_group(status.st_gid)
+
+
+def _is_private_group(gid: int) -> bool:
+    """Many systems give each user a group of their own, and a umask of 002."""
+    try:
+        group, user = grp.getgrgid(gid), pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return False
+    return {group.gr_name, *group.gr_mem} == {user}
+
+
+@functools.cache
+def _warn_of_cache(folder: Path) -> None:
+    warn(
+        f"ignoring the cache {folder}, which another user owns or can write; run chmod go-w on it,"
+        " or set RANKPIN_CACHE to a folder of your own"
+    )
 
 
 def _private_temporary_directory(name: str) -> Path | None:

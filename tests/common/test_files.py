@@ -6,7 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.files import cache_directory, decode, read_text, write_atomically
+from rankpin.common.files import (
+    cache_directory,
+    cached_versions,
+    decode,
+    read_text,
+    write_atomically,
+)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -61,3 +67,28 @@ def test_a_replaced_file_keeps_its_mode(tmp_path):
     (path := tmp_path / "private.csv").touch(0o600)
     write_atomically(path, "new")
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+@pytest.mark.parametrize("inner", [".", "cubins"])
+@pytest.mark.parametrize(
+    ("mode", "owner", "group"),
+    [
+        (0o777, -1, -1),
+        (0o1777, -1, -1),
+        pytest.param(0o775, -1, 4321, marks=pytest.mark.needs("root")),
+        pytest.param(0o755, 4321, -1, marks=pytest.mark.needs("root")),
+    ],
+)
+def test_a_cache_that_others_own_or_can_write_is_ignored_with_one_warning(
+    tmp_path, monkeypatch, capsys, inner, mode, owner, group
+):
+    root = tmp_path / "cache"
+    monkeypatch.setenv("RANKPIN_CACHE", str(root))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (cache_directory("cubins") / "entry").write_text("theirs")
+    assert list(cached_versions("cubins", "entry")) == [b"theirs"]
+    os.chown(root / inner, owner, group)
+    (root / inner).chmod(mode)
+    assert list(cached_versions("cubins", "entry")) == []
+    assert cache_directory("cubins").parent == tmp_path
+    assert capsys.readouterr().err.count("ignoring the cache") == 1
