@@ -4,20 +4,20 @@ from typing import Annotated
 
 import typer
 
-from rankpin.cli.options import with_planner_flags
+from rankpin.cli.options import GroupFlag, with_planner_flags
 from rankpin.cli.output import warn
-from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.exec.arguments import ExecArgs, with_groups
 from rankpin.jobs.exec.execute import execute
 from rankpin.mapper.request import Request
 
 Program = Annotated[
-    list[str],
+    list[str] | None,
     typer.Argument(metavar="PROGRAM", help="What each rank runs, with its arguments, after --."),
 ]
 StrictFlag = Annotated[
     bool,
     typer.Option(
-        "--strict", help="Fail, instead of warning, where a rank cannot be bound in full."
+        "--strict", help="Fail, instead of warning, where a rank overlaps or is not fully bound."
     ),
 ]
 ThisNodeFlag = Annotated[
@@ -32,10 +32,23 @@ ThisNodeFlag = Annotated[
 
 @with_planner_flags
 def command(
-    program: Program, request: Request, topology: ThisNodeFlag = None, strict: StrictFlag = False
+    request: Request,
+    program: Program = None,
+    group: GroupFlag = None,
+    slots: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="For independent tasks: take a free one of N shares of the node, or wait for one.",
+        ),
+    ] = None,
+    topology: ThisNodeFlag = None,
+    strict: StrictFlag = False,
 ) -> None:
     """Under any launcher: bind this rank, then become PROGRAM.
 
     Example: rankpin exec --cores-per-rank 4 -- ./app
     """
-    execute([*ExecArgs(program, request, topology, strict).options, "--", *program], warn)
+    args = ExecArgs(program or (), with_groups(request, group), topology, strict, slots)
+    execute([*args.options, "--", *args.program], warn)

@@ -50,6 +50,15 @@ RanksPerNodeFlag = Annotated[
         help="Ranks on each node; beside -n, the most on any node.",
     ),
 ]
+GroupFlag = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--group",
+        metavar="GROUP",
+        help="Some of each node's ranks: COUNT, or 'COUNT OPTION... -- PROGRAM'; repeatable.",
+        rich_help_panel="Placement",
+    ),
+]
 SvgFlag = Annotated[
     Path | None, typer.Option("--svg", metavar="FILE", help="Also draw it, into this file.")
 ]

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rankpin.cli.options import (
+    GroupFlag,
     NodesFlag,
     RanksFlag,
     RanksPerNodeFlag,
@@ -16,13 +17,16 @@ from rankpin.cli.options import (
     with_planner_flags,
 )
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
+from rankpin.common.cgroups import cpu_quota
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.common.formatting import folded
 from rankpin.common.idlist import format_ids
 from rankpin.jobs.config.settings import load_config
+from rankpin.jobs.exec.arguments import with_groups
 from rankpin.jobs.launchers.registry import FORMATS, export
 from rankpin.jobs.shape import JobShape, node_request, plan_for
+from rankpin.mapper.binding.quota import within_quota
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
 from rankpin.mapper.request import Request
@@ -39,6 +43,7 @@ def command(
     nodes: NodesFlag = None,
     ranks: RanksFlag = None,
     ranks_per_node: RanksPerNodeFlag = None,
+    group: GroupFlag = None,
     explained: Annotated[
         bool, typer.Option("--explain", help="Say why, and list each rank's variables.")
     ] = False,
@@ -55,11 +60,12 @@ def command(
     """
     if export_format and (as_json or explained):
         raise RankpinError("--format prints another tool's input; drop --json and --explain")
+    request = with_groups(request, group)
     if topology is None and site is None:
         topology, site = load_config().node(request.inherited_topology(os.environ), None)
     node = load_node(topology, site=site)
-    shape = JobShape.of(
-        nodes, ranks, ranks_per_node, lambda: len(plan_for(node, request, None).ranks)
+    shape = JobShape.for_request(
+        request, nodes, ranks, ranks_per_node, lambda: len(plan_for(node, request, None).ranks)
     )
     if not shape.is_even:
         uneven = f"{shape.ranks} ranks do not divide by {shape.nodes} nodes"
@@ -67,6 +73,8 @@ def command(
             raise RankpinError(f"--format needs -n to be a multiple of -N, but {uneven}")
         node = node.noting(f"{uneven}; this is a node with {shape.ranks_per_node}")
     placed = plan_for(node, request, shape.ranks_per_node)
+    if topology is None and site is None and (quota := cpu_quota()):
+        placed = within_quota(placed, request, quota[0])
     exported = export(export_format, placed, node, shape.nodes) if export_format else None
     if svg:
         from rankpin.mapper.drawing.picture import draw

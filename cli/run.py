@@ -8,13 +8,20 @@ import typer
 
 from rankpin.cli.check import show
 from rankpin.cli.exec import Program, StrictFlag, ThisNodeFlag
-from rankpin.cli.options import NodesFlag, RanksFlag, RanksPerNodeFlag, with_planner_flags
+from rankpin.cli.options import (
+    GroupFlag,
+    NodesFlag,
+    RanksFlag,
+    RanksPerNodeFlag,
+    with_planner_flags,
+)
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.check.run import run_checked
-from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.exec.arguments import ExecArgs, with_groups
+from rankpin.jobs.launchers import pyxis
 from rankpin.jobs.launchers.launcher import Command
-from rankpin.jobs.launchers.mpi import mpi_of_program
+from rankpin.jobs.launchers.mpi import mpi_of_programs
 from rankpin.jobs.launchers.registry import LAUNCHERS, find_launcher, reachable_nodes
 from rankpin.jobs.launchers.run import Run
 from rankpin.jobs.shape import JobShape, plan_here
@@ -31,11 +38,12 @@ LauncherArgFlag = Annotated[
 
 @with_planner_flags
 def command(
-    program: Program,
     request: Request,
+    program: Program = None,
     nodes: NodesFlag = None,
     ranks: RanksFlag = None,
     ranks_per_node: RanksPerNodeFlag = None,
+    group: GroupFlag = None,
     launcher: LauncherFlag = None,
     launcher_arg: LauncherArgFlag = None,
     check: Annotated[
@@ -52,14 +60,20 @@ def command(
     """
     if json and not check:
         raise RankpinError("--json is the form of the report of --check; add --check")
-    args = ExecArgs(program, request, topology, strict)
-    shape = JobShape.of(
-        nodes, ranks, ranks_per_node, lambda: len(plan_here(request, None, topology).ranks)
+    args = ExecArgs(program or (), with_groups(request, group), topology, strict)
+    shape = JobShape.for_request(
+        args.request,
+        nodes,
+        ranks,
+        ranks_per_node,
+        lambda: len(plan_here(request, None, topology).ranks),
     )
     # The user's own arguments may name the hosts, for the launcher that is used on one node.
     reach = 1 if launcher_arg else shape.nodes
-    found = find_launcher(mpi_of_program(program[0]), launcher, reach)
-    run = Run(replace(found, extra=tuple(launcher_arg or ())), shape, args)
+    found = find_launcher(mpi_of_programs(args.programs), launcher, reach)
+    run = Run(
+        replace(found, extra=tuple(pyxis.with_installation(launcher_arg or (), {}))), shape, args
+    )
     held = reachable_nodes(found) or 0
     if nodes is None and held > shape.nodes:
         warn(f"using {shape.nodes} of this job's {held} nodes; -N {held} would use them all")

@@ -7,10 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from rankpin.cli.exec import Program, StrictFlag
-from rankpin.cli.options import NodesFlag, RanksFlag, RanksPerNodeFlag, SiteFlag, with_planner_flags
+from rankpin.cli.options import (
+    GroupFlag,
+    NodesFlag,
+    RanksFlag,
+    RanksPerNodeFlag,
+    SiteFlag,
+    with_planner_flags,
+)
 from rankpin.cli.output import warn
+from rankpin.cli.run import LauncherArgFlag
 from rankpin.jobs.config.settings import load_config
-from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.exec.arguments import ExecArgs, with_groups
 from rankpin.jobs.slurm import compose
 from rankpin.jobs.slurm.batch import Job, extra_options, with_defaults
 from rankpin.mapper.request import Request
@@ -30,11 +38,12 @@ def _job(metavar: str, text: str, *names: str) -> Any:
 
 @with_planner_flags
 def command(
-    program: Program,
     request: Request,
+    program: Program = None,
     nodes: NodesFlag = None,
     ranks: RanksFlag = None,
     ranks_per_node: RanksPerNodeFlag = None,
+    group: GroupFlag = None,
     gpus_per_node: Annotated[
         str | None, _job("[TYPE:]N", "GPUs to ask for (default: those of a known node).")
     ] = None,
@@ -48,6 +57,9 @@ def command(
     output: Annotated[
         str | None, _job("PATTERN", "The job's log, such as logs/%j.out.", "-o", "--output")
     ] = None,
+    array: Annotated[
+        str | None, _job("LIST", "A job array, such as 0-9%2; {task} in PROGRAM is the task's id.")
+    ] = None,
     directive: Annotated[
         list[str] | None, _job("OPTION", "Another #SBATCH line, such as qos=debug; repeatable.")
     ] = None,
@@ -56,6 +68,7 @@ def command(
     mpi: Annotated[
         str | None, _job("PLUGIN", "srun's --mpi (default: what PROGRAM's MPI needs).", "--mpi")
     ] = None,
+    launcher_arg: LauncherArgFlag = None,
     native: Annotated[
         bool, typer.Option("--native", help="Write masks and a table; nodes need no rankpin.")
     ] = False,
@@ -70,14 +83,16 @@ def command(
 
     Example: rankpin script -N 2 --gpus-per-node 4 -t 30 -- ./app > job.sh
     """
+    args = ExecArgs(program or (), with_groups(request, group), None, strict)
     config = load_config()
     job = Job(
-        name=name or compose.name_after(program[0]),
+        name=name or compose.name_after(args.programs[0][0]),
         gpus_per_node=gpus_per_node,
         exclusive=not shared,
         account=account or None,
         partition=partition or None,
         time=time,
+        array=array,
         output=output or None,
         directives=tuple(directive or ()),
         modules=tuple(module or ()),
@@ -90,8 +105,9 @@ def command(
     topology, site = config.node(topology, site, partition)
     described = topology is not None or site is not None
     node = load_node(topology, site=site) if described or native else None
-    args = ExecArgs(program, request, None, strict)
-    spec = compose.ScriptSpec(job, args, node, nodes, ranks, ranks_per_node, mpi, native)
+    spec = compose.ScriptSpec(
+        job, args, node, nodes, ranks, ranks_per_node, mpi, native, tuple(launcher_arg or ())
+    )
     script = compose.compose(spec)
     if native and not described:
         warn("the masks are for this machine; if compute nodes differ, give --topology or --site")

@@ -1,7 +1,7 @@
 """Arguments as bash reads them back, unchanged."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def shell_words(argv: Iterable[str]) -> str:
@@ -20,3 +20,8 @@ def _escape(character: str) -> str:
     if character in named or character.isprintable():
         return named.get(character, character)
     return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape"))
+
+
+def without_bare_colons(argv: Sequence[str]) -> Sequence[str]:
+    """srun and mpiexec take whatever follows the argument `:` for another program."""
+    return ["bash", "-c", f"exec -- {shell_words(argv)}"] if ":" in argv else argv

@@ -8,6 +8,7 @@ from typing import Self
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted
+from rankpin.common.grouping import even_sizes
 from rankpin.mapper.binding.decide import whole_node
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
@@ -47,10 +48,41 @@ class JobShape:
             )
         return cls(nodes, ranks)
 
+    @classmethod
+    def for_request(
+        cls,
+        request: Request,
+        nodes: int | None,
+        ranks: int | None,
+        per_node: int | None,
+        default: Callable[[], int],
+    ) -> Self:
+        """As `of`, but where `request` has groups, every node has exactly their ranks."""
+        if not request.groups:
+            return cls.of(nodes, ranks, per_node, default)
+        grouped = sum(group.ranks for group in request.groups)
+        shape = cls.of(nodes, ranks, per_node or grouped, default)
+        if shape.ranks != shape.nodes * grouped:
+            raise RankpinError(
+                f"the groups have {counted(grouped, 'rank')} for each node, which does not make"
+                f" {shape.ranks} on {counted(shape.nodes, 'node')}; drop -n and --ranks-per-node"
+            )
+        return shape
+
+    @property
+    def counts(self) -> list[int]:
+        """The ranks of each node."""
+        return even_sizes(self.ranks, self.nodes)
+
     @property
     def ranks_per_node(self) -> int:
         """On the fullest node."""
         return -(-self.ranks // self.nodes)
+
+    @property
+    def fills_in_order(self) -> bool:
+        """Whether `counts` results from giving each node `ranks_per_node` until none are left."""
+        return self.nodes * self.ranks_per_node - self.ranks <= 1
 
     @property
     def is_even(self) -> bool:

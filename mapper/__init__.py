@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from rankpin.mapper.node import Core, Gpu, Nic, Node, Numa
     from rankpin.mapper.placement import GpuId, Memory, Plan, Rank
     from rankpin.mapper.planner.planning import plan
-    from rankpin.mapper.request import PlanOptions, Request
+    from rankpin.mapper.request import Group, PlanOptions, Request
     from rankpin.mapper.topology.loading import load_node
 
 __all__ = [
     "Core",
     "Gpu",
     "GpuId",
+    "Group",
     "Memory",
     "Nic",
     "Node",
@@ -39,7 +40,7 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("Core", "Gpu", "Nic", "Node", "Numa"), "rankpin.mapper.node"),
     **dict.fromkeys(("GpuId", "Memory", "Plan", "Rank"), "rankpin.mapper.placement"),
-    **dict.fromkeys(("PlanOptions", "Request"), "rankpin.mapper.request"),
+    **dict.fromkeys(("Group", "PlanOptions", "Request"), "rankpin.mapper.request"),
     "RankpinError": "rankpin.common.errors",
     "bind": "rankpin.mapper.binding.bind",
     "draw": "rankpin.mapper.drawing.picture",

@@ -6,6 +6,7 @@ of a sweep's placements and the keywords of `plan` all come from it. PlanOptions
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypedDict
@@ -17,6 +18,7 @@ from rankpin.mapper.mpibind_settings import inherited_options, parse_settings
 
 MAX_RANKS = 16_384  # on one node
 
+_FOR_ALL_GROUPS = ("intel_gpus", "nic", "mps", "policy", "mpibind")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -93,6 +95,33 @@ _LIST = ("LIST", _ids)
 
 
 @dataclass(frozen=True)
+class Group:
+    """Some of each node's ranks, whose options override the request's."""
+
+    ranks: int
+    options: Mapping[str, object] = field(default_factory=dict, hash=False)  # as for `plan`
+    program: tuple[str, ...] = ()  # for `rankpin exec`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ranks", _parsed("its ranks", _count(1)[1], self.ranks))
+        for name in self.options:
+            if name in _FOR_ALL_GROUPS:
+                raise RankpinError(f"{flag(name)} holds for all groups, so give it outside them")
+            if name not in OPTIONS:
+                raise RankpinError(unknown("planner option", name, OPTIONS))
+
+    def request_within(self, request: Request) -> Request:
+        own: Json = dict(self.options)
+        return replace(request, groups=(), **own)
+
+    def __str__(self) -> str:
+        """As the value of --group."""
+        flags = [f"{flag(name)}={_text(value)}" for name, value in self.options.items()]
+        program = ["--", *self.program] if self.program else []
+        return shlex.join([str(self.ranks), *flags, *program])
+
+
+@dataclass(frozen=True)
 class Request:
     """Values may also be given as the text of their flag, such as `cpus="0-3,8"`."""
 
@@ -101,7 +130,7 @@ class Request:
         None, _count(1), "Cores for each rank (default: as many as fit).", "-c"
     )
     threads_per_rank: int | None = _option(
-        None, _count(1), "Threads for each rank (default: one for each of its CPUs)."
+        None, _count(0), "Threads for each rank, or none to set no count (default: one a CPU)."
     )
     smt: int | None = _option(None, _count(1), "Hardware threads to use on each core (default 1).")
     gpus_per_rank: int | None = _option(
@@ -144,8 +173,11 @@ class Request:
     mpibind: str | None = _option(
         None, ("OPTIONS", _mpibind), "mpibind's own options, such as smt:2,gpu:0; sets the policy."
     )
+    mps: bool = _option(False, _SWITCH, "Run ranks that share an NVIDIA GPU through CUDA MPS.")
+    groups: tuple[Group, ...] = ()  # where the ranks are unlike, in the order of their local ranks
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "groups", tuple(self.groups))
         if self.ranks is not None:
             object.__setattr__(self, "ranks", _parsed("ranks", _count(1)[1], self.ranks))
         for name, option in OPTIONS.items():
@@ -167,7 +199,7 @@ class Request:
         """From values or their text, by field name; with hyphens or underscores."""
         named: Json = {key.replace("-", "_"): value for key, value in options.items()}
         for name in named:
-            if name != "ranks" and name not in OPTIONS:
+            if name not in ("ranks", "groups") and name not in OPTIONS:
                 raise RankpinError(unknown("planner option", name, OPTIONS))
         return Request(**named)
 
@@ -182,11 +214,23 @@ class Request:
 
     def to_arguments(self) -> list[str]:
         """The flags that ask for this request, but for its number of ranks."""
-        return [
-            word
-            for name, value in self.to_options().items()
-            for word in ([flag(name), str(value)] if OPTIONS[name].metavar else [flag(name)])
-        ]
+        words = [word for group in self.groups for word in ("--group", str(group))]
+        for name, value in self.to_options().items():
+            words += [flag(name), str(value)] if OPTIONS[name].metavar else [flag(name)]
+        return words
+
+    def group_of(self, rank: int) -> Group | None:
+        """The group of a local rank, if there are groups and they reach that far."""
+        for group in self.groups:
+            if rank < group.ranks:
+                return group
+            rank -= group.ranks
+        return None
+
+    def of_rank(self, rank: int) -> Request:
+        """The options that hold for one local rank."""
+        group = self.group_of(rank)
+        return group.request_within(self) if group else self
 
     def inheriting(self, environ: Mapping[str, str]) -> Request:
         """With the options that its policy takes from the environment. Flags win."""
@@ -221,6 +265,8 @@ class PlanOptions(TypedDict, total=False):
     nic: Literal["auto", "none"]
     policy: str
     mpibind: str | None
+    mps: bool
+    groups: Iterable[Group]
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Request) if f.metadata}
@@ -231,10 +277,14 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _text(value: object) -> str:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return str(value)
+
+
 def _parsed(label: str, parse: Callable[[str], object], value: object) -> object:
-    listed = isinstance(value, Iterable) and not isinstance(value, str)
-    text = ",".join(map(str, value)) if listed and isinstance(value, Iterable) else str(value)
     try:
-        return parse(text.strip())
+        return parse(_text(value).strip())
     except RankpinError as error:
         raise RankpinError(f"{label}: {error}") from None

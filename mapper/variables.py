@@ -14,7 +14,12 @@ GPU_FILTERS = {
 
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
-_PINNING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+PINNING = {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"}
+MVAPICH_AFFINITY = ("MV2_ENABLE_AFFINITY", "MVP_ENABLE_AFFINITY")  # in version 2, and from 3
+# A command with one of these gets its variables under Apptainer's prefixes too.
+CONTAINER_WORDS = ("apptainer", "singularity", ".sif")
+
+_ANY_PINNING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _CRAY_NICS = ("MPICH_OFI_NIC_POLICY", "MPICH_OFI_NIC_MAPPING", "MPICH_OFI_NUM_NICS")
 
 # These speak of all the ranks of a node, so a plan for some of them must not set them.
@@ -23,9 +28,10 @@ NODE_WIDE = ("NCCL_IB_HCA", "MPICH_OFI_NIC_POLICY", "MPICH_OFI_NIC_MAPPING")
 # A planned variable is left alone if the user has set any of these.
 YIELDS_TO: dict[str, tuple[str, ...]] = {
     "OMP_NUM_THREADS": ("OMP_NUM_THREADS",),
-    "OMP_PLACES": _PINNING,
-    "OMP_PROC_BIND": _PINNING,
+    "OMP_PLACES": _ANY_PINNING,
+    "OMP_PROC_BIND": _ANY_PINNING,
     **{name: (name, "OMP_NUM_THREADS") for name in BLAS_THREADS},
+    **{name: (name,) for name in ("JAX_LOCAL_DEVICE_IDS", *MVAPICH_AFFINITY)},
     "UCX_NET_DEVICES": ("UCX_NET_DEVICES",),
     "NCCL_IB_HCA": ("NCCL_IB_HCA",),
     "FI_OPX_HFI_SELECT": ("FI_OPX_HFI_SELECT",),
@@ -37,5 +43,7 @@ YIELDS_TO: dict[str, tuple[str, ...]] = {
 INFLUENCES = sorted(
     {name for names in (*GPU_FILTERS.values(), *YIELDS_TO.values()) for name in names}
     | {"ZE_FLAT_DEVICE_HIERARCHY", "RANKPIN_TOPOLOGY_SOURCE", "RANKPIN_SITE_PATH"}
+    | {"CUDA_MPS_PIPE_DIRECTORY"}
+    | {"NCCL_CONF_FILE", "UCX_CONFIG_DIR", "HOME", "PATH", "LD_LIBRARY_PATH"}  # libraries' files
     | {"MPIBIND_RESTRICT", "MPIBIND_RESTRICT_TYPE", "MPIBIND_TOPOFILE"}
 )

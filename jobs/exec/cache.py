@@ -9,9 +9,10 @@ import os
 import sys
 
 from rankpin.mapper.binding.apply import PLAN_VARIABLE, Binding
+from rankpin.mapper.topology.changeable import changeable_state
 from rankpin.mapper.variables import INFLUENCES
 
-SLOTS = 251  # files per local rank, which bounds the cache
+FILES_PER_RANK = 251  # which bounds the cache
 
 _VARIABLES = (*INFLUENCES, PLAN_VARIABLE, "SLURM_MEM_BIND_TYPE")
 
@@ -22,29 +23,35 @@ class Entry:
     def __init__(self, facts: object, local_rank: int, environ: dict[str, str]) -> None:
         variables = [(name, environ[name]) for name in _VARIABLES if name in environ]
         installation = (sys.version, __file__)
-        self.key = ascii((facts, variables, installation, _boot()))
+        self.key = ascii((facts, variables, installation, _boot(), changeable_state(environ)))
         self.folder = _folder(environ)
-        self.path = f"{self.folder}/{local_rank}-{int.from_bytes(self.key.encode()) % SLOTS}"
+        self.path = (
+            f"{self.folder}/{local_rank}-{int.from_bytes(self.key.encode()) % FILES_PER_RANK}"
+        )
 
-    def load(self) -> Binding | None:
+    def load(self) -> tuple[list[Binding], list[str]] | None:
+        """What was stored, unless anything has changed since."""
         try:
             if not _private(self.folder):
                 return None
             with open(self.path, "rb") as file:
-                key, files, stamps, fields = marshal.loads(file.read())
-            return Binding(**fields) if key == self.key and _stamps(files) == stamps else None
+                key, files, stamps, bindings, program = marshal.loads(file.read())
+            if key != self.key or list(map(_stamp, files)) != stamps:
+                return None
+            return [Binding(**fields) for fields in bindings], program
         except (OSError, EOFError, ValueError, TypeError):
             return None
 
-    def store(self, binding: Binding, files: list[str]) -> None:
-        """Keep `binding` for as long as `files` stay as they are."""
+    def store(self, bindings: list[Binding], program: list[str], files: list[str]) -> None:
+        """Keep `bindings`, and a group's `program`, while `files` stay as they are or absent."""
         import contextlib
         from pathlib import Path
 
         from rankpin.common.errors import RankpinError
         from rankpin.common.files import write_atomically
 
-        content = marshal.dumps((self.key, files, _stamps(files), vars(binding)))
+        stamps = list(map(_stamp, files))
+        content = marshal.dumps((self.key, files, stamps, list(map(vars, bindings)), program))
         with contextlib.suppress(OSError, RankpinError):
             os.makedirs(self.folder, mode=0o700, exist_ok=True)
             if _private(self.folder):
@@ -63,8 +70,12 @@ def _private(folder: str) -> bool:
     return status.st_uid == os.getuid() and not status.st_mode & 0o077
 
 
-def _stamps(files: list[str]) -> list[tuple[int, int, int]]:
-    return [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, files)]
+def _stamp(file: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _boot() -> bytes:

@@ -1,15 +1,15 @@
-"""What `rankpin exec` does when its binding is not cached: plan, and keep the result."""
+"""What `rankpin exec` does when its binding is not cached."""
 
 import sys
+from collections.abc import Sequence
 
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.mapper.binding.allocation import Allocation
 from rankpin.mapper.binding.apply import Binding
 from rankpin.mapper.binding.assignment import assignment
-from rankpin.mapper.binding.decide import decide
+from rankpin.mapper.binding.decide import NodeBindings, keep
 from rankpin.mapper.binding.local_rank import LocalRank
-from rankpin.mapper.binding.program import request_for
 
 
 def code() -> list[str]:
@@ -18,10 +18,26 @@ def code() -> list[str]:
     return [folder for package in packages for folder in vars(package).get("__path__", ())]
 
 
-def plan_binding(
-    args: ExecArgs, path: str, local: LocalRank, allocation: Allocation, environ: dict[str, str]
-) -> Binding:
-    if local.size > 1 and (earlier := assignment(environ)) and earlier.is_for(local):
-        raise RankpinError("this rank was already bound by rankpin; drop the second `rankpin exec`")
-    request = request_for(args.request, path)
-    return decide(args.node(environ), request, local, allocation, environ, strict=args.strict)
+def plan_bindings(
+    args: ExecArgs,
+    program: Sequence[str],
+    local: LocalRank,
+    allocation: Allocation,
+    environ: dict[str, str],
+) -> list[Binding]:
+    """This rank's binding, or one for each slot. `program` starts with the executable's path."""
+    earlier = assignment(environ)
+    if earlier and earlier.is_for(local) and local.size > 1:
+        if args.request.to_arguments() not in ([], list(earlier.options)):
+            raise RankpinError(
+                "this rank was already bound by rankpin, with other flags; drop the second"
+                " `rankpin exec`, and give its flags to the first"
+            )
+        return [keep(earlier, strict=args.strict, program=program)]
+    if args.slots:
+        local = LocalRank(local.launcher, 0, args.slots, daemon=0)
+    node = args.node(environ)
+    planned = NodeBindings(node, args.request, local, allocation, environ, args.strict, program)
+    return [
+        planned.binding(index) for index in (range(args.slots) if args.slots else [local.index])
+    ]

@@ -14,7 +14,10 @@ from rankpin.jobs.exec.cache import Entry
 from rankpin.jobs.exec.scan import scan
 from rankpin.mapper.binding.allocation import find_allocation
 from rankpin.mapper.binding.apply import Binding, apply
-from rankpin.mapper.binding.local_rank import find_local_rank
+from rankpin.mapper.binding.claims import claim, claim_free
+from rankpin.mapper.binding.local_rank import SLOTS, LocalRank, find_local_rank
+from rankpin.mapper.binding.thread_flags import own_threads, words_of
+from rankpin.mapper.variables import CONTAINER_WORDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,26 +38,35 @@ def bind_rank(
     # Python adds LC_CTYPE to its variables under the C locale, but the kernel has the originals.
     environ = procfs.environment("self") if os.path.exists("/proc/self") else dict(os.environ)
     flags, program = scan(arguments)
-    binding = _find_binding(flags, program, environ) if program else None
-    if binding is None:
+    slots = dict(flags).get("--slots")
+    # Tasks divide what they start with, whatever launcher is around them.
+    local = LocalRank(SLOTS, 0, 1, 0) if slots else find_local_rank(os.getpid(), environ)
+    found = _find_bindings(flags, program, local, environ)
+    if found is None:
         return None
-    changes, warnings = apply(binding, threads=[0])
-    for warning in warnings:
+    bindings, program = found
+    if slots:
+        binding, overlaps = claim_free(bindings, environ, warn), []
+    else:
+        binding, overlaps = bindings[0], claim(bindings[0], local.daemon, environ)
+    changes, warnings = apply(binding, [0], environ)
+    for warning in overlaps + warnings:
         warn(warning)
     merged = {name: value for name, value in (environ | changes).items() if value is not None}
     return locate(program[0], environ), program, merged
 
 
-def _find_binding(
-    flags: list[tuple[str, str]], program: list[str], environ: dict[str, str]
-) -> Binding | None:
-    local = find_local_rank(os.getpid(), environ)
+def _find_bindings(
+    flags: list[tuple[str, str]], program: list[str], local: LocalRank, environ: dict[str, str]
+) -> tuple[list[Binding], list[str]] | None:
+    """This rank's binding, or one for each slot; and its program, which may be its group's."""
     allocation = find_allocation(local, environ)
     place = (local.launcher.name, local.index, local.size, vars(allocation))
     configs = [path for _, path in config_files(environ)]
-    entry = Entry((place, flags, configs, _which(program[0], environ)), local.index, environ)
-    if binding := entry.load():
-        return binding
+    facts = (place, flags, configs, _about(program, flags, environ))
+    entry = Entry(facts, local.index, environ)
+    if cached := entry.load():
+        return cached[0], cached[1] or program
 
     from rankpin.jobs.config.settings import load_config
     from rankpin.jobs.exec import cold
@@ -62,10 +74,23 @@ def _find_binding(
 
     if (args := ExecArgs.from_flags(flags, program, load_config(environ))) is None:
         return None
-    path = locate(program[0], environ)
-    binding = cold.plan_binding(args, path, local, allocation, environ)
-    entry.store(binding, [path, *configs, *args.files(environ), *cold.code()])
-    return binding
+    own = list(args.program_of(local.index))
+    path = locate(own[0], environ)
+    bindings = cold.plan_bindings(args, [path, *own[1:]], local, allocation, environ)
+    files = [path, *configs, *args.files(environ), *cold.code()]
+    entry.store(bindings, [] if own == program else own, files)
+    return bindings, own
+
+
+def _about(program: list[str], flags: list[tuple[str, str]], environ: dict[str, str]) -> object:
+    """What a binding owes to the program. Tasks that differ only in their input share an entry."""
+    if "--group" in dict(flags):  # its programs are in the flags, and not looked for yet
+        return program, os.path.realpath(".")
+    if not program:
+        return None
+    own = own_threads(words_of(program))
+    in_container = any(word in argument for argument in program for word in CONTAINER_WORDS)
+    return _which(program[0], environ), in_container, own and (own.count or 0)
 
 
 def _which(program: str, environ: dict[str, str]) -> str | None:

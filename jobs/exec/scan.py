@@ -5,7 +5,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 # Every other flag takes a value.
-SWITCHES = ("--strict", "--no-defaults", "--gpu-local", "--equal", "--all-gpus-visible")
+SWITCHES = ("--strict", "--mps", "--no-defaults", "--gpu-local", "--equal", "--all-gpus-visible")
 
 
 def scan(arguments: "Sequence[str]") -> tuple[list[tuple[str, str]], list[str]]:

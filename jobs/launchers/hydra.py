@@ -12,12 +12,14 @@ from rankpin.jobs.launchers.exports import (
     hydra_list,
     omissions,
 )
+from rankpin.jobs.launchers.hosts import known_hosts
 from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
 from rankpin.jobs.launchers.mpi import MPICH
 from rankpin.jobs.shape import JobShape
 from rankpin.mapper.binding import local_rank
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
+from rankpin.mapper.variables import MVAPICH_AFFINITY
 
 
 def _export(plan: Plan, node: Node, nodes: int) -> Export:
@@ -50,8 +52,18 @@ class Hydra(Launcher):
     dialect = HydraDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
-        return ["-n", str(shape.ranks), "-ppn", str(shape.ranks_per_node)]
+        # One rank at a time, round the hosts, also gives the right counts.
+        per_node = shape.ranks_per_node if shape.fills_in_order else 1
+        return ["-n", str(shape.ranks), "-ppn", str(per_node)]
+
+    def arguments(self, shape: JobShape) -> list[str]:
+        if not shape.fills_in_order:
+            hosts, extra = known_hosts(HydraDialect.grammar, self.extra, self.host_lists)
+            if len(hosts) >= shape.nodes:
+                slots = map("{}:{}".format, hosts, shape.counts)
+                return ["-n", str(shape.ranks), "-hosts", ",".join(slots), *extra]
+        return super().arguments(shape)
 
     def variables(self) -> Mapping[str, str | None]:
         intel = {"I_MPI_PIN": "off", "I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "off"}
-        return intel | {"HYDRA_BINDING": None}
+        return intel | dict.fromkeys(MVAPICH_AFFINITY, "0") | {"HYDRA_BINDING": None}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from rankpin.common import procfs
+from rankpin.common.shell import without_bare_colons
 from rankpin.jobs.launchers.dialect import Dialect
 from rankpin.jobs.launchers.exports import Exporter
 from rankpin.jobs.launchers.mpi import Mpi
@@ -56,6 +57,10 @@ class Launcher(ABC):
     def flags(self, shape: JobShape) -> list[str]:
         """Those that start `shape` with every rank unbound."""
 
+    def arguments(self, shape: JobShape) -> list[str]:
+        """All that stands between the launcher's name and the program."""
+        return [*self.flags(shape), *self.extra]
+
     def variables(self) -> Mapping[str, str | None]:
         """Changes to the caller's variables, to the same end. None unsets."""
         return {}
@@ -65,8 +70,11 @@ class Launcher(ABC):
     ) -> Command:
         """Start `program` through `rankpin exec PLACEMENT`, or unbound if `placement` is None."""
         binder = () if placement is None else (*RANKPIN, "exec", *placement, "--")
-        # Called by its full path, Open MPI puts its own folder first on the ranks' PATH.
+        rank = without_bare_colons((*binder, *program))
+        return Command((self.typed_name, *self.arguments(shape), *rank), self.variables())
+
+    @property
+    def typed_name(self) -> str:
+        """Its name where PATH finds it, and otherwise its path."""
         name = os.path.basename(self.path)
-        launcher = name if shutil.which(name) == self.path else self.path
-        argv = (launcher, *self.flags(shape), *self.extra, *binder, *program)
-        return Command(argv, self.variables())
+        return name if shutil.which(name) == self.path else self.path

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rankpin.common.programs import output_of
@@ -78,6 +78,11 @@ def mpi_of_program(program: str) -> Mpi | None:
     """The MPI that `program` links, or that its mpi4py loads if it is Python or a Python script."""
     python = _python_behind(shutil.which(program) or program)
     return mpi_of_mpi4py(python) if python else mpi_of_libraries(linked_libraries(program))
+
+
+def mpi_of_programs(programs: Iterable[Sequence[str]]) -> Mpi | None:
+    """That of the first of these commands that has one."""
+    return next(filter(None, (mpi_of_program(program[0]) for program in programs)), None)
 
 
 def _python_behind(path: str) -> str | None:

@@ -8,6 +8,7 @@ from rankpin.common.getopt import count
 from rankpin.common.idlist import format_ids
 from rankpin.jobs.launchers.dialect import Dialect, Options, mpiexec_grammar
 from rankpin.jobs.launchers.exports import Export, first_touch_suffices, omissions
+from rankpin.jobs.launchers.hosts import known_hosts
 from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
 from rankpin.jobs.launchers.mpi import OPEN_MPI
 from rankpin.jobs.shape import JobShape
@@ -62,13 +63,27 @@ class OpenMpi(Launcher):
     env = local_rank.OPEN_MPI
     banner = "Open ?(MPI|RTE)|Spectrum"
     starts = (OPEN_MPI,)
-    host_lists = ("OMPI_MCA_orte_default_hostfile",)
+    host_lists = ("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile")
     exports = (("rankfile", _rankfile),)
     dialect = OpenMpiDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
-        mapping = f"ppr:{shape.ranks_per_node}:node:oversubscribe"
-        return ["-n", str(shape.ranks), "--map-by", mapping, "--bind-to", "none"]
+        if shape.fills_in_order:
+            mapping = [f"ppr:{shape.ranks_per_node}:node:oversubscribe"]
+        else:  # round the hosts, but numbered host by host
+            mapping = ["node:oversubscribe", "--rank-by", "slot"]
+        return ["-n", str(shape.ranks), "--map-by", *mapping, "--bind-to", "none"]
+
+    def arguments(self, shape: JobShape) -> list[str]:
+        arguments = super().arguments(shape)
+        if not shape.fills_in_order:
+            hosts, extra = known_hosts(OpenMpiDialect.grammar, self.extra, self.host_lists)
+            if len(hosts) > shape.nodes:
+                arguments = [*self.flags(shape), "--host", ",".join(hosts[: shape.nodes]), *extra]
+        if self.typed_name == self.path:
+            # Called by its path, Open MPI puts its own folder first on the ranks' PATH.
+            arguments += ["env", f"PATH={os.environ.get('PATH', os.defpath)}"]
+        return arguments
 
     def variables(self) -> Mapping[str, str | None]:
         if os.geteuid() != 0:

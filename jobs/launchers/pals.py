@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rankpin.common.errors import RankpinError
 from rankpin.common.getopt import count
 from rankpin.jobs.launchers import rank_lists
 from rankpin.jobs.launchers.dialect import Dialect, Options, mpiexec_grammar
@@ -66,4 +67,9 @@ class Pals(Launcher):
     dialect = PalsDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
+        if not shape.fills_in_order:
+            raise RankpinError(
+                f"PALS fills each node in turn, so it cannot spread {shape.ranks} ranks evenly over"
+                f" {shape.nodes} nodes; make -n a multiple of -N"
+            )
         return ["-n", str(shape.ranks), "--ppn", str(shape.ranks_per_node), "--cpu-bind", "none"]

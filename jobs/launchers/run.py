@@ -9,7 +9,7 @@ from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.exec.execute import locate
 from rankpin.jobs.launchers.launcher import Command, Launcher
 from rankpin.jobs.launchers.registry import reachable_nodes
-from rankpin.jobs.launchers.supervise import exit_status, forwarding_signals, launched
+from rankpin.jobs.launchers.supervise import exit_status, forwarding_signals, launched, wait
 from rankpin.jobs.shape import JobShape, plan_here
 
 
@@ -37,7 +37,8 @@ class Run:
                 " start inside a larger allocation, or pass a host file with --launcher-arg"
             )
         if self.shape.nodes == 1 and not self.launcher.job_variable:
-            locate(self.args.program[0], dict(os.environ))
+            for program in self.args.programs:
+                locate(program[0], dict(os.environ))
             plan_here(self.args.request, self.shape.ranks, self.args.topology)
 
     def start(self) -> int:
@@ -47,7 +48,7 @@ class Run:
 
 def wait_for(command: Command, stdout: int | None = None) -> int:
     with launched(command, stdout=stdout) as process, forwarding_signals(process) as received:
-        returncode = process.wait()
+        returncode = wait(process)
     # Hydra may exit with 0 after it has terminated its ranks.
     terminated = returncode == 0 and signal.SIGTERM in received
     return exit_status(-signal.SIGTERM if terminated else returncode)

@@ -15,12 +15,13 @@ from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.launchers.launcher import Command
 
-# Launchers put ranks in process groups of their own, and orphans lose their ancestry,
-# but every descendant inherits this variable.
+# Marks what a launch started, even through a daemon such as slurmd. What drops its environment
+# is found all the same, since this process adopts the launcher's orphans.
 LAUNCH_VARIABLE = "RANKPIN_LAUNCH"
 GRACE_SECONDS = 10.0  # for a launcher to end its ranks on other nodes
 
-_PR_SET_PDEATHSIG = 1
+_LEFTOVER_SECONDS = 2.0  # for what the ranks left, such as an MPS daemon, to end by itself
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 Stream = int | IO[bytes] | None
 
@@ -31,8 +32,71 @@ def launched(
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """The running launcher. However the block is left, it and all its processes have ended."""
     token = os.urandom(8).hex()
+    with _ORPHANS.adopting():
+        process = _start(command, token, stdin, stdout, stderr)
+        _ORPHANS.not_adopted.add(process.pid)
+        with process:
+            try:
+                yield process
+            finally:
+                _stop(process, token)
+
+
+def wait(process: "subprocess.Popen[bytes]") -> int:
+    """For a launcher that may run for days, while the orphans of its ranks come and go."""
+    while True:
+        try:
+            return process.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            _ORPHANS.running()
+
+
+class _Orphans:
+    """Descendants that the kernel has made this process's children, since their parents ended."""
+
+    def __init__(self) -> None:
+        self.launches = 0
+        self.not_adopted: set[int] = set()
+
+    @contextlib.contextmanager
+    def adopting(self) -> Iterator[None]:
+        if not self.launches:
+            self.not_adopted = set(_children())
+        self._count(+1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def running(self) -> list[int]:
+        """Reaps the others. Nothing while several launches run, any of which may own an orphan."""
+        orphans = [pid for pid in _children() if pid not in self.not_adopted]
+        if self.launches > 1:
+            return []
+        with contextlib.suppress(ChildProcessError):
+            orphans = [pid for pid in orphans if not os.waitpid(pid, os.WNOHANG)[0]]
+        return orphans
+
+    def _count(self, change: int) -> None:
+        self.launches += change
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, min(self.launches, 1))
+
+
+_ORPHANS = _Orphans()
+
+
+def _children() -> list[int]:
+    """Orphans go to the first thread, so what other threads have started is not among these."""
+    pid = os.getpid()
+    return list(map(int, procfs.read(pid, f"task/{pid}/children").split()))
+
+
+def _start(
+    command: Command, token: str, stdin: Stream, stdout: Stream, stderr: Stream
+) -> "subprocess.Popen[bytes]":
     try:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             command.argv,
             env=command.environment() | {LAUNCH_VARIABLE: token},
             stdin=stdin,
@@ -42,11 +106,6 @@ def launched(
         )
     except OSError as error:
         raise RankpinError(f"cannot start {command.argv[0]}: {error.strerror}") from error
-    with process:
-        try:
-            yield process
-        finally:
-            _stop(process, token)
 
 
 def exit_status(returncode: int) -> int:
@@ -103,12 +162,19 @@ def _stop(process: "subprocess.Popen[bytes]", token: str) -> None:
             process.wait(GRACE_SECONDS)
     finally:
         process.kill()
-        deadline = time.monotonic() + GRACE_SECONDS
-        while (left := _started_by(token)) and time.monotonic() < deadline:
-            for pid in left:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, signal.SIGKILL)
-            time.sleep(0.01)
+        if not _signal_until_gone(token, signal.SIGTERM, _LEFTOVER_SECONDS):
+            _signal_until_gone(token, signal.SIGKILL, GRACE_SECONDS)
+
+
+def _signal_until_gone(token: str, number: int, seconds: float) -> bool:
+    deadline, signalled = time.monotonic() + seconds, set[int]()
+    while (left := {*_started_by(token), *_ORPHANS.running()}) and time.monotonic() < deadline:
+        for pid in left - signalled:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+        signalled |= left
+        time.sleep(0.01)
+    return not left
 
 
 def _started_by(token: str) -> list[int]:

@@ -14,6 +14,7 @@ from rankpin.jobs.slurm import directives
 from rankpin.jobs.slurm.options import SBATCH
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.IGNORECASE)
+_ARRAY = re.compile(r"\d+(-\d+(:\d+)?)?(,\d+(-\d+(:\d+)?)?)*(%\d+)?", re.ASCII)
 _GPUS = re.compile(r"([\w.-]+:)?[0-9]{1,6}")
 
 
@@ -40,6 +41,8 @@ class Job:
             raise RankpinError(
                 f"{self.time!r} is not a time limit; write minutes, HH:MM:SS or DAYS-HH:MM:SS"
             )
+        if self.array is not None and not _ARRAY.fullmatch(self.array):
+            raise RankpinError(f"{self.array!r} is not a job array; write 0-9, 1,4,7 or 0-99%8")
         if self.gpus_per_node is not None and not _GPUS.fullmatch(self.gpus_per_node):
             raise RankpinError(
                 f"{self.gpus_per_node!r} is not a number of GPUs; write 4, or with a type a100:4"

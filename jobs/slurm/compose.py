@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.jobs.exec.arguments import ExecArgs
-from rankpin.jobs.launchers import srun
-from rankpin.jobs.launchers.mpi import mpi_of_program
+from rankpin.jobs.launchers import pyxis, srun
+from rankpin.jobs.launchers.mpi import mpi_of_programs
 from rankpin.jobs.shape import JobShape, plan_for
 from rankpin.jobs.slurm import queue, script
 from rankpin.jobs.slurm.batch import Job, extra_options
 from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count
-from rankpin.mapper.binding.program import request_for
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
+from rankpin.mapper.request import Request
 
 _ISOLATES = "it hides each rank's GPU from its peers, breaking CUDA IPC; use --gpus-per-node"
 _OWN_COUNTS = "the binding depends on it; use -N, -n, --ranks-per-node or -c"
@@ -25,6 +25,7 @@ _REFUSED = {
     **dict.fromkeys(PER_TASK_GPUS + GPU_BINDINGS, _ISOLATES),
     **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node", "cpus-per-task"), _OWN_COUNTS),
 }
+_REFUSED_ON_SRUN = _REFUSED | dict.fromkeys(("cpu-bind", "mem-bind"), "rankpin does the binding")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class ScriptSpec:
     ranks_per_node: int | None = None
     mpi: str | None = None
     native: bool = False
+    launcher_args: tuple[str, ...] = ()  # the user's own, for srun
 
 
 @dataclass(frozen=True)
@@ -50,22 +52,24 @@ class Script:
 def compose(spec: ScriptSpec) -> Script:
     _refuse_conflicts(spec)
     args, node = spec.args, spec.node
-    shape = JobShape.of(spec.nodes, spec.ranks, spec.ranks_per_node, lambda: _default_ranks(spec))
-    request = request_for(args.request, args.program[0])
-    planned = plan_for(node, request, shape.ranks_per_node) if node else None
+    shape = JobShape.for_request(
+        args.request, spec.nodes, spec.ranks, spec.ranks_per_node, lambda: _default_ranks(spec)
+    )
+    planned = plan_for(node, args.request, shape.ranks_per_node) if node else None
     job = replace(
-        spec.job if spec.job.exclusive else _sized_for_sharing(spec.job, args),
+        spec.job if spec.job.exclusive else _sized_for_sharing(spec.job, _requests(args, shape)),
         nodes=shape.nodes,
         # Given both, Slurm may start more ranks than --ntasks says.
         ranks=None if shape.is_even else shape.ranks,
         ranks_per_node=shape.ranks_per_node if shape.is_even else None,
         gpus_per_node=_gpus_per_node(spec, shape, planned),
     )
-    mpi = spec.mpi or _mpi_plugin(args.program[0])
+    mpi = spec.mpi or _mpi_plugin(args)
+    flags = [*([f"--mpi={mpi}"] if mpi else []), *spec.launcher_args]
     if spec.native and node and planned:
-        text = script.native(job, node, planned, args.program, mpi)
+        text = script.native(job, node, planned, args, flags)
     else:
-        text = script.through_exec(job, args.options, args.program, mpi)
+        text = script.through_exec(job, args, flags)
     return Script(text, (*(planned.notes if planned else ()), *_notes(spec, shape, mpi)))
 
 
@@ -92,13 +96,22 @@ def _refuse_conflicts(spec: ScriptSpec) -> None:
     for name, value in extra.items():
         if name in _REFUSED and not value.endswith("none"):
             raise RankpinError(f"leave out the directive --{name}: {_REFUSED[name]}")
+    options, end = srun.SrunDialect.grammar.parse(spec.launcher_args)
+    if end < len(spec.launcher_args):
+        stray = spec.launcher_args[end]
+        raise RankpinError(f"--launcher-arg {stray!r} is no option of srun's; write --NAME=VALUE")
+    for option in options:
+        if option.name in _REFUSED_ON_SRUN and not option.value.endswith("none"):
+            raise RankpinError(f"leave out srun's --{option.name}: {_REFUSED_ON_SRUN[option.name]}")
     if spec.mpi is not None and not re.fullmatch(r"\w+", spec.mpi):
         raise RankpinError(f"--mpi {spec.mpi!r} names no plugin; `srun --mpi=list` shows them")
     if spec.native and not spec.job.exclusive:
         raise RankpinError("the masks of --native need whole nodes; drop --native or --shared")
     if spec.native and spec.args.strict:
         raise RankpinError("--strict is for `rankpin exec`, which --native leaves out; drop one")
-    if not spec.args.program[0]:
+    if spec.native and spec.args.request.mps:
+        raise RankpinError("--mps is run by `rankpin exec`, which --native leaves out; drop one")
+    if not all(program[0] for program in spec.args.programs):
         raise RankpinError("the program's name is empty; give one after --")
 
 
@@ -109,18 +122,25 @@ def _default_ranks(spec: ScriptSpec) -> int:
     return len(plan_for(spec.node, spec.args.request, None).ranks) if spec.node else 1
 
 
-def _sized_for_sharing(job: Job, args: ExecArgs) -> Job:
-    if args.request.cores_per_rank is None:
+def _requests(args: ExecArgs, shape: JobShape) -> list[Request]:
+    """The options of each rank of the fullest node."""
+    return [args.request.of_rank(rank) for rank in range(shape.ranks_per_node)]
+
+
+def _sized_for_sharing(job: Job, requests: list[Request]) -> Job:
+    if any(request.cores_per_rank is None for request in requests):
         raise RankpinError("on a shared node a job must say what it needs; give -c CORES")
+    # Slurm gives all tasks as many, so unlike groups get their mean.
+    cores = -(-sum(request.cores_per_rank or 0 for request in requests) // len(requests))
     # Slurm's CPUs are hardware threads, so this makes -c count whole cores on any node.
-    threads = args.request.smt or 1
+    threads = max(request.smt or 1 for request in requests)
     extra = (f"--threads-per-core={threads}", *job.directives)
-    return replace(job, cpus_per_rank=args.request.cores_per_rank * threads, directives=extra)
+    return replace(job, cpus_per_rank=cores * threads, directives=extra)
 
 
 def _gpus_per_node(spec: ScriptSpec, shape: JobShape, planned: Plan | None) -> str | None:
     """Even a whole node's GPUs must be asked for."""
-    asked, each = spec.job.gpus_per_node, spec.args.request.gpus_per_rank
+    asked, requests = spec.job.gpus_per_node, _requests(spec.args, shape)
     on_node = len(spec.node.gpus) if spec.node else 0
     used = bool(planned and any(rank.gpus for rank in planned.ranks))
     cards = len({gpu.pci for gpu in spec.node.gpus}) if spec.node else 0
@@ -139,9 +159,10 @@ def _gpus_per_node(spec: ScriptSpec, shape: JobShape, planned: Plan | None) -> s
         return str(on_node)
     if spec.args.request.gpus and not spec.node:
         raise RankpinError("--gpus lists which GPUs to use; say how many with --gpus-per-node")
-    if each:
-        return str(each * shape.ranks_per_node)
-    return str(min(shape.ranks_per_node, on_node)) if used else None
+    counted = sum(request.gpus_per_rank or 0 for request in requests)
+    uncounted = sum(request.gpus_per_rank is None for request in requests)
+    count = min(counted + uncounted, on_node) if used else counted
+    return str(count) if count else None
 
 
 def _gpus_asked(spec: ScriptSpec) -> int:
@@ -152,9 +173,9 @@ def _gpus_asked(spec: ScriptSpec) -> int:
     return gpu_count(per_node) or (gpu_count(extra.get("gpus")) or 0) // (spec.nodes or 1)
 
 
-def _mpi_plugin(program: str) -> str | None:
+def _mpi_plugin(args: ExecArgs) -> str | None:
     """What starts the program's MPI under this Slurm; under an unknown one, its first choice."""
-    mpi = mpi_of_program(program)
+    mpi = mpi_of_programs(args.programs)
     if mpi and not (shutil.which("srun") and srun.mpi_plugins("srun")):
         return mpi.slurm_plugins[0]
     return srun.mpi_plugin("srun", mpi)
@@ -168,14 +189,23 @@ def _notes(spec: ScriptSpec, shape: JobShape, mpi: str | None) -> Iterator[str]:
         )
     if spec.native and spec.node and not spec.node.gpus and _gpus_asked(spec):
         yield "the node has no GPUs, so the table chooses none; give a GPU node with --topology"
-    loads = spec.job.modules or spec.job.spack_environment
-    if mpi and not spec.mpi and loads and "/" not in spec.args.program[0]:
+    program = spec.args.programs[0][0]
+    has_task_id = any(script.TASK_ID in word for each in spec.args.programs for word in each)
+    if has_task_id and not script.is_array(spec.job):
+        yield f"{script.TASK_ID} stays as it is, since the job is no array; add --array"
+    if not spec.native and pyxis.in_container(spec.launcher_args, extra_options(spec.job)):
         yield (
-            f"--mpi={mpi} suits the {spec.args.program[0]!r} that is on PATH now; if the job loads"
+            "pyxis starts `rankpin exec` inside the image, with this installation mounted; if its"
+            " Python cannot run there, use --native"
+        )
+    loads = spec.job.modules or spec.job.spack_environment
+    if mpi and not spec.mpi and loads and "/" not in program:
+        yield (
+            f"--mpi={mpi} suits the {program!r} that is on PATH now; if the job loads"
             " another, give --mpi"
         )
     if mpi is None and shape.ranks > 1 and "SLURM_MPI_TYPE" not in os.environ:
         yield (
-            f"found no MPI plugin for {spec.args.program[0]!r}, so srun will use the site's"
+            f"found no MPI plugin for {program!r}, so srun will use the site's"
             " default; if ranks start as separate MPI worlds, give --mpi"
         )

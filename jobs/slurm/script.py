@@ -1,17 +1,23 @@
 """Job scripts that start bound ranks: through `rankpin exec`, or with Slurm's own masks."""
 
 import itertools
+import os
 import shutil
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from rankpin.common.shell import shell_words
+from rankpin.common.shell import shell_words, without_bare_colons
 from rankpin.envs.active import lasting_path
-from rankpin.jobs.launchers import srun
+from rankpin.jobs.exec.arguments import ExecArgs
+from rankpin.jobs.launchers import pyxis, srun
 from rankpin.jobs.launchers.exports import numactl_memory_flags
 from rankpin.jobs.launchers.launcher import RANKPIN
-from rankpin.jobs.slurm.batch import Job, render
+from rankpin.jobs.slurm.batch import Job, extra_options, render
+from rankpin.mapper.binding.containers import PREFIXES
+from rankpin.mapper.binding.library_config import library_settings
+from rankpin.mapper.binding.program import for_program, starts_container
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan, Rank
 
@@ -21,31 +27,47 @@ _UNSET_INHERITED = (
     *(f"unset {line}" for line in textwrap.wrap(" ".join(srun.INHERITED_SETTINGS), _WIDTH - 6)),
     "",
 )
+TASK_ID = "{task}"  # in an array's program, stands for the task's id
 
 
-def through_exec(job: Job, options: Sequence[str], program: Sequence[str], mpi: str | None) -> str:
+def through_exec(job: Job, args: ExecArgs, flags: Sequence[str]) -> str:
     """Each rank plans on the node that it lands on, so nodes may be shared or unlike."""
     if job.exclusive:
         binding = ["--cpu-bind=none"]
     else:
         # srun's masks are the only record of which cores are this job's, where no cgroup says.
         binding = [f"--cpus-per-task={job.cpus_per_rank}", "--cpu-bind=cores"]
-    rank = _without_bare_colons([*_rankpin(), "exec", *options, "--", *program])
-    return render(job, [*_UNSET_INHERITED, _srun(mpi, binding, shell_words(rank))])
+    rank = without_bare_colons([*_rankpin(), "exec", *args.options, "--", *args.program])
+    flags = pyxis.with_installation(flags, extra_options(job))
+    return render(job, [*_UNSET_INHERITED, _srun(flags, binding, _command(job, rank))])
 
 
-def native(job: Job, node: Node, plan: Plan, program: Sequence[str], mpi: str | None) -> str:
+def native(job: Job, node: Node, plan: Plan, args: ExecArgs, flags: Sequence[str]) -> str:
     """`plan` written out, for compute nodes that are all like `node` and have no rankpin."""
     memory = srun.memory_flags(plan, node)
-    binding = [srun.cpu_flag(plan)]
-    rank = f"""bash -c 'bind_rank "$@"' rank {shell_words(_without_bare_colons(program))}"""
-    table = _bind_rank(plan, with_numactl=memory is None)
-    return render(job, [*table, *_UNSET_INHERITED, _srun(mpi, binding + (memory or []), rank)])
+    binding = [srun.cpu_flag(plan), *(memory or [])]
+    program = _command(job, without_bare_colons(args.program))
+    rank = f"""bash -c 'bind_rank "$@"' rank {program}""".rstrip()
+    table = _bind_rank(job, plan, args, with_numactl=memory is None)
+    return render(job, [*table, *_UNSET_INHERITED, _srun(flags, binding, rank)])
 
 
-def _srun(mpi: str | None, binding: Sequence[str], rank: str) -> str:
+def is_array(job: Job) -> bool:
+    return bool(job.array) or "array" in extra_options(job)
+
+
+def _command(job: Job, argv: Sequence[str]) -> str:
+    def word(text: str) -> str:
+        pieces = text.split(TASK_ID) if is_array(job) else [text]
+        quoted = (shell_words([piece]) if piece or not text else "" for piece in pieces)
+        return '"$SLURM_ARRAY_TASK_ID"'.join(quoted)
+
+    return " ".join(map(word, argv))
+
+
+def _srun(flags: Sequence[str], binding: Sequence[str], rank: str) -> str:
     # Without --export, a site's `sbatch --export=NONE` would keep modules from the ranks.
-    first = ["srun", "--export=ALL", "--kill-on-bad-exit=1", *([f"--mpi={mpi}"] if mpi else [])]
+    first = ["srun", "--export=ALL", "--kill-on-bad-exit=1", *flags]
     one_line = shell_words([*first, *binding])
     lines = [one_line] if len(one_line) < _WIDTH else [shell_words(first), *binding]
     return " \\\n    ".join([*lines, rank])
@@ -58,14 +80,9 @@ def _rankpin() -> Sequence[str]:
     return [lasting_path(program), *arguments]
 
 
-def _without_bare_colons(argv: Sequence[str]) -> Sequence[str]:
-    """Wherever srun meets the argument `:`, it starts another part of a heterogeneous step."""
-    return ["bash", "-c", f"exec -- {shell_words(argv)}"] if ":" in argv else argv
-
-
-def _bind_rank(plan: Plan, with_numactl: bool) -> Iterator[str]:
+def _bind_rank(job: Job, plan: Plan, args: ExecArgs, with_numactl: bool) -> Iterator[str]:
     """A shell function that gives a rank its variables, then becomes the program."""
-    settings = [_settings(rank) for rank in plan.ranks]
+    settings = [_settings(rank, args, len(plan.ranks)) for rank in plan.ranks]
     common = [setting for setting in settings[0] if all(setting in own for own in settings)]
     unset = dict.fromkeys(name for rank in plan.ranks for name in rank.unset)
     yield "# Runs in each rank. Choosing GPUs here, and not with srun, keeps CUDA IPC working."
@@ -75,17 +92,33 @@ def _bind_rank(plan: Plan, with_numactl: bool) -> Iterator[str]:
         yield f"    export {' '.join(alike)}"
     yield "    case $SLURM_LOCALID in"
     for rank in plan.ranks:
-        own = [setting for setting in _settings(rank) if setting not in common]
+        own = [setting for setting in settings[rank.rank] if setting not in common]
         steps = [f"export {' '.join(own)}"] if own else []
+        if (program := args.program_of(rank.rank)) is not args.program:
+            steps.append(f"set -- {_command(job, program)}")
         if with_numactl and (flags := numactl_memory_flags(rank.memory)):
             steps.append(f'set -- numactl {shell_words(flags)} -- "$@"')
         yield " ".join(filter(None, [f"        {rank.rank})", "; ".join(steps), ";;"]))
     # srun would silently give such a rank the mask of another.
     yield '        *) echo "no mask for local rank $SLURM_LOCALID" >&2; exit 2 ;;'
-    yield from ("    esac", '    exec -- "$@"', "}", "export -f bind_rank", "")
+    yield "    esac"
+    if any(map(starts_container, args.programs)):
+        names = dict.fromkeys(setting.partition("=")[0] for own in settings for setting in own)
+        yield f"    for name in {' '.join(names)}; do"
+        copies = " ".join(f'"{prefix}$name=${{!name}}"' for prefix in PREFIXES)
+        yield f"        [ -v $name ] && export {copies}"
+        yield "    done"
+    yield from ('    exec -- "$@"', "}", "export -f bind_rank", "")
 
 
-def _settings(rank: Rank) -> list[str]:
+def _settings(rank: Rank, args: ExecArgs, ranks: int) -> list[str]:
+    request, program = (
+        replace(args.request.of_rank(rank.rank), ranks=ranks),
+        args.program_of(rank.rank),
+    )
+    env = dict(for_program(rank, request, program, srun.Srun.env).env)
+    for name in library_settings(os.environ):  # the site's or the user's file has chosen
+        env.pop(name, None)
     # NCCL's lists start with `=`, which unquoted would read as a mistyped comparison.
-    quoted = {name: shell_words([value]) for name, value in rank.env.items()}
+    quoted = {name: shell_words([value]) for name, value in env.items()}
     return [f"{n}='{v}'" if v.startswith("=") else f"{n}={v}" for n, v in quoted.items()]

@@ -7,6 +7,7 @@ launcher has already divided those, the division is undone; where it cannot be, 
 import os
 
 from rankpin.common import procfs
+from rankpin.common.cgroups import cpu_quota
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.binding.apply import PLAN_VARIABLE
 from rankpin.mapper.binding.local_rank import (
@@ -50,13 +51,21 @@ class Allocation:
         # "distinct" or perhaps "shared", or else a "wrapper" did.
         self.gpu_binding = gpu_binding
         self.defaults = defaults  # variables that the launcher set, and not the user
+        self.quota = quota[0] if (quota := cpu_quota()) else None  # in CPUs
+        self.opens_local_rank = False  # whether the program will open device LOCAL_RANK
+        self.job_gpus: dict[str, str] = {}  # the GPU variables before a wrapper changed them
 
 
 def find_allocation(local: LocalRank, environ: dict[str, str]) -> Allocation:
     """The allocation of the calling process, which is rank `local`."""
     _refuse_shared_nesting(local)
     shared, own = _cpus(local, environ)
-    return Allocation(shared, own, _gpu_binding(local, environ), _defaults(local, environ))
+    found = Allocation(shared, own, _gpu_binding(local, environ), _defaults(local, environ))
+    found.opens_local_rank = _opens_local_rank(local, environ)
+    if found.gpu_binding == "wrapper":
+        before = procfs.environment(local.daemon)
+        found.job_gpus = {name: before[name] for name in GPU_LISTS if name in before}
+    return found
 
 
 def gpu_devices() -> tuple[list[str], bool]:
@@ -84,6 +93,16 @@ def _cpus(local: LocalRank, environ: dict[str, str]) -> tuple[set[int], set[int]
     if mine != daemon and any(_diverge(mine, procfs.affinity(p)) for p in siblings(local, environ)):
         raise _no_common_plan(local, "CPUs")
     return mine, set()
+
+
+def _opens_local_rank(local: LocalRank, environ: dict[str, str]) -> bool:
+    """A PyTorch program does, whether its launcher or a wrapper sets the variable."""
+    name = TORCHRUN.rank
+    if local.launcher.rank == name:
+        return True
+    if not local.daemon or environ.get(name) != str(local.index):
+        return False
+    return name not in procfs.environment(local.daemon)
 
 
 def _defaults(local: LocalRank, environ: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Giving this process its CPUs and memory policy."""
+"""Giving this process its CPUs, its memory policy and its variables."""
 
 import os
 import sys
@@ -17,7 +17,11 @@ class Binding:
         cpus: list[int],
         policy: str | None,
         nodes: list[int],
+        gpus: list[str],
+        lineage: list[str],
+        mps: dict[str, str],
         changes: dict[str, str | None],
+        in_container: bool,
         strict: bool,
         reports: bool,
         warnings: list[str],
@@ -25,14 +29,26 @@ class Binding:
         self.cpus = cpus
         self.policy = policy  # a key of mempolicy.MODES, or None to keep the inherited one
         self.nodes = nodes
+        self.gpus = gpus  # by names that hold across the node's jobs
+        self.lineage = lineage  # as in Assignment
+        self.mps = mps  # by such names, CUDA's name for each GPU of the rank's MPS daemon
         self.changes = changes  # to the rank's variables; None unsets
+        self.in_container = in_container  # whether the program will start Apptainer
         self.strict = strict
-        self.reports = reports  # one rank of a node reports a denied policy for all
+        self.reports = reports  # one rank of a node gives the warnings that hold for all
         self.warnings = warnings
 
 
-def apply(binding: Binding, threads: list[int]) -> tuple[dict[str, str | None], list[str]]:
+def apply(
+    binding: Binding, threads: list[int], environ: dict[str, str]
+) -> tuple[dict[str, str | None], list[str]]:
     """Bind these threads (0 is the caller). Returns the variables to change, and the warnings."""
+    warnings = list(binding.warnings)
+    changes = dict(binding.changes)
+    if binding.mps:  # first, so that the daemon does not inherit one rank's CPUs
+        from rankpin.mapper.binding import mps
+
+        changes[mps.PIPES_VARIABLE] = mps.join(binding.mps, environ)
     denied: str | None
     if hasattr(os, "sched_setaffinity"):
         for thread in threads:
@@ -44,8 +60,14 @@ def apply(binding: Binding, threads: list[int]) -> tuple[dict[str, str | None], 
         advice = "binding needs Linux"
     if denied and binding.strict:
         raise RankpinError(f"{denied}; {advice}")
-    warnings = [f"{denied}; {advice}"] if denied and binding.reports else []
-    return binding.changes | {DENIED_VARIABLE: denied}, binding.warnings + warnings
+    if denied and binding.reports:
+        warnings.append(f"{denied}; {advice}")
+    changes[DENIED_VARIABLE] = denied
+    if binding.in_container:
+        from rankpin.mapper.binding.containers import forwarded
+
+        changes |= forwarded(changes, environ)
+    return changes, warnings
 
 
 def _set_affinity(thread: int, cpus: list[int]) -> None:

@@ -1,7 +1,7 @@
 """What was planned for a rank, as it travels in the rank's RANKPIN_PLAN variable."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +18,9 @@ class Assignment:
     rank: Rank  # its `env` and `unset` hold only what was really changed
     launcher: str
     local_ranks: int
+    # DIGEST:RANK, its place in the node's plan, after its places in any enclosing plans.
+    lineage: Sequence[str] = ()
+    options: Sequence[str] = ()  # the planner's flags
 
     def is_for(self, local: LocalRank) -> bool:
         """False where it was inherited from a rank of an enclosing launcher."""
@@ -26,12 +29,14 @@ class Assignment:
 
     def to_json(self) -> Json:
         place = {"launcher": self.launcher, "local_ranks": self.local_ranks}
-        return {"format": formats.RANK_PLAN.version, **self.rank.to_json(), **place}
+        origin = {"lineage": list(self.lineage), "options": list(self.options)}
+        return formats.RANK_PLAN.stamp(self.rank.to_json() | place | origin)
 
     @classmethod
     def from_json(cls, document: Json) -> Self:
         with formats.RANK_PLAN.reading(document):
-            return cls(Rank.from_json(document), document["launcher"], document["local_ranks"])
+            place = (Rank.from_json(document), document["launcher"], document["local_ranks"])
+            return cls(*place, *(tuple(document.get(key, ())) for key in ("lineage", "options")))
 
 
 def assignment(environ: Mapping[str, str]) -> Assignment | None:

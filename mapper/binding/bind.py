@@ -13,8 +13,9 @@ from rankpin.mapper.binding import mempolicy
 from rankpin.mapper.binding.allocation import find_allocation
 from rankpin.mapper.binding.apply import Binding, apply
 from rankpin.mapper.binding.assignment import assignment
+from rankpin.mapper.binding.claims import claim
 from rankpin.mapper.binding.decide import decide, whole_node
-from rankpin.mapper.binding.local_rank import MANUAL, TORCHRUN, LocalRank, find_local_rank
+from rankpin.mapper.binding.local_rank import MANUAL, LocalRank, find_local_rank
 from rankpin.mapper.binding.program import OPENMP_RUNTIMES
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Rank
@@ -36,7 +37,8 @@ def bind(
 
     Call it from the main thread, before the first use of a GPU. `options` are those of `plan`.
     The launcher's variables give `local_rank` and `local_size` unless both are passed. A denied
-    memory policy is a warning, or with `strict` an error. A rank that is already bound stays so.
+    memory policy, or an overlap with another process, is a warning, or with `strict` an error.
+    A rank that is already bound stays so.
     """
     environ = dict(os.environ)
     local = _local_rank(local_rank, local_size, environ)
@@ -48,10 +50,11 @@ def bind(
     binding = decide(node or whole_node(None), request, local, allocation, environ, strict=strict)
     planned = assignment({name: value or "" for name, value in binding.changes.items()})
     assert planned is not None
-    if local.size > 1 and not (request.all_gpus_visible or local.launcher is TORCHRUN):
+    if local.size > 1 and not (request.all_gpus_visible or allocation.opens_local_rank):
         _refuse_started_gpu(binding, environ)
 
-    changes, problems = apply(binding, procfs.threads(os.getpid()) or [0])
+    overlaps = claim(binding, local.daemon, environ)
+    changes, problems = apply(binding, procfs.threads(os.getpid()) or [0], environ)
     for name, value in changes.items():
         if value is None:
             os.environ.pop(name, None)
@@ -60,7 +63,7 @@ def bind(
     _move_pages(binding, parse_ids(allocation.mems))
     if "OMP_NUM_THREADS" in planned.rank.env:
         _resize_thread_pools(planned.rank.threads)
-    for problem in problems:
+    for problem in overlaps + problems:
         warnings.warn(f"rankpin: {problem}", RuntimeWarning, stacklevel=2)
     return planned.rank
 

@@ -1,28 +1,33 @@
 """From a request and an allocation to the binding of one rank."""
 
+import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import parse_ids
+from rankpin.mapper.binding import gpu_lists
 from rankpin.mapper.binding.allocation import Allocation, gpu_devices
 from rankpin.mapper.binding.apply import PLAN_VARIABLE, Binding
+from rankpin.mapper.binding.assigned_gpus import around_own_gpus, far_gpus
 from rankpin.mapper.binding.assignment import Assignment, assignment, kernel_policy
-from rankpin.mapper.binding.local_rank import SLURM, TORCHRUN, LocalRank
-from rankpin.mapper.locality import gpu_distance, is_far
-from rankpin.mapper.node import Gpu, Node
-from rankpin.mapper.placement import Rank
+from rankpin.mapper.binding.library_config import library_settings
+from rankpin.mapper.binding.local_rank import LocalRank
+from rankpin.mapper.binding.program import for_program, starts_container
+from rankpin.mapper.binding.quota import within_quota
+from rankpin.mapper.node import Node
+from rankpin.mapper.placement import Plan, Rank
 from rankpin.mapper.planner.planning import plan
+from rankpin.mapper.planner.resources import with_gpus
 from rankpin.mapper.request import Request
-from rankpin.mapper.topology.assembly import assemble
 from rankpin.mapper.topology.drivers import identify
 from rankpin.mapper.topology.live import live_node
 from rankpin.mapper.topology.loading import load_node
 from rankpin.mapper.topology.narrowing import narrow
-from rankpin.mapper.topology.sysfs import read_sysfs
-from rankpin.mapper.variables import NODE_WIDE, YIELDS_TO
+from rankpin.mapper.variables import YIELDS_TO
 
 _ROOT = Path("/")
 
@@ -46,42 +51,98 @@ def decide(
     environ: dict[str, str],
     *,
     strict: bool,
+    program: Sequence[str] = (),
 ) -> Binding:
-    outer = [*_outer_settings(environ), *allocation.defaults]
-    users = {name: value for name, value in environ.items() if name not in outer}
-    request = replace(request.inheriting(users), ranks=local.size)
-    if local.launcher is TORCHRUN:  # its programs select device LOCAL_RANK
-        request = replace(request, all_gpus_visible=True)
-    mems = parse_ids(allocation.mems) or None
-    node = narrow(node, cpus=allocation.cpus or None, mems=mems)
+    planned = NodeBindings(node, request, local, allocation, environ, strict, program)
+    return planned.binding(local.index)
 
-    if allocation.gpu_binding:
-        rank = _around_own_gpus(node, request, local, allocation, users)
-        # These must be the same on all of a node's ranks, which were not planned together.
-        rank = replace(rank, env={k: v for k, v in rank.env.items() if k not in NODE_WIDE})
-        reporter = 0
-        warnings = _far_gpus(node, rank, local, strict)
-    else:
-        ranks = plan(narrow(node, environ=users), request).ranks
-        rank, warnings = ranks[local.index], []
-        reporter = next((each.rank for each in ranks if kernel_policy(each.memory)), 0)
 
-    changes = dict.fromkeys(outer) | rank.environment(users)
-    rank = replace(
-        rank,
-        rank=local.index,
-        env={name: value for name, value in changes.items() if value is not None},
-        unset=tuple(name for name, value in changes.items() if value is None),
-    )
-    planned = Assignment(rank, local.launcher.name, local.size).to_json()
+class NodeBindings:
+    """The plan that a node's ranks share, as rank `local` works it out."""
+
+    def __init__(
+        self,
+        node: Node,
+        request: Request,
+        local: LocalRank,
+        allocation: Allocation,
+        environ: dict[str, str],
+        strict: bool,
+        program: Sequence[str],
+    ) -> None:
+        self.local, self.allocation, self.environ = local, allocation, environ
+        self.strict, self.program, self.options = strict, program, request.to_arguments()
+        self.not_users = [*_outer_settings(environ), *allocation.defaults]
+        self.users = {name: value for name, value in environ.items() if name not in self.not_users}
+        self.settings = library_settings(self.users) | self.users
+        request = replace(request.inheriting(self.users), ranks=local.size)
+        if allocation.opens_local_rank:
+            request = replace(request, all_gpus_visible=True)
+        node = narrow(node, cpus=allocation.cpus or None, mems=parse_ids(allocation.mems) or None)
+        self.request, self.visible = request, narrow(node, environ=self.users)
+
+        if allocation.gpu_binding:
+            own, common = around_own_gpus(node, request, local, allocation, self.users)
+            ranks = (own,) * local.size  # all that is known of the others
+            self.warnings = far_gpus(node, own, local, strict)
+        else:
+            ranks = common = plan(self.visible, request).ranks
+            self.warnings = []
+        limited = within_quota(Plan(ranks), request, allocation.quota)
+        self.ranks, self.notes = limited.ranks, limited.notes
+        self.reporter = next((at for at, r in enumerate(ranks) if kernel_policy(r.memory)), 0)
+        places = ascii((local.size, [(rank.cpus, rank.gpus) for rank in common]))
+        self.digest = hashlib.sha256(places.encode()).hexdigest()[:12]
+
+    def binding(self, index: int) -> Binding:
+        rank, request = self.ranks[index], self.request.of_rank(index)
+        gpus = gpu_lists.gpus_of(rank, with_gpus(self.visible, replace(request, gpus=None)))
+        rank = for_program(rank, request, self.program, self.local.launcher)
+        mps = gpu_lists.mps_devices(rank, self.ranks, self.visible) if request.mps else []
+        if mps and not self.environ.get("CUDA_MPS_PIPE_DIRECTORY"):
+            rank = gpu_lists.as_mps_client(rank, mps)
+        else:
+            rank, mps = gpu_lists.unchanged_if_all(rank, self.visible, self.users), []
+
+        changes = dict.fromkeys(self.not_users) | rank.environment(self.settings)
+        rank = replace(
+            rank,
+            env={name: value for name, value in changes.items() if value is not None},
+            unset=tuple(name for name, value in changes.items() if value is None),
+        )
+        outer = assignment(self.environ)
+        lineage = (*(outer.lineage if outer else ()), f"{self.digest}:{index}")
+        planned = Assignment(rank, self.local.launcher.name, self.local.size, lineage, self.options)
+        reports = index == self.reporter
+        return Binding(
+            cpus=list(rank.cpus),
+            policy=kernel_policy(rank.memory) or _undoing_srun(rank, self.environ),
+            nodes=list(rank.memory.nodes),
+            gpus=[gpu_lists.physical_name(gpu) for gpu in gpus],
+            lineage=list(lineage),
+            mps={gpu_lists.physical_name(gpu): gpu_lists.mps_name(gpu) for gpu in mps},
+            changes=changes | {PLAN_VARIABLE: json.dumps(planned.to_json(), separators=(",", ":"))},
+            in_container=starts_container(self.program),
+            strict=self.strict,
+            reports=reports,
+            warnings=[*self.warnings, *(self.notes if reports else ())],
+        )
+
+
+def keep(earlier: Assignment, *, strict: bool, program: Sequence[str]) -> Binding:
+    """For a rank that is bound already, and asks for the same again."""
     return Binding(
-        cpus=list(rank.cpus),
-        policy=kernel_policy(rank.memory) or _undoing_srun(rank, environ),
-        nodes=list(rank.memory.nodes),
-        changes=changes | {PLAN_VARIABLE: json.dumps(planned, separators=(",", ":"))},
+        cpus=list(earlier.rank.cpus),
+        policy=None,
+        nodes=[],
+        gpus=[],
+        lineage=[*earlier.lineage, f"kept:{earlier.rank.rank}"],
+        mps={},
+        changes={},
+        in_container=starts_container(program),
         strict=strict,
-        reports=local.index == reporter,
-        warnings=warnings,
+        reports=False,
+        warnings=[],
     )
 
 
@@ -96,60 +157,3 @@ def _undoing_srun(rank: Rank, environ: dict[str, str]) -> str | None:
     """First touch needs no policy, unless `--mem-bind` left one that suited other CPUs."""
     bound = environ.get("SLURM_MEM_BIND_TYPE", "none") != "none"
     return "default" if bound and rank.memory.policy == "first-touch" else None
-
-
-def _around_own_gpus(
-    node: Node, request: Request, local: LocalRank, allocation: Allocation, environ: dict[str, str]
-) -> Rank:
-    """Keep the GPUs that this rank was assigned, on cores that no other rank will take."""
-    mine = narrow(node, environ=environ)
-    request = replace(request, all_gpus_visible=False, gpus=None)
-    if place := _place_of_own_gpu(node, mine, request, allocation):
-        cpus = place.cpus
-    elif allocation.own_cpus:
-        return plan(narrow(mine, cpus=allocation.own_cpus), replace(request, ranks=1)).ranks[0]
-    elif allocation.gpu_binding == "wrapper" and len(node.gpus) > 1:
-        # Most wrappers assign GPUs in order, as a plan does.
-        cpus = plan(node, request).ranks[local.index].cpus
-    else:  # a cgroup may show each rank other GPUs, so the common plan does without
-        no_gpus = replace(request, gpus_per_rank=None, gpu_local=False)
-        cpus = plan(replace(node, gpus=()), no_gpus).ranks[local.index].cpus
-    alone = replace(request, ranks=1, reserve_per_l3=0, reserve_per_domain=0, gpu_local=False)
-    return plan(mine, replace(alone, cpus=cpus, cores_per_rank=None)).ranks[0]
-
-
-def _place_of_own_gpu(
-    node: Node, mine: Node, request: Request, allocation: Allocation
-) -> Rank | None:
-    """Where each of the node's GPUs has one rank, that GPU names its place in a common plan."""
-    if allocation.gpu_binding != "distinct" or len(mine.gpus) != 1:
-        return None
-    all_gpus = node.gpus
-    if allocation.confined:  # the driver shows this rank its own GPU, but the PCI bus shows all
-        all_gpus = _gpus_on_bus() if len(node.gpus) == 1 else ()
-    if len(all_gpus) != request.ranks:
-        return None
-    [own] = mine.gpus
-    for place in plan(replace(node, gpus=all_gpus), request).ranks:
-        if any(
-            g.pci == own.pci and (allocation.confined or g.index == own.index) for g in place.gpus
-        ):
-            return place
-    return None
-
-
-def _gpus_on_bus() -> tuple[Gpu, ...]:
-    return assemble(read_sysfs(_ROOT), "sysfs").gpus
-
-
-def _far_gpus(node: Node, rank: Rank, local: LocalRank, strict: bool) -> list[str]:
-    given = [gpu for gpu in node.gpus if gpu.index in (own.index for own in rank.gpus)]
-    if not is_far([gpu_distance(node, gpu, rank.cpus) for gpu in given], local_domain_full=True):
-        return []
-    fix = "leave the GPU variables as the job has them"
-    if local.launcher is SLURM:
-        fix = "use --gpus-per-node in place of --gpus-per-task or --gpu-bind"
-    problem = f"local rank {local.index} is far from GPU {given[0].pci}, which it was handed; {fix}"
-    if strict:
-        raise RankpinError(problem)
-    return [problem]

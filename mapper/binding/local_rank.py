@@ -31,6 +31,9 @@ TORCHRUN = LauncherEnv(
     daemons=("torchrun", "pt_elastic"),
     unbind="drop torchrun's --numa-binding",
 )
+DEEPSPEED = LauncherEnv(
+    "DeepSpeed", local=("LOCAL_RANK", "LOCAL_SIZE"), world=("RANK", "WORLD_SIZE")
+)
 OPEN_MPI = LauncherEnv(
     "Open MPI",
     local=("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -44,6 +47,12 @@ HYDRA = LauncherEnv(
     world=("PMI_RANK", "PMI_SIZE"),
     daemons=("hydra_pmi_proxy",),
     unbind="drop mpiexec's -bind-to, or set I_MPI_PIN=off for Intel MPI",
+)
+MPIRUN_RSH = LauncherEnv(
+    "mpirun_rsh",
+    local=("MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    world=("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    daemons=("mpispawn",),
 )
 PALS = LauncherEnv(
     "PALS",
@@ -74,9 +83,10 @@ SLURM = LauncherEnv(
     unbind="give srun --cpu-bind=none",
 )
 ALONE = LauncherEnv("none", local=("", ""))
+SLOTS = LauncherEnv("slots", local=("", ""))  # a task of `rankpin exec --slots`
 
 # Innermost first, as they usually nest. The order decides only where the process tree cannot.
-LAUNCHER_ENVS = (MANUAL, TORCHRUN, OPEN_MPI, HYDRA, PALS, JSRUN, FLUX, SLURM)
+LAUNCHER_ENVS = (MANUAL, TORCHRUN, DEEPSPEED, OPEN_MPI, HYDRA, MPIRUN_RSH, PALS, JSRUN, FLUX, SLURM)
 
 
 class LocalRank:
@@ -102,6 +112,12 @@ def find_local_rank(pid: int, environ: dict[str, str]) -> LocalRank:
             f"{launcher.rank}={index} does not fit the {size} ranks that {launcher.size} gives"
             f" this node; unset the stale one, or set {MANUAL.rank} and {MANUAL.size}"
         )
+    if launcher is TORCHRUN and index == 0:
+        index = _behind_virtual_rank(size, environ)
+    elif launcher is HYDRA and daemon and environ.get(HYDRA.world_size, str(size)) != str(size):
+        from rankpin.mapper.binding.hydra_proxies import across_proxies
+
+        index, size = across_proxies(index, size, daemon, environ)
     return LocalRank(launcher, index, size, daemon)
 
 
@@ -115,8 +131,22 @@ def find_launcher(pid: int, environ: dict[str, str]) -> tuple[LauncherEnv, int]:
         if introduced := [env for env in present if inherited.get(env.rank) != environ[env.rank]]:
             name = procfs.name(pid)
             named = [env for env in introduced if env is MANUAL or name.startswith(env.daemons)]
-            return (named or introduced)[0], pid
+            # torchrun and DeepSpeed share a rank variable, and either size may be inherited.
+            sized = [env for env in introduced if inherited.get(env.size) != environ[env.size]]
+            return (named or sized or introduced)[0], pid
     return present[0], 0
+
+
+def _behind_virtual_rank(size: int, environ: dict[str, str]) -> int:
+    """With --virtual-local-rank, torchrun tells every worker that it is local rank 0."""
+    # A worker's log folder is named after its real local rank.
+    folder = environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("/")[0].rpartition("/")[2]
+    if folder.isdecimal():
+        return int(folder) if int(folder) < size else 0
+    # Without logs, the world rank tells, as long as all nodes have as many workers.
+    rank, world = (environ.get(name, "") for name in (TORCHRUN.world_rank, TORCHRUN.world_size))
+    uniform = rank.isdecimal() and world.isdecimal() and int(world) % size == 0
+    return int(rank) % size if uniform else 0
 
 
 def _refuse_rank_without_size(environ: dict[str, str]) -> None:

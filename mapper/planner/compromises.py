@@ -15,7 +15,7 @@ from rankpin.mapper.planner.policy import Policy
 
 def compromises(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterator[str]:
     yield from _cores(index, shares, policy)
-    if policy.request.gpus_per_rank != 0:
+    if any(policy.request.of_rank(rank).gpus_per_rank != 0 for rank in range(len(shares))):
         yield from _gpus(index, shares, policy)
 
 
@@ -46,7 +46,7 @@ def _cores(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterato
     if sharing := [rank for rank, cores in enumerate(held) if any(users[c] > 1 for c in cores)]:
         supply = f"{counted(len(shares), 'rank')} on {counted(len(users), 'core')}"
         yield f"ranks {format_ids(sharing)} share cores: {supply}"
-    if straddling := [rank for rank, cores in enumerate(held) if _straddles(index, cores)]:
+    if straddling := [rank for rank, cores in enumerate(held) if straddles(index, cores)]:
         yield f"parts of several packages for {numbered('rank', straddling)}"
     if oversubscribed := [
         rank for rank, share in enumerate(shares) if share.threads > len(share.cpus)
@@ -57,7 +57,7 @@ def _cores(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterato
         yield f"only slow cores for {numbered('rank', (r for r, n in enumerate(fast) if not n))}"
 
 
-def _straddles(index: NodeIndex, cores: set[int]) -> bool:
+def straddles(index: NodeIndex, cores: set[int]) -> bool:
     packages = set(map(index.package_of, cores))
     return len(packages) > 1 and len(cores) < sum(len(index.packages[p]) for p in packages)
 
@@ -66,6 +66,8 @@ def _why_idle(index: NodeIndex, used: set[int], policy: Policy) -> str:
     request = policy.request
     if not policy.follows_rules:
         return f"the {request.policy} policy leaves them"
+    if request.groups:
+        return "no group needs them, or can take them within the rules"
     if request.cores_per_rank or request.equal:
         return "-c needs no more" if request.cores_per_rank else "--equal keeps the ranks alike"
     packages = set(map(index.package_of, used))
@@ -80,11 +82,17 @@ def _gpus(index: NodeIndex, shares: Sequence[Share], policy: Policy) -> Iterator
     users = Counter(gpu for _, gpu in pairs)
     if unused := [gpu.index for gpu in gpus if gpu not in users]:
         yield f"no rank is placed for {numbered('GPU', unused)}"
-    if gpus and (without := [rank for rank, share in enumerate(shares) if not share.gpus]):
+    wanting = (r for r in range(len(shares)) if policy.request.of_rank(r).gpus_per_rank != 0)
+    if gpus and (without := [rank for rank in wanting if not shares[rank].gpus]):
         yield f"no GPU for {numbered('rank', without)}"
-    if (most := max(users.values(), default=0)) > 1:
-        shared = (gpu.index for gpu, count in users.items() if count > 1)
-        yield f"up to {most} ranks on one GPU, for {numbered('GPU', shared)}"
+    if shared := [gpu for gpu, count in users.items() if count > 1]:
+        where = numbered("GPU", (gpu.index for gpu in shared))
+        yield f"up to {max(users.values())} ranks on one GPU, for {where}"
+    takes_mps = any(gpu.vendor == "nvidia" for gpu in shared)
+    if takes_mps and not policy.request.mps:
+        yield "ranks on one GPU take turns; with --mps their kernels run side by side"
+    elif policy.request.mps and not takes_mps:
+        yield "--mps does nothing here, since no NVIDIA GPU is shared"
     if unplaced := [gpu.index for gpu in users if gpu.pci and not index.locality(gpu).domains]:
         yield f"the topology names no CPU near {numbered('GPU', unplaced)}"
     if policy.avoids_locality:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rankpin.mapper.node import Gpu
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.intel import hierarchy
-from rankpin.mapper.variables import BLAS_THREADS, GPU_FILTERS
+from rankpin.mapper.variables import BLAS_THREADS, GPU_FILTERS, PINNING
 
 
 def gpu_variables(shown: Sequence[Gpu], vendors: set[str]) -> tuple[dict[str, str], list[str]]:
@@ -27,7 +27,6 @@ def gpu_variables(shown: Sequence[Gpu], vendors: set[str]) -> tuple[dict[str, st
 
 
 def thread_variables(threads: int, request: Request) -> dict[str, str]:
-    env = dict.fromkeys(("OMP_NUM_THREADS", *BLAS_THREADS), str(threads))
-    if request.pin_threads == "yes":
-        env |= {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"}
-    return env
+    names = () if request.threads_per_rank == 0 else ("OMP_NUM_THREADS", *BLAS_THREADS)
+    env = dict.fromkeys(names, str(threads))
+    return env | PINNING if request.pin_threads == "yes" else env

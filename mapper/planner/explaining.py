@@ -40,7 +40,9 @@ class _Explainer:
         self.node = self.index.node
         self.users = Counter(core for share in self.shares for core in self.cores(share))
         self.gpu_users = Counter(gpu for share in self.shares for gpu in share.gpus)
-        self.smallest = min(len(self.cores(share)) for share in self.shares)
+        sizes = enumerate(len(self.cores(share)) for share in self.shares)
+        flexible = (size for rank, size in sizes if not request.of_rank(rank).cores_per_rank)
+        self.smallest = min(flexible, default=0)
         self.l3_sizes = Counter(map(self.index.l3_of, range(len(self.index.cores))))
         self.gpu_domains = domains_of(map(self.index.locality, self.gpu_users))
 
@@ -52,7 +54,7 @@ class _Explainer:
             yield self.beside(locality, gpus, share)
         if not share.gpus:
             yield f"has no GPU, so it takes its share of {self.where(share)}"
-        yield self.size(share)
+        yield self.size(share, self.request.of_rank(rank.rank))
         own = domains_of(self.index.localities(share.gpus))
         borrowed = set(self.node.domains_of(share.cpus)) - own - self.gpu_domains
         if own and borrowed and self.policy.follows_rules:
@@ -94,7 +96,7 @@ class _Explainer:
             cause = "other ranks fill that place"
         return f"has {names}, attached to {attached}, but sits in {self.where(share)}: {cause}"
 
-    def size(self, share: Share) -> str:
+    def size(self, share: Share, request: Request) -> str:
         cores = self.cores(share)
         held = Counter(map(self.index.l3_of, cores))
         text = f"has {counted(len(cores), 'core')}"
@@ -105,7 +107,7 @@ class _Explainer:
             return f"{text}, shared by {most} ranks"
         if not self.policy.follows_rules:
             return f"{text}, by the {self.request.policy} policy"
-        if self.request.cores_per_rank:
+        if request.cores_per_rank:
             return f"{text}, as asked"
         if len(cores) == self.smallest:
             return f"{text}: the most that every rank can have, by the placement rules"
@@ -117,7 +119,7 @@ class _Explainer:
             return "leaves memory to the kernel"
         if self.policy.avoids_locality:
             whose = "the farthest"
-        elif self.request.memory == "hbm":
+        elif self.request.of_rank(rank.rank).memory == "hbm":
             whose = "the nearest HBM"
         elif set(nodes) <= set(self.node.domains_of(rank.cpus)):
             whose = "its own"

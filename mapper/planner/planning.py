@@ -8,6 +8,7 @@ from rankpin.mapper.node import Node
 from rankpin.mapper.placement import GpuId, Memory, Plan, Rank
 from rankpin.mapper.planner.compromises import compromises, dead_nics
 from rankpin.mapper.planner.environment import gpu_variables, thread_variables
+from rankpin.mapper.planner.groups import place_groups
 from rankpin.mapper.planner.memory import memory_for
 from rankpin.mapper.planner.network import Network
 from rankpin.mapper.planner.node_index import NodeIndex, Share
@@ -22,7 +23,8 @@ def plan(node: Node, request: Request | None = None, **options: Unpack[PlanOptio
     """
     request = request or Request()
     if options:
-        request = Request.from_options({"ranks": request.ranks, **request.to_options(), **options})
+        given = {"ranks": request.ranks, "groups": request.groups, **request.to_options()}
+        request = Request.from_options({**given, **options})
     policy = policy_for(request)
     index, shares = place(node, policy)
     network = Network(index.node, () if policy.request.nic == "none" else index.node.nics)
@@ -33,6 +35,8 @@ def plan(node: Node, request: Request | None = None, **options: Unpack[PlanOptio
 
 def place(node: Node, policy: Policy) -> tuple[NodeIndex, list[Share]]:
     """The usable part of the node, and each rank's CPUs and GPUs in rank order."""
+    if policy.request.groups:
+        return place_groups(node, policy.request)
     index = NodeIndex(policy.usable(node))
     return index, policy.place(index, policy.request.ranks or _default_ranks(index, policy.request))
 
@@ -55,19 +59,20 @@ def _ranks(
     nic_variables = network.variables(nics)
 
     @functools.cache
-    def memory(domains: tuple[int, ...]) -> Memory:
-        return memory_for(node, domains, request.memory)
+    def memory(domains: tuple[int, ...], wanted: str) -> Memory:
+        return memory_for(node, domains, wanted)
 
     for number, share in enumerate(shares):
-        env, unset = gpu_variables(node.gpus if request.all_gpus_visible else share.gpus, vendors)
+        own = request.of_rank(number)
+        env, unset = gpu_variables(node.gpus if own.all_gpus_visible else share.gpus, vendors)
         rank = Rank(
             rank=number,
             cpus=share.cpus,
             threads=share.threads,
-            memory=memory(tuple(policy.memory_domains(index, share))),
+            memory=memory(tuple(policy.memory_domains(index, share)), own.memory),
             gpus=tuple(GpuId(gpu.index, gpu.pci, gpu.uuid) for gpu in share.gpus),
             nics=tuple(nic.name for nic in nics[number]),
-            env=env | thread_variables(share.threads, request) | nic_variables[number],
+            env=env | thread_variables(share.threads, own) | nic_variables[number],
             unset=tuple(unset),
         )
         yield policy.finish(rank)

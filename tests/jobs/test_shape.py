@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from rankpin.jobs.launchers import registry
-from rankpin.jobs.launchers.pals import Pals
+from rankpin.jobs.launchers.hydra import Hydra
 from rankpin.jobs.sweep.points import Placement, Point, RunConfig, Workload
 from rankpin.jobs.sweep.running import rank_launcher
 
@@ -33,9 +33,10 @@ def number(pattern, text):
 
 
 @pytest.fixture(autouse=True)
-def pals(monkeypatch):
-    """Its command line has both counts of ranks."""
-    monkeypatch.setattr(registry, "_installed", lambda _: [(Pals, "mpiexec")])
+def hydra(monkeypatch, tmp_path):
+    (tmp_path / "hosts").write_text("".join(f"n{number}\n" for number in range(30)))
+    monkeypatch.setenv("HYDRA_HOST_FILE", str(tmp_path / "hosts"))
+    monkeypatch.setattr(registry, "_installed", lambda _: [(Hydra, "mpiexec")])
     monkeypatch.setattr(rank_launcher, "mpi_of_mpi4py", lambda: None)
 
 
@@ -59,7 +60,13 @@ def test_commands_agree_on_every_combination(rankpin, nodes, ranks, per_node):
         return
     nodes, ranks, fullest = shape
     assert len(json.loads(planned.stdout)["ranks"]) == fullest
-    assert (number("-n ", run.stdout), number("--ppn ", run.stdout)) == (ranks, fullest)
+    assert number("-n ", run.stdout) == ranks
+    if slots := re.search(r"-hosts (\S+)", run.stdout):
+        counts = [int(entry.partition(":")[2]) for entry in slots[1].split(",")]
+    else:
+        each = number("-ppn ", run.stdout)
+        counts = [min(each, ranks - first) for first in range(0, ranks, each)]
+    assert counts == [len(range(node, ranks, nodes)) for node in range(nodes)]
     assert number("--nodes=", script.stdout) == nodes
     in_all = number("--ntasks=", script.stdout) or nodes * number("-per-node=", script.stdout)
     assert in_all == ranks
@@ -71,7 +78,7 @@ def test_a_sweep_starts_what_run_would(rankpin, nodes, per_node):
     point = Point.of(config, Workload("bandwidth", ()))
     _, launcher = rank_launcher.RankLauncher().command(point, Path("results"))
     run = rankpin("run", "--dry-run", "-N", nodes, "--ranks-per-node", per_node, "true")
-    assert run.stdout.startswith(" ".join(launcher))
+    assert f" {' '.join(launcher)} " in run.stdout
 
 
 def test_a_native_script_follows_mpibinds_variables_as_the_plan_does(rankpin, monkeypatch):

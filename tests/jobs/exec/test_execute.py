@@ -140,7 +140,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(crossed, tmp_path):
         (["--cpus", "9999", "true"], "9999"),
         (["--memory", "fast", "true"], "--memory: unknown value 'fast'"),
         (["--topology", "/no/node.xml", "true"], "/no/node.xml"),
-        (["--", "rankpin", "exec", "true"], "drop the second `rankpin exec`"),
+        (["--", "rankpin", "exec", "-c1", "true"], "drop the second `rankpin exec`"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(arguments, message):

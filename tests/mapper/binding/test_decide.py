@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.binding import decide as deciding
+from rankpin.mapper.binding import assigned_gpus
 from rankpin.mapper.binding.allocation import Allocation
 from rankpin.mapper.binding.assignment import assignment
 from rankpin.mapper.binding.decide import decide
@@ -48,7 +48,14 @@ def test_memory_stays_inside_the_cgroup():
 
 
 def test_under_torchrun_device_i_is_beside_rank_i():
-    binding = decided(2, 4, "OMP_NUM_THREADS=1", launcher=TORCHRUN, defaults=["OMP_NUM_THREADS"])
+    binding = decided(
+        2,
+        4,
+        "OMP_NUM_THREADS=1",
+        launcher=TORCHRUN,
+        defaults=["OMP_NUM_THREADS"],
+        opens_local_rank=True,
+    )
     assert binding.cpus == [0, 1]
     assert binding.changes.get(GPUS, "0,1,2,3") == "0,1,2,3"
     assert binding.changes["OMP_NUM_THREADS"] == "2"
@@ -68,7 +75,8 @@ def test_a_policy_left_by_srun_is_undone_for_first_touch():
 
 def test_a_rank_that_owns_a_gpu_moves_beside_it():
     binding = decided(0, 4, f"{GPUS}=3", gpu_binding="distinct", own_cpus=[6])
-    assert (binding.cpus, binding.changes[GPUS], binding.warnings) == ([2, 3], "3", [])
+    assert (binding.cpus, binding.gpus, binding.warnings) == ([2, 3], [NODE.gpus[3].pci], [])
+    assert GPUS not in binding.changes
     assert assignment(binding.changes).rank.rank == 0
 
 
@@ -105,7 +113,7 @@ def test_ranks_that_may_share_gpus_never_share_cpus(handed):
 
 @pytest.mark.parametrize("confined", [False, True])
 def test_ranks_with_gpus_of_their_own_never_share_cpus(monkeypatch, confined):
-    monkeypatch.setattr(deciding, "_gpus_on_bus", lambda: NODE.gpus)
+    monkeypatch.setattr(assigned_gpus, "_gpus_on_bus", lambda: NODE.gpus)
     beside = list(cpus_of_all([[3], [0], [2], [1]], "distinct", confined))
     assert beside == [2, 3, 4, 5, 0, 1, 6, 7]
     for handed in ([[0, 2], [1, 3]], [[1], [0]]):
