@@ -27,14 +27,20 @@ def console(*, stderr: bool = False) -> Console:
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: Iterable[str] = ()
 ) -> None:
-    """Print a table whose columns named in `right` are aligned right. Long cells fold."""
+    console().print(table_of(headers, rows, right=right))
+
+
+def table_of(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: Iterable[str] = ()
+) -> Table:
+    """A table whose columns named in `right` are aligned right. Long cells fold."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     numeric = set(right)
     for header in headers:
         table.add_column(header, justify="right" if header in numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(without_controls(str(cell)) for cell in row))
-    console().print(table)
+    return table
 
 
 def print_json(document: object) -> None:

@@ -5,7 +5,7 @@ import os
 
 def read(pid: int | str, entry: str) -> str:
     try:
-        with open(f"/proc/{pid}/{entry}", "rb") as file:
+        with open(f"/proc/{pid}/{entry}", "rb", buffering=0) as file:
             return os.fsdecode(file.read())
     except OSError:
         return ""
@@ -74,7 +74,13 @@ def libraries(pid: int) -> list[str]:
 
 
 def open_files(pid: int) -> set[str]:
-    return {os.path.realpath(f"/proc/{pid}/fd/{fd}") for fd in listing(pid, "fd")}
+    files = set()
+    for descriptor in listing(pid, "fd"):
+        try:
+            files.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        except OSError:
+            continue  # closed since the listing
+    return files
 
 
 def threads(pid: int) -> list[int]:

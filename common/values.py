@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from rankpin.common.errors import RankpinError
 from rankpin.common.yamlfile import Value
 
 MAX_COUNT = 10**7
@@ -55,10 +56,17 @@ def size(value: Value) -> int:
 
 def duration(value: Value) -> float:
     """Seconds."""
-    text = value.text().strip()
+    try:
+        return parse_duration(value.text())
+    except RankpinError as error:
+        raise value.error(str(error)) from None
+
+
+def parse_duration(text: str) -> float:
+    text = text.strip()
     seconds = clock_seconds(text) if ":" in text else scaled(text, _TIME_UNITS)
     if not seconds or seconds > MAX_SECONDS:
-        raise value.error(f"expected a time such as 90s, 5m or 1:30:00, not {text!r}")
+        raise RankpinError(f"expected a time such as 90s, 5m or 1:30:00, not {text!r}")
     return seconds
 
 

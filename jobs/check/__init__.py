@@ -1,1 +1,1 @@
-"""Proof of a binding: gathering what each rank really has, wherever it runs."""
+"""Proof of a binding, and what a job wastes: sampling each rank, wherever it runs."""

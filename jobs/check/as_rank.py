@@ -10,17 +10,20 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rankpin.common import procfs
 from rankpin.common.files import cache_directory, write_atomically
-from rankpin.jobs.check.verdict import RankReport, Verdict, judge
+from rankpin.jobs.check.node_report import NodeReport
+from rankpin.jobs.check.verdict import Verdict, judge
 from rankpin.jobs.check.worlds import separate_worlds, should_share_a_world
 from rankpin.jobs.launchers.mpi import mpi4py_banner, mpi_of_mpi4py
 from rankpin.mapper.binding.allocation import siblings
 from rankpin.mapper.binding.local_rank import LocalRank, find_local_rank
 from rankpin.mapper.binding.observe import Observation, observe
 from rankpin.mapper.node import Node
+from rankpin.mapper.placement import Plan
 
 PATIENCE_SECONDS = 120.0  # for ranks that are running
 LATE_START_SECONDS = 3.0  # for ranks that have yet to appear
@@ -34,17 +37,19 @@ print("\\n" + json.dumps([world.size, world.gather(sys.stdin.read())]))
 """
 
 
-def check_as_rank(node: Node, use_mpi: bool) -> Verdict | None:
+def check_as_rank(node: Node, plan: Plan | None, use_mpi: bool) -> Verdict | None:
     """The verdict, on the one rank that is to print it."""
     _start_openmp_team()
     seen = observe(node=node)
-    problem = None
+    job = NodeReport.around(seen, node)
     if use_mpi and should_share_a_world(seen) and _has_mpi4py():
-        size, gathered = _gather(RankReport(seen))
+        size, gathered = _gather(job.having([seen], {}))
         if size == seen.ranks:
-            return judge(map(RankReport.decode, gathered)) if gathered else None
-        problem = _world_problem(seen, size)
-    return _meet_on_node(RankReport(seen, problem))
+            return judge(map(NodeReport.decode, gathered), plan=plan) if gathered else None
+        seen = replace(seen, lone_world=_world_problem(seen, size))
+    local = find_local_rank(os.getpid(), dict(os.environ))
+    reports = _meet_on_node(job.having([seen], {}), local)
+    return judge(reports, local.size, plan) if reports else None
 
 
 def _start_openmp_team() -> None:
@@ -58,7 +63,7 @@ def _has_mpi4py() -> bool:
     return importlib.util.find_spec("mpi4py") is not None and bool(mpi4py_banner())
 
 
-def _gather(report: RankReport) -> tuple[int, list[str] | None]:
+def _gather(report: NodeReport) -> tuple[int, list[str] | None]:
     """The size of this rank's world (0 if MPI did not start), and on its rank 0 every report."""
     try:
         child = subprocess.run(
@@ -84,30 +89,29 @@ def _world_problem(seen: Observation, size: int) -> str:
     return f"{separate_worlds(seen, mpi, evidence)} (--no-mpi skips this test)"
 
 
-def _meet_on_node(own: RankReport) -> Verdict | None:
+def _meet_on_node(own: NodeReport, local: LocalRank) -> list[NodeReport]:
     """Local rank 0 takes the others' files. A rank whose file nobody takes speaks for itself."""
-    local = find_local_rank(os.getpid(), dict(os.environ))
     folder = cache_directory("checks") if local.size > 1 and local.daemon else None
     if folder is None:
-        return judge([own], expected=local.size)
-    files = [folder / f"{os.uname().nodename}-{local.daemon}-{i}.json" for i in range(local.size)]
+        return [own]
+    files = [folder / f"{os.uname().nodename}-{local.daemon}-{i}.report" for i in range(local.size)]
     if local.index == 0:
-        return judge([own, *_collect(files[1:], local)], expected=local.size)
+        return [own, *_collect(files[1:], local)]
     write_atomically(files[local.index], own.encode())
     if any(not files[local.index].exists() for _ in _while_others_run(local)):
-        return None
+        return []
     files[local.index].unlink(missing_ok=True)
-    return judge([own], expected=local.size)
+    return [own]
 
 
-def _collect(files: list[Path], local: LocalRank) -> list[RankReport]:
-    reports: dict[Path, RankReport] = {}
+def _collect(files: list[Path], local: LocalRank) -> list[NodeReport]:
+    reports: dict[Path, NodeReport] = {}
     for _ in _while_others_run(local):
         for file in files:
             with contextlib.suppress(FileNotFoundError):
                 if file not in reports:
-                    report = RankReport.decode(file.read_text())
-                    if procfs.name(report.seen.pid):  # else a killed check left it
+                    report = NodeReport.decode(file.read_text())
+                    if procfs.name(report.ranks[0].pid):  # else a killed check left it
                         reports[file] = report
                         file.unlink()
         if len(reports) == len(files):

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.check.sampled_exec import read_reports
 from rankpin.jobs.check.verdict import Verdict, judge
-from rankpin.jobs.check.watch import read_reports
 from rankpin.jobs.launchers.run import Run, wait_for
 
 _STDERR = 2
@@ -17,7 +17,7 @@ def run_checked(run: Run, *, keep_stdout_clear: bool) -> tuple[int, Verdict]:
     """The exit status and the verdict. To keep stdout clear, the program's goes to stderr."""
     # Ranks on other nodes share the working directory, but not /tmp.
     with _scratch(None if run.stays_here else os.getcwd()) as folder:
-        sampler = (sys.executable, "-P", "-m", "rankpin.jobs.check.watch", folder)
+        sampler = (sys.executable, "-P", "-m", "rankpin.jobs.check.sampled_exec", folder)
         program = (*sampler, *run.args.options, "--", *run.args.program)
         command = run.launcher.command(run.shape, program, placement=None)
         status = wait_for(command, stdout=_STDERR if keep_stdout_clear else None)

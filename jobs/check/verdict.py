@@ -1,14 +1,14 @@
-"""What is reported of each rank, and the judgement on all of them."""
+"""The judgement on a job's ranks."""
 
-import dataclasses
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.formats import Json
+from rankpin.common.grouping import flat
+from rankpin.jobs.check import waste
+from rankpin.jobs.check.node_report import NodeReport, merged
 from rankpin.mapper.binding.assignment import Assignment
 from rankpin.mapper.binding.observe import Observation
 from rankpin.mapper.binding.verify import RankFinding, findings
@@ -16,59 +16,62 @@ from rankpin.mapper.placement import Memory, Plan
 
 
 @dataclass(frozen=True)
-class RankReport:
-    seen: Observation
-    lone_world: str | None = None  # why the rank is not in one MPI world with the others
-
-    def encode(self) -> str:
-        fields = {"seen": self.seen.to_json(), "lone_world": self.lone_world}
-        return json.dumps(formats.RANK_REPORT.stamp(fields), separators=(",", ":"))
-
-    @classmethod
-    def decode(cls, text: str) -> Self:
-        document = json.loads(text)
-        with formats.RANK_REPORT.reading(document):
-            return cls(Observation.from_json(document["seen"]), document["lone_world"])
-
-
-@dataclass(frozen=True)
 class Verdict:
     ranks: tuple[Observation, ...]
     findings: tuple[RankFinding, ...]
+    advice: tuple[RankFinding, ...] = ()  # what may be intended
     unheard: int = 0  # ranks that should have reported and did not
 
     @property
     def ok(self) -> bool:
         return not self.findings and not self.unheard
 
-    def against(self, plan: Plan) -> Self:
-        """The verdict where every node was to follow `plan`, however its ranks were bound."""
-        ranks = tuple(replace(seen, planned=_part_of(plan, seen)) for seen in self.ranks)
-        worlds = [finding for finding in self.findings if finding.kind == "world"]
-        return replace(self, ranks=ranks, findings=(*findings(ranks), *worlds))
-
     def to_json(self) -> Json:
         return {
             "format": formats.OUTPUT.version,
             "ok": self.ok,
-            "findings": [dataclasses.asdict(finding) for finding in self.findings],
+            "findings": list(map(_finding_to_json, self.findings)),
+            "advice": list(map(_finding_to_json, self.advice)),
             "unheard": self.unheard,
             "ranks": [seen.to_json() for seen in self.ranks],
         }
 
 
-def judge(reports: Iterable[RankReport], expected: int = 0) -> Verdict:
-    ordered = sorted(reports, key=lambda report: (report.seen.rank, report.seen.host))
-    ranks = tuple(report.seen for report in ordered)
-    worlds = [
-        RankFinding("world", report.seen.host, report.seen.rank, report.lone_world)
-        for report in ordered
-        if report.lone_world
-    ]
-    return Verdict(ranks, (*findings(ranks), *worlds), max(0, expected - len(ranks)))
+def judge(reports: Iterable[NodeReport], expected: int = 0, plan: Plan | None = None) -> Verdict:
+    """With `plan`, every node was to follow it, however its ranks were bound."""
+    nodes = merged(reports)
+    if plan:
+        nodes = [replace(n, ranks=tuple(_held_to(plan, seen) for seen in n.ranks)) for n in nodes]
+    found, advice = [], []
+    for node in nodes:
+        own = [*findings(node.ranks), *waste.mistakes(node), *flat(map(_gaps, node.ranks))]
+        found += own
+        advice += [*waste.advice(node, own), *flat(map(_unseen_gpus, node.ranks))]
+    ranks = sorted(flat(node.ranks for node in nodes), key=lambda seen: (seen.rank, seen.host))
+    return Verdict(tuple(ranks), _by_rank(found), _by_rank(advice), max(0, expected - len(ranks)))
 
 
-def _part_of(plan: Plan, seen: Observation) -> Assignment:
+def _by_rank(found: Sequence[RankFinding]) -> tuple[RankFinding, ...]:
+    return tuple(sorted(found, key=lambda finding: (finding.rank is None, finding.rank)))
+
+
+def _gaps(seen: Observation) -> Iterator[RankFinding]:
+    if not seen.observed:
+        message = "was not seen running: it ended, or moved its threads, between any two samples"
+        fix = "check a run that lasts a second or more"
+        yield RankFinding("unobserved", seen.host, seen.rank, message, fix)
+    if seen.lone_world:
+        yield RankFinding("world", seen.host, seen.rank, seen.lone_world)
+
+
+def _unseen_gpus(seen: Observation) -> Iterator[RankFinding]:
+    if seen.observed and seen.gpu_source == "unknown" and seen.planned and seen.planned.rank.gpus:
+        message = "has variables that cannot be read and no GPU open, so its GPUs were not checked"
+        fix = "check again once it has opened its GPU"
+        yield RankFinding("unobserved", seen.host, seen.rank, message, fix)
+
+
+def _held_to(plan: Plan, seen: Observation) -> Observation:
     if seen.local_ranks != len(plan.ranks):
         raise RankpinError(
             f"the plan is for {len(plan.ranks)} ranks on a node, but {seen.host} runs"
@@ -78,4 +81,14 @@ def _part_of(plan: Plan, seen: Observation) -> Assignment:
     if rank.memory.policy == "preferred" and seen.policy == "default":
         # Most launchers cannot prefer a node, so the pages alone are judged.
         rank = replace(rank, memory=Memory("first-touch", rank.memory.nodes))
-    return Assignment(rank, seen.launcher, seen.local_ranks)
+    return replace(seen, planned=Assignment(rank, seen.launcher, seen.local_ranks))
+
+
+def _finding_to_json(finding: RankFinding) -> Json:
+    return {
+        "kind": finding.kind,
+        "host": finding.host,
+        "rank": finding.rank,
+        "message": "; ".join(filter(None, [finding.message, finding.fix])),
+        "loss": finding.loss and round(finding.loss, 3),
+    }

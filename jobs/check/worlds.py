@@ -2,12 +2,13 @@
 
 from rankpin.common import procfs
 from rankpin.jobs.launchers.mpi import Mpi, mpi_of_libraries
-from rankpin.mapper.binding.local_rank import ALONE, MANUAL, SLURM, TORCHRUN
+from rankpin.mapper.binding.local_rank import ALONE, DEEPSPEED, MANUAL, SLURM, TORCHRUN
 from rankpin.mapper.binding.observe import Observation
 
 
 def should_share_a_world(seen: Observation) -> bool:
-    return (seen.ranks or 1) > 1 and seen.launcher not in (ALONE.name, MANUAL.name, TORCHRUN.name)
+    without_mpi = (ALONE.name, MANUAL.name, TORCHRUN.name, DEEPSPEED.name)
+    return (seen.ranks or 1) > 1 and seen.launcher not in without_mpi
 
 
 def separate_worlds(seen: Observation, mpi: Mpi | None, evidence: str) -> str:

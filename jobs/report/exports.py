@@ -89,6 +89,7 @@ def _repeat(record: Record, row: Row) -> Json:
             {"kind": each.kind, "host": each.host, "rank": each.rank, "message": each.message}
             for each in record.mismatches
         ],
+        "unobserved": record.unobserved,
         "log": record.log,
     }
 

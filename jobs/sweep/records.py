@@ -93,6 +93,7 @@ class Record:
     job: str | None = None  # Slurm's id
     versions: Mapping[str, str] = field(default_factory=dict)
     spack: Mapping[str, str | None] | None = None  # name and lock_hash
+    unobserved: tuple[int, ...] = ()  # ranks that ended too soon to be sampled
 
     def figures(self) -> list[float]:
         """The whole job's figure in each timed span. The slowest rank sets the pace."""
@@ -134,6 +135,7 @@ class Record:
             document["job"],
             _shared(dict, tuple(document["versions"].items())),
             document["spack"],
+            tuple(document.get("unobserved", ())),
         )
 
 

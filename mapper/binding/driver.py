@@ -1,6 +1,7 @@
 """The GPUs that the vendor's driver shows to a process. Run as a module, prints their addresses."""
 
 import ctypes
+import functools
 import os
 import re
 import subprocess
@@ -28,6 +29,7 @@ DRIVERS = (
     ),
 )
 _NO_DEVICE = 100  # in both
+_STEERING = ("CUDA_", "ROCR_", "HIP_", "GPU_", "HSA_")
 
 
 def visible_gpus(environ: Mapping[str, str]) -> list[str] | None:
@@ -38,13 +40,16 @@ def visible_gpus(environ: Mapping[str, str]) -> list[str] | None:
     if not any(os.path.exists(driver.device_file) for driver in DRIVERS):
         return None
     # Only what steers the driver is taken: the rest may be meant for another Python.
-    steering = ("CUDA_", "ROCR_", "HIP_", "GPU_", "HSA_")
-    ours = {k: v for k, v in os.environ.items() if not k.startswith(steering)}
-    theirs = {k: v for k, v in environ.items() if k.startswith(steering)}
+    return _ask_child(frozenset(item for item in environ.items() if item[0].startswith(_STEERING)))
+
+
+@functools.cache
+def _ask_child(variables: frozenset[tuple[str, str]]) -> list[str] | None:
+    ours = {name: value for name, value in os.environ.items() if not name.startswith(_STEERING)}
     try:
         return subprocess.check_output(
             [sys.executable, "-I", "-S", __file__],
-            env=ours | theirs,
+            env=ours | dict(variables),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             text=True,

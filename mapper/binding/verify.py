@@ -16,24 +16,37 @@ STRAY_SHARE = 0.25
 STRAY_KIB = 4096
 
 
+_FIXES = {
+    "cpus": "look for a taskset, numactl, OMP_PLACES or pinning flag after `rankpin exec`",
+    "policy": "look for a numactl after `rankpin exec`; `rankpin doctor` tests the permission",
+    "pages": "see whether that NUMA node is full; `--memory bind` forbids the spill",
+    "gpus": "let the variable through, as a container with a clean environment does not",
+}
+
+
 @dataclass(frozen=True)
 class RankFinding:
+    """About a rank; with no `rank` about a node, and with no `host` either about the job."""
+
     kind: str
-    host: str
-    rank: int
+    host: str | None
+    rank: int | None
     message: str
+    fix: str = ""
+    loss: float | None = None  # the share of its time or hardware, where that was measured
 
     def __str__(self) -> str:
-        return f"rank {self.rank} on {self.host} {self.message}"
+        subject = f"rank {self.rank} on {self.host}" if self.rank is not None else self.host
+        return f"{subject or 'the job'} {self.message}"
 
 
 def differences(seen: Observation) -> list[RankFinding]:
-    """How one rank differs from its plan; nothing if it has none."""
-    if seen.planned is None:
+    """How one rank differs from its plan; nothing if it has none, or was not observed."""
+    if seen.planned is None or not seen.observed:
         return []
     checks = {"cpus": _cpus, "policy": _policy, "pages": _pages, "gpus": _gpus}
     return [
-        RankFinding(kind, seen.host, seen.rank, message)
+        RankFinding(kind, seen.host, seen.rank, message, _FIXES[kind])
         for kind, check in checks.items()
         for message in check(seen, seen.planned.rank)
     ]
@@ -42,7 +55,7 @@ def differences(seen: Observation) -> list[RankFinding]:
 def findings(ranks: Sequence[Observation]) -> list[RankFinding]:
     """Every rank that differs from its plan, overlaps another or is far from its GPU."""
     found = [finding for seen in ranks for finding in (*differences(seen), *_distance(seen))]
-    return sorted([*found, *_overlaps(ranks)], key=lambda finding: finding.rank)
+    return sorted([*found, *_overlaps(ranks)], key=lambda finding: finding.rank or 0)
 
 
 def _cpus(seen: Observation, planned: Rank) -> Iterator[str]:
@@ -91,25 +104,25 @@ def _gpus(seen: Observation, planned: Rank) -> Iterator[str]:
     def setting(name: str, value: str | None) -> str:
         return f"{name} unset" if value is None else f"{name}={value}"
 
-    for name in GPU_VARIABLES:
+    for name in GPU_VARIABLES if seen.gpu_source in ("driver", "variables") else ():
         actual, wanted = seen.gpu_variables.get(name), planned.env.get(name)
         if name in (*planned.env, *planned.unset) and actual != wanted:
             yield f"has {setting(name, actual)}, but the plan has {setting(name, wanted)}"
             return
     visible, addresses = [gpu.pci for gpu in seen.gpus], [gpu.pci for gpu in planned.gpus]
-    if seen.gpu_source == "driver" and not set(filter(None, addresses)) <= set(visible):
+    if seen.gpu_source in ("driver", "files") and not set(filter(None, addresses)) <= set(visible):
         shown = f"GPU {', '.join(visible)}" if visible else "no GPU"
         yield f"is shown {shown} by the driver, but the plan has {', '.join(addresses)}"
 
 
 def _distance(seen: Observation) -> Iterator[RankFinding]:
-    gpus = list(seen.gpus)
-    if seen.planned:
+    gpus = [gpu for gpu in seen.gpus if gpu.pci in seen.used_gpus]
+    if seen.planned and not any(use.has_context for use in seen.gpu_use):
         gpus = [gpu for gpu in gpus if gpu.pci in (own.pci for own in seen.planned.rank.gpus)]
     if is_far([gpu.distance for gpu in gpus], local_domain_full=seen.planned is not None):
         where = "another package" if gpus[0].distance == "remote" else "another NUMA domain"
         message = f"is far from its GPU {gpus[0].pci}: CPUs {format_ids(seen.cpus)} are on {where}"
-        yield RankFinding("distance", seen.host, seen.rank, message)
+        yield RankFinding("distance", seen.host, seen.rank, message, _rebinding(seen))
 
 
 def _overlaps(ranks: Sequence[Observation]) -> Iterator[RankFinding]:
@@ -123,4 +136,10 @@ def _overlaps(ranks: Sequence[Observation]) -> Iterator[RankFinding]:
         if others:
             named = numbered("rank", {ranks[other].rank for other in others})
             message = f"overlaps {named} on the cores of CPUs {format_ids(shared)}"
-            yield RankFinding("overlap", seen.host, seen.rank, message)
+            yield RankFinding("overlap", seen.host, seen.rank, message, _rebinding(seen))
+
+
+def _rebinding(seen: Observation) -> str:
+    if seen.planned:
+        return ""  # the plan chose it, or another finding says who left the plan
+    return "start the program through `rankpin exec --`, with the launcher's own binding off"

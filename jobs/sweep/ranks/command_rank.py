@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.check.watch import ask_driver_once, fuller_samples
+from rankpin.jobs.check.sampler import RankSampler
 from rankpin.jobs.exec.execute import bind_rank, locate
 from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.points import Point
@@ -91,17 +91,13 @@ def _bind(point: Point) -> tuple[str, list[str]]:
     return path, words
 
 
-def _watch(first: Observation, node: Node) -> list[Observation]:
-    """A list that always holds the fullest view of the process so far."""
-    fullest = [first]
-
-    def watch() -> None:
-        with contextlib.suppress(RankpinError):  # it ended while we looked
-            for report in fuller_samples(first, node):
-                fullest[0] = report.seen
-
-    threading.Thread(target=watch, daemon=True).start()
-    return fullest
+def _sample(own: Observation, pid: int, node: Node) -> RankSampler:
+    """If the command ends unobserved, its record shows the binding that it inherited."""
+    main_thread = [thread for thread in own.threads if thread.id == own.pid]
+    inherited = replace(own.with_threads(main_thread, node), pid=pid, pages_kib=(), observed=False)
+    sampler = RankSampler(inherited, node, bound=own.planned is not None)
+    threading.Thread(target=sampler.follow, daemon=True).start()
+    return sampler
 
 
 def _start(path: str, words: list[str]) -> "subprocess.Popen[bytes]":
@@ -132,7 +128,7 @@ def _main(launch_folder: LaunchFolder) -> None:
     pattern = None if options["pattern"] is None else str(options["pattern"])
     path, words = _bind(point)
     node, name = live_node(), os.path.basename(path)
-    own = observe(None, node, ask_driver_once)
+    own = observe(node)
     os.environ.setdefault("OMP_NUM_THREADS", str(rank_info.thread_count(own, node, os.environ)))
     pci = own.gpus[own.local_rank % len(own.gpus)].pci if own.gpus else None
     if own.rank == 0:
@@ -145,9 +141,7 @@ def _main(launch_folder: LaunchFolder) -> None:
         assert child.stdout is not None
         output = OutputScanner(child.stdout, pattern)
         output.start()
-        # What a command inherits stands for it if it ends before the first look.
-        inherited = replace(own, pid=child.pid, threads=own.threads[:1], pages_kib=())
-        fullest = _watch(inherited, node)
+        sampler = _sample(own, child.pid, node)
         status = child.wait()
         seconds = time.perf_counter() - started
     output.join(_STRAGGLING_OUTPUT_SECONDS)
@@ -155,7 +149,7 @@ def _main(launch_folder: LaunchFolder) -> None:
 
     names = {gpu.pci: gpu.model for gpu in node.gpus}
     result = RankResult(
-        replace(fullest[0], rank=own.rank, local_rank=own.local_rank, host=own.host),
+        sampler.summary(),
         Metric(str(options["unit"]), options["better"] == "higher"),
         name,
         output.figures() if pattern else [seconds],

@@ -54,7 +54,7 @@ class RankResult:
 
 def record_of(point: Point, repeat: int, results: Sequence[RankResult]) -> Record:
     # Unbound ranks overlap by design, and have no plan to differ from.
-    bound = [result.seen for result in results if result.seen.planned]
+    bound = [result.seen for result in results if result.seen.planned and result.seen.observed]
     return Record(
         point,
         repeat,
@@ -62,7 +62,10 @@ def record_of(point: Point, repeat: int, results: Sequence[RankResult]) -> Recor
         metric=results[0].metric,
         implementation="; ".join(dict.fromkeys(result.implementation for result in results)),
         ranks=tuple(map(_rank, results)),
-        mismatches=tuple(Mismatch(f.kind, f.host, f.rank, f.message) for f in findings(bound)),
+        mismatches=tuple(
+            Mismatch(f.kind, f.host or "", f.rank or 0, f.message) for f in findings(bound)
+        ),
+        unobserved=tuple(result.seen.rank for result in results if not result.seen.observed),
         ceilings=_median([result.ceilings for result in results if result.ceilings]),
         versions=results[0].versions,
     )

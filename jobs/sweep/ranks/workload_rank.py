@@ -9,7 +9,6 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from rankpin.jobs.check.watch import ask_driver_once
 from rankpin.jobs.sweep.points import Workload
 from rankpin.jobs.sweep.ranks import rank_info
 from rankpin.jobs.sweep.ranks.abort import OTHER_LAUNCHER, Fatal, guarded
@@ -64,7 +63,7 @@ class _Rank:
         return _with_gpu(result, readings) if on_gpu else result
 
     def _observe(self) -> Observation:
-        return replace(observe(None, self._node, ask_driver_once), rank=self._world.rank)
+        return replace(observe(self._node), rank=self._world.rank)
 
 
 def _with_gpu(result: RankResult, readings: list[telemetry.Reading]) -> RankResult:

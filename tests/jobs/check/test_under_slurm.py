@@ -63,6 +63,38 @@ def test_check_reaches_a_running_job_by_its_id(cluster, crossed, probe, tmp_path
     assert ((1, "cpus") in faults(checked)) == wrong
 
 
+@pytest.fixture
+def running(cluster, spin, tmp_path):
+    """The id of a two-node job with this line for a script, once so many `spin`s have started."""
+
+    def submit(line, spins):
+        sbatch = ("sbatch", "--parsable", "--exclusive", "--nodes=2", "--ntasks=2", "--output=out")
+        script = f"#!/bin/sh\n{line.replace('spin', str(spin))}"
+        job = cluster.run(*sbatch, stdin=script, cwd=tmp_path).stdout.strip()
+        out = tmp_path / "out"
+        until(lambda: out.exists() and out.read_text().count("spinning") == spins)
+        return job
+
+    return submit
+
+
+def test_a_job_that_forgot_srun_is_judged_and_its_idle_node_named(cluster, crossed, running):
+    job = running(f"taskset -c {crossed.cpus()[0][0]} spin 16 0 300 | cat", spins=1)
+    checked = verdict(cluster.run(*CHECK, "--job", job), 1)
+    assert faults(checked) == [(0, "oversubscribed")]
+    advice = {each["kind"]: each["message"] for each in checked["advice"]}
+    assert "`srun spin" in advice["no-launcher"]
+    assert "no rank runs on n2" in advice["idle-nodes"]
+
+
+def test_a_watch_finds_a_jobs_ranks_without_their_variables(cluster, running):
+    job = running("srun env -i spin 0 2 300", spins=2)
+    done = cluster.run("rankpin", "check", "--job", job, "--watch", "2s")
+    assert done.returncode == 0, done.stderr
+    rows = [line.split()[:2] for line in done.stdout.splitlines() if "3 idle" in line]
+    assert rows == [["0", "n1"], ["1", "n2"]]
+
+
 def test_check_of_an_unknown_job_gives_slurms_words(cluster):
     done = cluster.run(*CHECK, "--job", 99999)
     assert done.returncode == 2

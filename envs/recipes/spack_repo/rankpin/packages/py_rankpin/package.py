@@ -21,6 +21,7 @@ class PyRankpin(PythonPackage, CudaPackage):
         depends_on("py-jinja2@3.1:")
         depends_on("py-matplotlib@3.7:")
         depends_on("py-numpy@1.26:")
+        depends_on("py-nvidia-ml-py@12:")
         depends_on("py-pyyaml@6:")
         depends_on("py-rich@13:")
         depends_on("py-threadpoolctl@3.1:")
@@ -31,7 +32,6 @@ class PyRankpin(PythonPackage, CudaPackage):
         depends_on("py-cuda-bindings@12.9:", when="+cuda")
         depends_on("py-cupy@14: +cuda", when="+cuda")
         depends_on("py-ml-dtypes@0.5:", when="+cuda")
-        depends_on("py-nvidia-ml-py@12:", when="+cuda")
         for arch in CudaPackage.cuda_arch_values:
             depends_on(f"py-cupy cuda_arch={arch}", when=f"+cuda cuda_arch={arch}")
 
