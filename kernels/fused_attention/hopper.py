@@ -42,6 +42,10 @@ def serves(problem: Problem, device: Device) -> bool:
     return device.capability == 90 and problem.shape.keys > 0  # TMA needs some keys
 
 
+def best(problem: Problem, device: Device) -> Configuration:
+    return ranked(problem, device)[0]
+
+
 def ranked(problem: Problem, device: Device) -> list[Configuration]:
     return cost.ranked(problem.shape, TILINGS[problem.shape.dim], device)
 

@@ -51,6 +51,10 @@ def serves(problem: Problem, device: Device) -> bool:
     return device.capability == 90 and problem.dtype is not FP64
 
 
+def best(problem: Problem, device: Device) -> HopperConfig:
+    return ranked(problem, device)[0]
+
+
 def ranked(problem: Problem, device: Device) -> list[HopperConfig]:
     legal = configurations(problem, device)
     return sorted(legal, key=lambda config: cost.estimate(config, problem, device))

@@ -76,6 +76,10 @@ def serves(problem: Problem, device: Device) -> bool:
     return device.capability >= 80 and problem.dtype.size in _SHAPES
 
 
+def best(problem: Problem, device: Device) -> PortableConfig:
+    return ranked(problem, device)[0]
+
+
 def ranked(problem: Problem, device: Device) -> list[PortableConfig]:
     def cost(config: PortableConfig) -> float:
         """Waves times k-tiles, each of which is copied in, read as fragments and multiplied."""

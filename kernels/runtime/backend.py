@@ -8,7 +8,7 @@ from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.launch import KernelLaunch
-from rankpin.kernels.runtime.winners import TuningKey, stored_winner
+from rankpin.kernels.runtime.winners import TuningKey, is_tuned, stored_winner
 
 # Sizes, types and layouts, but no address. Its `str` names it in the tuning cache.
 Problem = TypeVar("Problem", bound=Hashable, contravariant=True)
@@ -25,6 +25,9 @@ class Backend(Protocol[Problem, Config, Arrays]):
     HEADER: str  # of its main kernel, under kernels/cuda
 
     def serves(self, problem: Problem, device: Device, /) -> bool: ...
+
+    def best(self, problem: Problem, device: Device, /) -> Config:
+        """The first of `ranked`. A call on a new shape waits for this."""
 
     def ranked(self, problem: Problem, device: Device, /) -> Sequence[Config]:
         """Every legal configuration, the quickest by the cost model first."""
@@ -65,5 +68,9 @@ class Chooser(Generic[Problem, Config, Arrays]):
 
     def _choose(self, problem: Problem, device: Device, portable: bool = False) -> Config:
         """The tuner's winner if there is one, or else the cost model's."""
-        legal = self.ranked(problem, device, portable)
-        return stored_winner(self.tuning_key(problem, device, portable), legal) or legal[0]
+        backend = self.backend(problem, device, portable)
+        if is_tuned(problem):
+            key = self.tuning_key(problem, device, portable)
+            if winner := stored_winner(key, backend.ranked(problem, device)):
+                return winner
+        return backend.best(problem, device)

@@ -50,9 +50,15 @@ def save_winner(key: TuningKey, configuration: Any, seconds: float) -> Path:
     return path
 
 
+def is_tuned(problem: object) -> bool:
+    """On any GPU. This much is quick to tell."""
+    entries = _entries()
+    return bool(entries) and str(problem) in entries
+
+
 def stored_winner(key: TuningKey, legal: Sequence[Configuration]) -> Configuration | None:
     """A winner that was tuned with this source and compiler, or else the latest that is legal."""
-    entries = _entries().get((key.problem, key.gpu), [])
+    entries = [entry for entry in _entries().get(key.problem, []) if entry[0].gpu == key.gpu]
     for _, fields in sorted(entries, key=lambda entry: entry[0] != key):
         for configuration in legal:
             if fields.items() <= vars(configuration).items():
@@ -61,8 +67,8 @@ def stored_winner(key: TuningKey, legal: Sequence[Configuration]) -> Configurati
 
 
 @functools.cache
-def _entries() -> dict[tuple[str, str], list[tuple[TuningKey, dict[str, Any]]]]:
-    """By problem and GPU, the latest first. Read once, so that a new shape touches no file."""
+def _entries() -> dict[str, list[tuple[TuningKey, dict[str, Any]]]]:
+    """By problem, the latest first. Read once, so that a new shape touches no file."""
     found = []
     # A file in the writable folder hides one of the same name in a read-only cache.
     folders = reversed(cache_folders("tuning"))
@@ -75,5 +81,5 @@ def _entries() -> dict[tuple[str, str], list[tuple[TuningKey, dict[str, Any]]]]:
                 found.append((path.stat().st_mtime_ns, key, dict(entry["configuration"])))
     entries = collections.defaultdict(list)
     for _, key, fields in sorted(found, key=lambda each: -each[0]):
-        entries[key.problem, key.gpu].append((key, fields))
+        entries[key.problem].append((key, fields))
     return entries
