@@ -47,6 +47,7 @@ DESCRIPTION = Format("node description", 1)
 PLAN = Format("plan", 1)
 SWEEP_FILE = Format("sweep file", 1)
 CONFIG = Format("configuration file", 1)
+RANK_ORDER = Format("rank order", 1)
 RESULTS = Format("results file", 1)
 TUNING_ENTRY = Format("tuning entry", 1)
 
