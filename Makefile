@@ -26,7 +26,7 @@ COMPILER := $(if $(filter Linux,$(shell uname)),nvidia-cuda-nvdisasm $(if $(CUDA
 SOURCE_FOLDERS := $(shell find cli common envs examples jobs kernels mapper -type d -not -name __pycache__)
 install = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check \
 	--config-settings editable_mode=strict --editable '.[hwloc,mpi$(1)$(GPU_EXTRA:%=,%)]' $(MPI_WHEEL)
-TOOLS := ,test,lint
+TOOLS := ,order,test,lint
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-quick lint clean

@@ -59,6 +59,14 @@ GroupFlag = Annotated[
         rich_help_panel="Placement",
     ),
 ]
+RankOrderFlag = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Put ranks on nodes as this output of `order --json` says."),
+]
+RecordTrafficFlag = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write the bytes between ranks to FILE, for `order`."),
+]
 SvgFlag = Annotated[
     Path | None, typer.Option("--svg", metavar="FILE", help="Also draw it, into this file.")
 ]

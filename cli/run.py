@@ -11,8 +11,10 @@ from rankpin.cli.exec import Program, StrictFlag, ThisNodeFlag
 from rankpin.cli.options import (
     GroupFlag,
     NodesFlag,
+    RankOrderFlag,
     RanksFlag,
     RanksPerNodeFlag,
+    RecordTrafficFlag,
     with_planner_flags,
 )
 from rankpin.cli.output import JsonFlag, warn
@@ -25,6 +27,8 @@ from rankpin.jobs.launchers.mpi import mpi_of_programs
 from rankpin.jobs.launchers.registry import LAUNCHERS, find_launcher, reachable_nodes
 from rankpin.jobs.launchers.run import Run
 from rankpin.jobs.shape import JobShape, plan_here
+from rankpin.jobs.traffic.recording import NOTHING_RECORDED, Recording
+from rankpin.mapper.ordering.rank_order import RankOrder
 from rankpin.mapper.request import Request
 
 LauncherFlag = Annotated[
@@ -46,6 +50,8 @@ def command(
     group: GroupFlag = None,
     launcher: LauncherFlag = None,
     launcher_arg: LauncherArgFlag = None,
+    rank_order: RankOrderFlag = None,
+    record_traffic: RecordTrafficFlag = None,
     check: Annotated[
         bool, typer.Option("--check", help="Watch the program, then report its real binding.")
     ] = False,
@@ -67,12 +73,15 @@ def command(
         ranks,
         ranks_per_node,
         lambda: len(plan_here(request, None, topology).ranks),
+        RankOrder.load(rank_order) if rank_order else None,
     )
+    recording = Recording.into(record_traffic) if record_traffic else None
     # The user's own arguments may name the hosts, for the launcher that is used on one node.
     reach = 1 if launcher_arg else shape.nodes
     found = find_launcher(mpi_of_programs(args.programs), launcher, reach)
+    extra = tuple(pyxis.with_installation(launcher_arg or (), {}))
     run = Run(
-        replace(found, extra=tuple(pyxis.with_installation(launcher_arg or (), {}))), shape, args
+        replace(found, extra=extra, wrapper=recording.wrapper if recording else ()), shape, args
     )
     held = reachable_nodes(found) or 0
     if nodes is None and held > shape.nodes:
@@ -81,12 +90,21 @@ def command(
         print(_as_shell(run.command()))
         return
     run.refuse_early()
-    if not check:
-        raise typer.Exit(run.start())
+    if recording:
+        recording.begin()
+    status = _checked(run, json) if check else run.start()
+    if recording and not recording.end():
+        if not status:
+            raise RankpinError(NOTHING_RECORDED)
+        warn(NOTHING_RECORDED)
+    raise typer.Exit(status)
+
+
+def _checked(run: Run, json: bool) -> int:
     status, verdict = run_checked(run, keep_stdout_clear=json)
     if verdict.ranks or not status:
         show(verdict, json)
-    raise typer.Exit(status or int(not verdict.ok))
+    return status or int(not verdict.ok)
 
 
 def _as_shell(launch: Command) -> str:

@@ -11,6 +11,7 @@ from rankpin.common.formatting import counted
 from rankpin.common.grouping import even_sizes
 from rankpin.mapper.binding.decide import whole_node
 from rankpin.mapper.node import Node
+from rankpin.mapper.ordering.rank_order import RankOrder
 from rankpin.mapper.placement import Plan
 from rankpin.mapper.planner.planning import plan
 from rankpin.mapper.request import Request
@@ -23,6 +24,7 @@ class JobShape:
 
     nodes: int
     ranks: int
+    order: RankOrder | None = None  # which ranks share a node, if not consecutive ones
 
     @classmethod
     def of(
@@ -56,8 +58,13 @@ class JobShape:
         ranks: int | None,
         per_node: int | None,
         default: Callable[[], int],
+        order: RankOrder | None = None,
     ) -> Self:
         """As `of`, but where `request` has groups, every node has exactly their ranks."""
+        if order:
+            if request.groups:
+                raise RankpinError("a rank order would move ranks between groups; drop one of them")
+            return cls.ordered(order, nodes, ranks, per_node)
         if not request.groups:
             return cls.of(nodes, ranks, per_node, default)
         grouped = sum(group.ranks for group in request.groups)
@@ -68,6 +75,35 @@ class JobShape:
                 f" {shape.ranks} on {counted(shape.nodes, 'node')}; drop -n and --ranks-per-node"
             )
         return shape
+
+    @classmethod
+    def ordered(
+        cls, order: RankOrder, nodes: int | None, ranks: int | None, per_node: int | None
+    ) -> Self:
+        """The shape that `order` is for. Any count that is given must be that shape's."""
+        shape = cls(len(order.nodes), order.ranks, order)
+        if list(map(len, order.nodes)) != shape.counts:
+            raise RankpinError("a rank order's nodes must be evenly filled, the fuller ones first")
+        for flag, given, own in (
+            ("-N", nodes, shape.nodes),
+            ("-n", ranks, shape.ranks),
+            ("--ranks-per-node", per_node, shape.ranks_per_node),
+        ):
+            if given not in (None, own):
+                raise RankpinError(
+                    f"the rank order is for {counted(shape.ranks, 'rank')} on"
+                    f" {counted(shape.nodes, 'node')}, not for {flag} {given}; run `rankpin order`"
+                    " for this shape"
+                )
+        return shape
+
+    @property
+    def order_across_nodes(self) -> RankOrder | None:
+        """`order`, if a launcher's blocks of consecutive ranks would not follow it."""
+        if not self.order:
+            return None
+        nodes = [node for node, _ in self.order.places]
+        return None if nodes == sorted(nodes) and self.is_even else self.order
 
     @property
     def counts(self) -> list[int]:

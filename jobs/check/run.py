@@ -3,9 +3,11 @@
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.check.order import misplaced
 from rankpin.jobs.check.sampled_exec import read_reports
 from rankpin.jobs.check.verdict import Verdict, judge
 from rankpin.jobs.launchers.run import Run, wait_for
@@ -21,7 +23,9 @@ def run_checked(run: Run, *, keep_stdout_clear: bool) -> tuple[int, Verdict]:
         program = (*sampler, *run.args.options, "--", *run.args.program)
         command = run.launcher.command(run.shape, program, placement=None)
         status = wait_for(command, stdout=_STDERR if keep_stdout_clear else None)
-        return status, judge(read_reports(Path(folder)), expected=run.shape.ranks)
+        verdict = judge(read_reports(Path(folder)), expected=run.shape.ranks)
+    found = misplaced(run.shape.order, verdict.ranks) if run.shape.order else ()
+    return status, replace(verdict, findings=(*verdict.findings, *found))
 
 
 def _scratch(parent: str | None) -> "tempfile.TemporaryDirectory[str]":

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from rankpin.common import procfs
+from rankpin.common.errors import RankpinError
 from rankpin.common.shell import without_bare_colons
 from rankpin.jobs.launchers.dialect import Dialect
 from rankpin.jobs.launchers.exports import Exporter
 from rankpin.jobs.launchers.mpi import Mpi
+from rankpin.jobs.launchers.ordering import local_ranks_variable
 from rankpin.jobs.shape import JobShape
 from rankpin.mapper.binding.local_rank import LauncherEnv
 
@@ -47,11 +49,13 @@ class Launcher(ABC):
     starts: ClassVar[tuple[Mpi, ...]] = ()  # the MPIs whose own launcher it is
     host_lists: ClassVar[tuple[str, ...]] = ()  # variables that hand it more nodes than this one
     exports: ClassVar[tuple[tuple[str, Exporter], ...]] = ()  # each with its `plan --format`
+    follows_orders: ClassVar[bool] = False  # whether its `arguments` heed a shape's rank order
     dialect: ClassVar[Dialect | None] = None  # without one, lint says that it cannot evaluate it
 
     path: str
     mpi: Mpi | None = None  # what the ranks will load, where that is known
     extra: tuple[str, ...] = ()  # the user's own arguments for it
+    wrapper: tuple[str, ...] = ()  # a command that each rank starts through
 
     @abstractmethod
     def flags(self, shape: JobShape) -> list[str]:
@@ -70,8 +74,15 @@ class Launcher(ABC):
     ) -> Command:
         """Start `program` through `rankpin exec PLACEMENT`, or unbound if `placement` is None."""
         binder = () if placement is None else (*RANKPIN, "exec", *placement, "--")
-        rank = without_bare_colons((*binder, *program))
-        return Command((self.typed_name, *self.arguments(shape), *rank), self.variables())
+        rank = without_bare_colons((*self.wrapper, *binder, *program))
+        if shape.order and not self.follows_orders:
+            raise RankpinError(
+                f"--rank-order cannot be applied under {self.kind}; for Cray MPICH, write"
+                " MPICH_RANK_ORDER with `rankpin order --format cray`"
+            )
+        table = local_ranks_variable(shape.order, self.env) if shape.order else {}
+        argv = (self.typed_name, *self.arguments(shape), *rank)
+        return Command(argv, {**self.variables(), **table})
 
     @property
     def typed_name(self) -> str:

@@ -2,6 +2,7 @@
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
+from rankpin.mapper.binding import reordered
 
 
 class LauncherEnv:
@@ -105,6 +106,11 @@ def find_local_rank(pid: int, environ: dict[str, str]) -> LocalRank:
     if launcher is ALONE:
         _refuse_rank_without_size(environ)
         return LocalRank(ALONE, 0, 1, 0)
+    world = environ.get(launcher.world_rank, ""), environ.get(launcher.world_size, "")
+    if place := reordered.place_in_table(
+        environ.get(reordered.VARIABLE, ""), launcher.name, *world
+    ):
+        return LocalRank(launcher, *place, daemon)
     index = _number(environ, launcher.rank)
     size = _SIZE_READERS.get(launcher, _plain_size)(launcher, environ)
     if index >= size:

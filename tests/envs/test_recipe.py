@@ -14,7 +14,7 @@ from tests.prerequisites import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 RECIPE = ROOT / "envs/recipes/spack_repo/rankpin/packages/py_rankpin/package.py"
 VARIANTS = {"mpi": "+mpi", "cuda12": "+cuda"}
-EXTRAS_WITHOUT_RECIPES = {"cuda13", "hwloc", "model", "test", "lint"}
+EXTRAS_WITHOUT_RECIPES = {"cuda13", "hwloc", "model", "order", "test", "lint"}
 
 
 def directives(name):

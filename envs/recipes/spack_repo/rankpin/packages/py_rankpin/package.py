@@ -11,6 +11,7 @@ class PyRankpin(PythonPackage, CudaPackage):
     version("0.1.0")  # the environment's `develop` entry says where the source is
 
     variant("mpi", default=True, description="Run sweeps as MPI ranks")
+    variant("order", default=False, description="Order ranks by recorded traffic")
 
     depends_on("py-setuptools@77:", type="build")
 
@@ -39,6 +40,7 @@ class PyRankpin(PythonPackage, CudaPackage):
         # Spack has no pyhwloc, so the topology comes from lstopo.
         depends_on("hwloc@2:")
         depends_on("hwloc +nvml", when="+cuda")
+        depends_on("kahip", when="+order")  # for its program kaffpa
         depends_on("cuda", when="+cuda")  # kernels are compiled on first use, by NVRTC
 
     conflicts("+cuda cuda_arch=none", msg="name the GPU's architecture, as in cuda_arch=90")

@@ -1,0 +1,1 @@
+"""Recording the traffic between the ranks of an unchanged MPI program."""
