@@ -20,11 +20,11 @@ COMMANDS = {
     "Place": ("topo", "plan"),
     "Launch": ("exec", "run", "script"),
     "Prove": ("check", "lint", "doctor"),
-    "Measure": ("bench", "tune", "sweep", "report", "compare", "model"),
+    "Measure": ("bench", "tune", "search", "sweep", "report", "compare", "model"),
     "Set up": ("init", "env", "examples"),
 }
 # Everything from the program's name on belongs to the program, with or without `--`.
-_TAKES_A_PROGRAM = {"exec", "run", "script"}
+_TAKES_A_PROGRAM = {"exec", "run", "script", "search"}
 
 
 def _show_version(wanted: bool) -> None:

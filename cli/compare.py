@@ -7,11 +7,17 @@ from typing import Annotated
 import typer
 
 from rankpin.cli.output import JsonFlag, warn
-from rankpin.cli.report import json_by_lines, read_report, show_headline, show_table
+from rankpin.cli.report import (
+    json_by_lines,
+    protect_manifest,
+    read_report,
+    show_headline,
+    show_table,
+)
 from rankpin.common.errors import RankpinError
-from rankpin.common.formatting import change, counted, listed, percent, printable
+from rankpin.common.files import write_atomically
+from rankpin.common.formatting import counted
 from rankpin.jobs.report.compare import DEFAULT_THRESHOLD, Comparison, compare
-from rankpin.jobs.report.labels import Labels
 from rankpin.jobs.report.tables import changes_table
 
 
@@ -21,6 +27,9 @@ def command(
     threshold: Annotated[
         str, typer.Option(metavar="PERCENT", help="Let smaller slowdowns pass, however certain.")
     ] = f"{DEFAULT_THRESHOLD:.0%}",
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write one offline page, to this file.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Exit 1 if a point of sweep B is slower than in A beyond noise, or no longer runs.
@@ -28,12 +37,22 @@ def command(
     Example: rankpin compare results/before results/after
     """
     least = _share(threshold)
-    reference = read_report(before)
-    comparison = compare(reference, read_report(after), least)
+    for folder in (before, after):
+        protect_manifest(html, folder)
+    reference, judged = read_report(before), read_report(after)
+    comparison = compare(reference, judged, least)
     if as_json:
         print(json_by_lines(comparison.to_json()), end="")
     else:
-        _show(comparison, reference.labels)
+        show_headline(comparison.headline)
+        for detail in comparison.details():
+            print(detail)
+        show_table(changes_table(comparison, reference.labels))
+    if html:
+        from rankpin.jobs.report.page.comparison import to_html  # Matplotlib is slow to import
+
+        write_atomically(html, to_html(comparison, reference, judged))
+        warn(f"wrote {html}")
     _warn_of_gaps(comparison, before, after)
     if comparison.regressed:
         raise typer.Exit(1)
@@ -51,30 +70,6 @@ def _share(text: str) -> float:
     if not 0 <= share < 1:
         raise RankpinError(f"--threshold is a percentage below 100, such as 2.5, not {text!r}")
     return share
-
-
-def _show(comparison: Comparison, labels: Labels) -> None:
-    tally = comparison.tally
-    if comparison.regressed:
-        headline = "B is worse than A"
-    elif tally["unfinished"] or tally["unknown"] == tally.total():
-        headline = "No verdict"
-    else:
-        headline = "No slowdown beyond noise"
-    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in tally.items())
-    show_headline(f"{headline}: of {counted(tally.total(), 'point')}, {counts}")
-    if comparison.overall:
-        print(f"Speed changed by {change(comparison.overall)} in the geometric mean.")
-    if (resolution := comparison.resolution) and resolution > comparison.threshold:
-        print(f"Noise could hide a slowdown of {percent(resolution)} in a typical point.")
-    if suspects := tally["suspect"]:
-        print(
-            f"{counted(suspects, 'suspect point')} may be slower, though chance makes about one"
-            " point in 20 look so. To settle it, raise `repeats` and resume the sweeps."
-        )
-    for name, (old, new) in comparison.changed.items():
-        print(printable(f"{name} changed from {listed(old) or 'none'} to {listed(new) or 'none'}."))
-    show_table(changes_table(comparison, labels))
 
 
 def _warn_of_gaps(comparison: Comparison, before: Path, after: Path) -> None:

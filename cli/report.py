@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import json
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,16 +16,21 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
 from rankpin.common.formatting import counted, listed, printable
 from rankpin.jobs.report import tables
+from rankpin.jobs.report.conclusion import why_no_placement
 from rankpin.jobs.report.exports import to_csv, to_json
 from rankpin.jobs.report.report import SweepReport
-from rankpin.jobs.sweep.folder import Folder, Sweep, read_sweep
+from rankpin.jobs.sweep.folder import Folder, read_sweep
 
 _MOST_LINES = 12  # of each table but that of the points
+_MOST_PROBLEMS = 40
+_MOST_CANDIDATES = 20  # of a search
 _MOST_FOLDED = 300  # Rich takes a millisecond or two to fold a row
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of a sweep.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The --out folder of a sweep or search.")
+    ],
     file: Annotated[
         Path | None,
         typer.Argument(
@@ -37,8 +43,11 @@ def command(
         bool,
         typer.Option("--html", help="Make one offline page (at a terminal: DIR/report.html)."),
     ] = False,
+    figure: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Rank by this one of a command's figures.")
+    ] = None,
 ) -> None:
-    """Say what placement was worth in a sweep, which ranks lagged, and what each point measured.
+    """Say which configuration was fastest, what placement was worth, and which ranks lagged.
 
     Example: rankpin report results/first --html first.html
     """
@@ -50,7 +59,7 @@ def command(
         folder, file = file, folder
     protect_manifest(file, folder)
     with _without_collector():
-        report = SweepReport(read_sweep(folder))
+        report = SweepReport(read_sweep(folder), figure)
         if html:
             from rankpin.jobs.report.page.render import to_html  # Matplotlib is slow to import
 
@@ -92,12 +101,20 @@ def read_report(folder: Path) -> SweepReport:
     return SweepReport(read_sweep(folder))
 
 
-def show(sweep: Sweep, as_json: bool = False) -> None:
+def show(report: SweepReport, as_json: bool = False) -> None:
     """Print what `rankpin report` prints."""
     if as_json:
-        print(json_by_lines(to_json(SweepReport(sweep))), end="")
+        print(json_by_lines(to_json(report)), end="")
     else:
-        _print_report(SweepReport(sweep))
+        _print_report(report)
+
+
+def show_search(report: SweepReport) -> None:
+    """The same, but ending with the winner."""
+    _print_tables(report)
+    print()
+    _print_summary(report)
+    _print_job_hint(report)
 
 
 def json_by_lines(document: Mapping[str, object]) -> str:
@@ -136,15 +153,28 @@ def show_headline(headline: str) -> None:
 
 
 def _print_report(report: SweepReport) -> None:
-    conclusion = report.conclusion
-    show_headline(conclusion.headline)
-    for detail in conclusion.details:
+    _print_summary(report)
+    show_table(tables.best_table(report, _MOST_PROBLEMS))
+    _print_job_hint(report)
+    _print_tables(report)
+
+
+def _print_summary(report: SweepReport) -> None:
+    summary = report.summary
+    show_headline(summary.headline)
+    for detail in summary.details:
         print(detail)
-    if conclusion.command:
-        print(f"To apply it: {printable(conclusion.command)}")
-    show_table(tables.points_table(report))
-    if len(report.cases) > 1:
-        show_table(tables.placements_table(report, _MOST_LINES))
+    if summary.command:
+        print(f"To apply it: {printable(summary.command)}")
+
+
+def _print_tables(report: SweepReport) -> None:
+    points = tables.points_table(report)
+    if report.sweep.search:
+        show_table(points.first(_MOST_CANDIDATES))
+    else:
+        show_table(points)
+        _print_placement(report)
     show_table(tables.stragglers_table(report).first(_MOST_LINES))
     unintended = [fault for fault in report.faults if not fault.intended]
     show_table(tables.faults_table(unintended).first(_MOST_LINES))
@@ -152,3 +182,25 @@ def _print_report(report: SweepReport) -> None:
     print(f"\n{printable(report.sweep.name)}: {report.progress}.")
     if fallbacks := [printable(name) for name in report.implementations if "fallback" in name]:
         print(f"{counted(len(fallbacks), 'fallback')} ran: {listed(fallbacks)}.")
+
+
+def _print_job_hint(report: SweepReport) -> None:
+    if not (report.summary.command or report.summary.verdict in ("best", "tie")):
+        return
+    words = ["rankpin", "script", "--from", str(report.sweep.folder.path)]
+    if len(report.rankings) > 1:
+        words += ["--problem", "NUMBER"]
+    if not any(ranking.best.point.workload.is_command for ranking in report.rankings):
+        words += ["--", "PROGRAM"]
+    print(f"For its job: {printable(shlex.join(words))}")
+
+
+def _print_placement(report: SweepReport) -> None:
+    if report.cases:
+        print()
+        show_headline(report.conclusion.headline)
+        print("\n".join(report.conclusion.details))
+    elif report.rankings:
+        print(f"\n{why_no_placement(report.rows)}")
+    if len(report.cases) > 1:
+        show_table(tables.placements_table(report, _MOST_LINES))

@@ -2,11 +2,17 @@
 
 import os
 import sys
-from typing import Annotated, Any
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from rankpin.cli import job_options
 from rankpin.cli.exec import Program, StrictFlag
+from rankpin.cli.job_options import ComputeNodeFlag as ComputeNodeFlag
+from rankpin.cli.job_options import job_flag
 from rankpin.cli.options import (
     GroupFlag,
     NodesFlag,
@@ -17,6 +23,7 @@ from rankpin.cli.options import (
 )
 from rankpin.cli.output import warn
 from rankpin.cli.run import LauncherArgFlag
+from rankpin.common.errors import RankpinError
 from rankpin.jobs.config.settings import load_config
 from rankpin.jobs.exec.arguments import ExecArgs, with_groups
 from rankpin.jobs.slurm import compose
@@ -24,49 +31,46 @@ from rankpin.jobs.slurm.batch import Job, extra_options, with_defaults
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.loading import load_node
 
-ComputeNodeFlag = Annotated[
-    str | None,
-    typer.Option(
-        "--topology", metavar="FILE", help="A compute node, in any form that `rankpin topo` reads."
-    ),
-]
-
-
-def _job(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Job")
-
 
 @with_planner_flags
 def command(
     request: Request,
     program: Program = None,
+    results: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="DIR", help="Run the best configuration of a search or sweep."
+        ),
+    ] = None,
+    problem: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="Which problem, if that sweep has several.")
+    ] = None,
     nodes: NodesFlag = None,
     ranks: RanksFlag = None,
     ranks_per_node: RanksPerNodeFlag = None,
     group: GroupFlag = None,
-    gpus_per_node: Annotated[
-        str | None, _job("[TYPE:]N", "GPUs to ask for (default: those of a known node).")
-    ] = None,
+    gpus_per_node: job_options.GpusFlag = None,
     shared: Annotated[
-        bool, _job("", "Ask only for -c cores a rank, not for whole nodes.", "--shared")
+        bool, job_flag("", "Ask only for -c cores a rank, not for whole nodes.", "--shared")
     ] = False,
-    account: Annotated[str | None, _job("NAME", "Account to charge.", "-A", "--account")] = None,
-    partition: Annotated[str | None, _job("NAME", "Partition.", "-p", "--partition")] = None,
-    time: Annotated[str | None, _job("TIME", "Limit, such as 1:30:00.", "-t", "--time")] = None,
-    name: Annotated[str | None, _job("NAME", "Default: the program's.", "-J", "--job-name")] = None,
+    account: job_options.AccountFlag = None,
+    partition: job_options.PartitionFlag = None,
+    time: job_options.TimeFlag = None,
+    name: Annotated[
+        str | None, job_flag("NAME", "Default: the program's.", "-J", "--job-name")
+    ] = None,
     output: Annotated[
-        str | None, _job("PATTERN", "The job's log, such as logs/%j.out.", "-o", "--output")
+        str | None, job_flag("PATTERN", "The job's log, such as logs/%j.out.", "-o", "--output")
     ] = None,
     array: Annotated[
-        str | None, _job("LIST", "A job array, such as 0-9%2; {task} in PROGRAM is the task's id.")
+        str | None,
+        job_flag("LIST", "A job array, such as 0-9%2; {task} in PROGRAM is the task's id."),
     ] = None,
-    directive: Annotated[
-        list[str] | None, _job("OPTION", "Another #SBATCH line, such as qos=debug; repeatable.")
-    ] = None,
-    module: Annotated[list[str] | None, _job("NAME", "A module to load; repeatable.")] = None,
-    spack_env: Annotated[str | None, _job("NAME|DIR", "A Spack environment to activate.")] = None,
+    directive: job_options.DirectiveFlag = None,
+    module: job_options.ModuleFlag = None,
+    spack_env: job_options.SpackFlag = None,
     mpi: Annotated[
-        str | None, _job("PLUGIN", "srun's --mpi (default: what PROGRAM's MPI needs).", "--mpi")
+        str | None, job_flag("PLUGIN", "srun's --mpi (default: what PROGRAM's MPI needs).", "--mpi")
     ] = None,
     launcher_arg: LauncherArgFlag = None,
     native: Annotated[
@@ -83,10 +87,8 @@ def command(
 
     Example: rankpin script -N 2 --gpus-per-node 4 -t 30 -- ./app > job.sh
     """
-    args = ExecArgs(program or (), with_groups(request, group), None, strict)
     config = load_config()
     job = Job(
-        name=name or compose.name_after(args.programs[0][0]),
         gpus_per_node=gpus_per_node,
         exclusive=not shared,
         account=account or None,
@@ -98,15 +100,35 @@ def command(
         modules=tuple(module or ()),
         spack_environment=spack_env,
     )
-    job = with_defaults(job, config)
+    if results:
+        placed = request not in (Request(), Request.from_options(config.placement))
+        if placed or shared or group or {nodes, ranks, ranks_per_node} != {None}:
+            raise RankpinError(
+                "--from gives the counts and the placement, on whole nodes; drop yours"
+            )
+        spec = _best_of(results, problem, job, program or ())
+    elif problem:
+        raise RankpinError("--problem chooses among those of --from; add --from DIR")
+    else:
+        args = ExecArgs(program or (), with_groups(request, group))
+        spec = compose.ScriptSpec(job, args, None, nodes, ranks, ranks_per_node)
+    job = with_defaults(spec.job, config)
+    job = replace(job, name=name or compose.name_after(spec.args.programs[0][0]))
     partition = extra_options(job).get("partition") or job.partition
     if site is None:
         topology = topology or request.inherited_topology(os.environ)
-    topology, site = config.node(topology, site, partition)
-    described = topology is not None or site is not None
-    node = load_node(topology, site=site) if described or native else None
-    spec = compose.ScriptSpec(
-        job, args, node, nodes, ranks, ranks_per_node, mpi, native, tuple(launcher_arg or ())
+    if spec.node is None:
+        topology, site = config.node(topology, site, partition)
+    given = topology is not None or site is not None
+    described = given or spec.node is not None
+    spec = replace(
+        spec,
+        job=job,
+        args=replace(spec.args, strict=strict),
+        node=load_node(topology, site=site) if given or (native and not described) else spec.node,
+        mpi=mpi,
+        native=native,
+        launcher_args=(*spec.launcher_args, *(launcher_arg or ())),
     )
     script = compose.compose(spec)
     if native and not described:
@@ -117,3 +139,16 @@ def command(
         print(compose.submit(spec, script.text))
     else:
         sys.stdout.buffer.write(os.fsencode(script.text))  # a name need not be valid UTF-8
+
+
+def _best_of(
+    results: Path, problem: str | None, job: Job, program: Sequence[str]
+) -> compose.ScriptSpec:
+    from rankpin.cli.report import read_report  # NumPy is slow to import
+    from rankpin.jobs.report import best_job
+
+    report = read_report(results)
+    ranking = best_job.choose_problem(report, problem)
+    for doubt in best_job.doubts(report, ranking):
+        warn(doubt)
+    return best_job.script_spec(report, ranking.best, job, program)

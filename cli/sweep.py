@@ -1,8 +1,6 @@
 """`rankpin sweep`."""
 
-import contextlib
-import signal
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,17 +11,26 @@ from rankpin.cli import sweep_views as views
 from rankpin.cli.output import JsonFlag, warn
 from rankpin.cli.run import LauncherArgFlag, LauncherFlag
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.launchers.supervise import handling
+from rankpin.common.formatting import counted
+from rankpin.jobs.config.settings import load_config
+from rankpin.jobs.report.report import SweepReport
+from rankpin.jobs.search.runner import SearchRunner
 from rankpin.jobs.slurm import queue
+from rankpin.jobs.slurm.batch import with_defaults
 from rankpin.jobs.sweep.file.read import read
 from rankpin.jobs.sweep.folder import Folder, read_sweep
 from rankpin.jobs.sweep.running import runner
 from rankpin.jobs.sweep.running.devices import points_for
-from rankpin.jobs.sweep.running.rank_launcher import RankLauncher, require_mpi4py
-from rankpin.jobs.sweep.running.submission import DEFAULT_ARRAY_LIMIT, submissions
+from rankpin.jobs.sweep.running.oversubscription import oversubscribed, partition_cpus
+from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
+from rankpin.jobs.sweep.running.submission import (
+    DEFAULT_ARRAY_LIMIT,
+    clusters_of,
+    read_task,
+    submissions,
+)
 from rankpin.jobs.sweep.running.tracker import RunTracker
-
-_RESUME = "finished points are kept, and the same command resumes"
+from rankpin.mapper.topology.loading import load_node
 
 
 def command(
@@ -58,8 +65,7 @@ def command(
         raise RankpinError("choose one of --dry-run, --status and --cancel")
     folder = _folder(file, out)
     if task:
-        with _stoppable(_RESUME), views.Progress() as progress:
-            runner.run_task(folder, task, progress)
+        _run_task(folder, task)
     elif status:
         views.show_status(read_sweep(folder.path), as_json)
     elif cancel:
@@ -87,6 +93,8 @@ def _runner(
     path: Path, folder: Folder, launcher: RankLauncher, *, submit: bool, dry: bool, retry: bool
 ) -> runner.SweepRunner:
     file = read(path)
+    if submit or dry:
+        file = replace(file, job=with_defaults(file.job, load_config()))
     expansion = points_for(file, launcher, submitted=submit, dry=dry)
     for note in expansion.notes:
         warn(note)
@@ -95,55 +103,59 @@ def _runner(
     )
 
 
+def _run_task(folder: Folder, name: str) -> None:
+    if (task := read_task(folder.task_path(name))) is None:
+        warn("this job's points are finished, or were given to another job")
+        return
+    with views.stoppable(), views.Progress(task.points) as progress:
+        if task.search:
+            SearchRunner.of_task(folder, task).run_here(progress, in_job=True)
+        else:
+            runner.run_task(folder, task, progress)
+    folder.task_path(name).unlink(missing_ok=True)
+
+
 def _dry_run(work: runner.SweepRunner, submit: bool, as_json: bool) -> None:
-    limit = DEFAULT_ARRAY_LIMIT
+    tracker, job, limit = work.tracker, work.file.job, DEFAULT_ARRAY_LIMIT
     if submit:
+        described = load_config().node(None, None, job.partition)
+        node = load_node(described[0], site=described[1]) if any(described) else None
+        cpus = len(node.cpus) if node else None
         try:
-            limit = queue.array_limit()
+            limit = queue.array_limit(clusters_of(job))
+            cpus = cpus or (None if clusters_of(job) else partition_cpus(job))
         except RankpinError:
             warn(f"Slurm does not answer here, so arrays may have its default of {limit} tasks")
-    tracker = work.tracker
+    else:
+        node = work.launcher.compute_node()
+        cpus = len(node.cpus)
+    crowded = oversubscribed(tracker.points, cpus, node) if cpus else set()
+    if not cpus:
+        warn("the size of a compute node is unknown, so oversubscription was not looked for")
+    elif count := sum(point.config in crowded for point in tracker.points):
+        where = f"{'a compute' if submit else 'this'} node of {counted(cpus, 'CPU')}"
+        warn(f"{counted(count, 'point')} would be oversubscribed on {where}")
     tracker.refresh(retry=work.retry)
     planned = submissions(work.file, tracker, tracker.unfinished(), work.launcher, limit)
-    views.show_dry_run(tracker, planned, as_json)
+    views.show_dry_run(tracker, planned, crowded, as_json)
 
 
 def _run(work: runner.SweepRunner, submit: bool, wait: bool, as_json: bool) -> int:
     tracker = work.tracker
-    consequence = "the jobs go on, and --cancel ends them" if submit else _RESUME
-    with _stoppable(consequence), views.Progress() as progress:
+    with views.stoppable(submit), views.Progress(tracker.points) as progress:
         if submit:
-            require_mpi4py(tracker.points, loadable=False)
             work.submit(progress)
         else:
             work.run_here(progress)
         if wait:
-            work.follow(progress)
+            runner.follow(tracker.folder, tracker, progress)
     sweep = tracker.folder.sweep(work.file.name, tracker.points, tracker.repeats)
     if submit and not wait:
         views.show_status(sweep, as_json)
         return 0
-    report.show(sweep, as_json)
+    report.show(SweepReport(sweep), as_json)
     if unfinished := tracker.total - tracker.done:
-        warn(f"{unfinished} of {tracker.total} runs are left; {_RESUME}")
+        warn(f"{unfinished} of {tracker.total} runs are left; {views.RESUMES}")
     if failed := len(tracker.failed):
         warn(f"{failed} of {len(tracker.points)} points failed; --retry runs them again")
     return int(bool(unfinished or failed))
-
-
-@contextlib.contextmanager
-def _stoppable(consequence: str) -> Iterator[None]:
-    """On a signal, unwind, so that ranks end and the folder is let go."""
-    numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-
-    def stop(number: int, _: object) -> None:
-        for each in numbers:
-            signal.signal(each, signal.SIG_IGN)
-        raise SystemExit(128 + number)
-
-    with handling(numbers, stop):
-        try:
-            yield
-        except SystemExit:
-            warn(f"stopped; {consequence}")
-            raise

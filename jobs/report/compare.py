@@ -3,11 +3,13 @@
 import math
 import statistics
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import change, counted, listed, percent, printable
 from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.statistics import (
@@ -66,6 +68,32 @@ class Comparison:
         bounds = [each.interval[0] for each in same if each and each.interval]
         return 1 - statistics.median(bounds) if bounds else None
 
+    @property
+    def headline(self) -> str:
+        tally = self.tally
+        if self.regressed:
+            verdict = "B is worse than A"
+        elif tally["unfinished"] or tally["unknown"] == tally.total():
+            verdict = "No verdict"
+        else:
+            verdict = "No slowdown beyond noise"
+        counts = ", ".join(f"{count:,} {each}" for each, count in tally.items())
+        return f"{verdict}: of {counted(tally.total(), 'point')}, {counts}"
+
+    def details(self) -> Iterator[str]:
+        if self.overall:
+            yield f"Speed changed by {change(self.overall)} in the geometric mean."
+        if (resolution := self.resolution) and resolution > self.threshold:
+            yield f"Noise could hide a slowdown of {percent(resolution)} in a typical point."
+        if suspects := self.tally["suspect"]:
+            yield (
+                f"{counted(suspects, 'suspect point')} may be slower, though chance makes about one"
+                " point in 20 look so. More repeats would settle it."
+            )
+        for name, versions in self.changed.items():
+            old, new = (listed(each) or "none" for each in versions)
+            yield printable(f"{name} changed from {old} to {new}.")
+
     def to_json(self) -> dict[str, Any]:
         return {
             "format": formats.OUTPUT.version,
@@ -82,8 +110,9 @@ class Comparison:
 def compare(
     before: SweepReport, after: SweepReport, threshold: float = DEFAULT_THRESHOLD
 ) -> Comparison:
-    measured = {row.point.id: row for row in before.rows if row.figures}
-    pairs = [(measured[row.point.id], row) for row in after.rows if row.point.id in measured]
+    measured = {key: row for key, row in _each_figure(before).items() if row.figures}
+    judged = _each_figure(after)
+    pairs = [(measured[key], row) for key, row in judged.items() if key in measured]
     if not pairs:
         raise RankpinError(
             f"{before.sweep.folder.path} has measured no point that {after.sweep.folder.path}"
@@ -95,8 +124,17 @@ def compare(
     hints = dict(zip(comparable, estimate_unadjusted(contrasts), strict=True))
     changes = [_change(*pair, speedups.get(pair), hints.get(pair), threshold) for pair in pairs]
     changes.sort(key=lambda c: (_WORST_FIRST.index(c.verdict), c.speedup.ratio if c.speedup else 0))
-    left_over = len(measured) - len(pairs), len(after.rows) - len(pairs)
+    left_over = len(measured) - len(pairs), len(judged) - len(pairs)
     return Comparison(changes, *left_over, threshold, _differing(before, after))
+
+
+def _each_figure(report: SweepReport) -> dict[tuple[str, str], Row]:
+    """A command's further figures are judged as points of their own."""
+    return {
+        (row.point.id, name): each
+        for row in report.rows
+        for name, each in {"": row, **row.further}.items()
+    }
 
 
 def _differing(before: SweepReport, after: SweepReport) -> dict[str, tuple[list[str], list[str]]]:

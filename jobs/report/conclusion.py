@@ -1,4 +1,4 @@
-"""The sentence that a report leads with."""
+"""What a sweep says of placement, or else of its hardware."""
 
 import statistics
 from collections import Counter
@@ -18,12 +18,13 @@ class Conclusion:
     verdict: Literal["gain", "no-gain", "no-difference", "unknown"]  # on placement
     headline: str
     details: tuple[str, ...] = ()
-    command: str | None = None  # applies the best placement
+    command: str | None = None  # applies the best configuration of the problem in question
 
 
 def on_placement(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
+    cases = [case for case in cases if not case.oversubscribed] or cases
     if not cases[0].has_intervals:
-        advice = "One launch of each cannot show the noise between launches. Set `repeats: 3`."
+        advice = "One launch of each cannot show the noise between launches. Three repeats can."
         return Conclusion("unknown", "Too few repeats to tell placement from noise", (advice,))
     if not cases[0].beaten:
         return _no_difference([case for case in cases if case.has_intervals], labels)
@@ -45,10 +46,13 @@ def on_hardware(
         headline = "No rank or node lags beyond noise"
     else:
         headline = f"Measured {counted(measured, 'point')}"
-    why = "No case has positive figures under two placements, so none are compared."
+    return Conclusion("unknown", headline, tuple(filter(None, [suspect_note(rank_speeds)])))
+
+
+def why_no_placement(rows: Sequence[Row]) -> str:
     if len({row.placement for row in rows}) == 1:
-        why = "The sweep has one placement. Add `placement: [auto, none]` to see what it is worth."
-    return Conclusion("unknown", headline, (*filter(None, [suspect_note(rank_speeds)]), why))
+        return "The sweep has one placement. Add `placement: [auto, none]` to see what it is worth."
+    return "No case has positive figures under two placements, so none are compared."
 
 
 def _no_difference(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
@@ -79,11 +83,11 @@ def _difference(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
     if top.worth_binding:
         details += _tally(cases) if len(cases) > 1 else ()
         headline = f"{best} is the best placement: {lead}"
-        return Conclusion("gain", headline, tuple(details), top.command)
+        return Conclusion("gain", headline, tuple(details), top.best.command)
     headline = f"No placement beat unbound ranks beyond noise, but {best} is {lead}"
     if top.best is top.unbound:
         headline = f"Unbound ranks did best: {best} is {lead}"
-    return Conclusion("no-gain", headline, tuple(details), top.command)
+    return Conclusion("no-gain", headline, tuple(details), top.best.command)
 
 
 def _tally(cases: Sequence[PlacementCase]) -> Iterator[str]:

@@ -8,8 +8,10 @@ from typing import Any
 
 from rankpin.common import formats
 from rankpin.jobs.report.placements import PlacementCase
+from rankpin.jobs.report.ranking import Ranking
 from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.statistics import Speedup
 from rankpin.jobs.report.stragglers import Straggler
 from rankpin.jobs.sweep.records import RankRecord, Record
 
@@ -24,6 +26,9 @@ def to_json(report: SweepReport) -> Json:
     return {
         "format": formats.OUTPUT.version,
         "name": report.sweep.name,
+        "summary": asdict(report.summary),
+        "best": [_best(ranking) for ranking in report.rankings],
+        **_search(report),
         "finding": asdict(report.conclusion),
         "placements": [_case(case) for case in report.cases],
         "stragglers": [_straggler(straggler) for straggler in report.stragglers],
@@ -37,11 +42,15 @@ def to_csv(report: SweepReport) -> str:
     lines = [(row, _summary(row)) for row in report.rows]
     names = list(dict.fromkeys(name for row in report.rows for name in row.parameters))
     own = ["id", *(lines[0][1] if lines else ()), "repeats"]
+    further = list(dict.fromkeys(name for row in report.rows for name in row.further))
+    own += [f"figure.{name}" for name in further]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["id", *(f"parameter.{n}" if n in own else n for n in names), *own[1:]])
     for row, summary in lines:
         cells = [row.point.id, *map(row.parameters.get, names), *summary.values(), len(row.records)]
+        figures = {name: each.figure for name, each in row.further.items() if each.figures}
+        cells += map(figures.get, further)
         writer.writerow(map(_inert, cells))
     return text.getvalue()
 
@@ -71,9 +80,16 @@ def _point(row: Row) -> Json:
         "id": row.point.id,
         "parameters": row.parameters,
         **_summary(row),
+        "oversubscribed": row.oversubscribed,
+        "figures": {name: _further(each) for name, each in row.further.items()},
         "ceilings": (ceilings := row.ceilings) and vars(ceilings),
         "repeats": [_repeat(record, row) for record in row.result.records],
     }
+
+
+def _further(row: Row) -> Json:
+    summary = _summary(row)
+    return {key: summary[key] for key in ("figure", "figure_unit", "higher_is_better", "spread")}
 
 
 def _repeat(record: Record, row: Row) -> Json:
@@ -104,6 +120,45 @@ def _rank(rank: RankRecord, row: Row) -> Json:
     }
 
 
+def _best(ranking: Ranking) -> Json:
+    best = ranking.best
+    return {
+        "point": best.point.id,
+        "parameters": best.parameters,
+        "figure": best.figure,
+        "figure_unit": best.metric.unit,
+        "command": best.command,
+        "tied": [row.point.id for row in ranking.standing_as("tied")],
+        "unclear": [row.point.id for row in ranking.in_doubt],
+        "efficiency": ranking.efficiency,
+        "node_hours": ranking.node_hours,
+    }
+
+
+def _search(report: SweepReport) -> Json:
+    if not (state := report.sweep.search):
+        return {}
+    rows = {row.point.id: row for row in report.rows}
+    baselines = [
+        _baseline(name, rows[point], ranking)
+        for ranking in report.rankings
+        for name, point in zip(("default", "unbound"), state.baselines, strict=False)
+    ]
+    counts = {"candidates": len(report.rows), "runs": report.sweep.runs}
+    return counts | {"ended": state.ended, "baselines": baselines}
+
+
+def _baseline(name: str, row: Row, ranking: Ranking) -> Json:
+    gain = Speedup(1, None) if row is ranking.best else ranking.speedups.get(row)
+    return {
+        "name": name,
+        "point": row.point.id,
+        "figure": row.figure if row.figures else None,
+        **(gain.to_json() if gain else {"speedup": None, "interval": None}),
+        "beyond_noise": bool(gain and gain.faster),
+    }
+
+
 def _case(case: PlacementCase) -> Json:
     return {
         "best": case.best.placement,
@@ -111,7 +166,7 @@ def _case(case: PlacementCase) -> Json:
         "baseline": case.baseline.placement,
         **case.gain.to_json(),
         "beyond_noise": case.gain.faster,
-        "command": case.command,
+        "command": case.best.command,
         "against": [
             {"placement": row.placement, "point": row.point.id, **speedup.to_json()}
             for row, speedup in case.speedups.items()

@@ -1,12 +1,13 @@
 """Short names for points, which spell out only what tells them apart."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 
 from rankpin.common.formatting import byte_size, change, counted, printable
 from rankpin.common.grouping import grouped
-from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.statistics import Speedup
-from rankpin.jobs.sweep.points import Scalar
+from rankpin.jobs.sweep.points import Point, Scalar
+from rankpin.jobs.sweep.user_command import parameter_names
 from rankpin.kernels.workloads.catalog import kind_named
 
 Parameters = Mapping[str, Scalar]
@@ -15,10 +16,10 @@ _COUNTS = {"nodes": "node", "ranks_per_node": "rank", "threads": "thread"}
 
 
 class Labels:
-    def __init__(self, rows: Iterable[Row]) -> None:
-        everything = [row.parameters for row in rows]
-        kinds = grouped(everything, lambda parameters: parameters["kind"])
-        self._varying_in = {kind: _varying(members) for kind, members in kinds.items()}
+    def __init__(self, everything: Iterable[Parameters]) -> None:
+        everything = list(everything)
+        programs = grouped(everything, _program)
+        self._varying_in = {program: _varying(members) for program, members in programs.items()}
         self._varying = _varying(everything)
 
     def workload(self, parameters: Parameters, without: Collection[str] = ()) -> str:
@@ -26,15 +27,31 @@ class Labels:
         kind = str(parameters["kind"])
         keys = kind_named(kind).keys
         words: list[Scalar] = [] if kind == "command" or "kind" in without else [kind]
+        named = self._varying_in.get(_program(parameters), set())
+        if kind == "command":
+            named = {*named, *parameter_names(parameters), "run.figure"} - {"kind"}
         for name, value in parameters.items():
             if name in without or name in _COUNTS or name == "placement":
                 continue
             label = keys[name].label if name in keys else None
-            if label == "value" or name == "command":
+            if name == "command":
+                words.append(_as_typed(str(value)))
+            elif label == "value":
                 words.append(byte_size(value) if name == "size" and type(value) is int else value)
-            elif name in self._varying_in[kind] or label:
-                words.append(f"{name.removeprefix('env.')}={value}")
+            elif name in named or label:
+                words.append(f"{name.removeprefix('env.').removeprefix('run.')}={value}")
         return printable(" ".join(map(str, words)))
+
+    def problem(self, point: Point) -> str:
+        """The workload and the nodes, without what a configuration chooses."""
+        parameters = point.parameters
+        variables = [name for name in parameters if name.startswith("env.")]
+        return self.case(
+            parameters, {*variables, *point.workload.tuned, "ranks_per_node", "threads"}
+        )
+
+    def configuration(self, point: Point) -> str:
+        return configuration(point, self._varying)
 
     def case(self, parameters: Parameters, without: Collection[str] = ()) -> str:
         """All that varies, but for the placement."""
@@ -51,6 +68,29 @@ class Labels:
         if "placement" in self._varying and "placement" not in without:
             parts.append(printable(str(parameters["placement"])))
         return ", ".join(filter(None, parts))
+
+
+def configuration(point: Point, named: Collection[str] | None = None) -> str:
+    """As in `4 ranks × 8 threads, BLOCK=64, placement auto`, with all its values or those named."""
+    config, parameters = point.config, point.parameters
+    words = [counted(config.ranks_per_node, "rank") + (" a node" if config.nodes > 1 else "")]
+    if config.threads:
+        words[0] += f" × {counted(config.threads, 'thread')}"
+    for name in (*point.workload.tuned, *(f"env.{name}" for name, _ in config.env)):
+        if named is None or name in named:
+            words.append(f"{name.removeprefix('env.')}={parameters[name]}")
+    bound = config.planner_arguments is not None
+    words.append(f"placement {config.placement.name}" if bound else "unbound")
+    return printable(", ".join(words))
+
+
+def _program(parameters: Parameters) -> tuple[Scalar, Scalar]:
+    return parameters["kind"], parameters.get("command")
+
+
+def _as_typed(command: str) -> str:
+    """Without the quotes that storing it put around a placeholder."""
+    return re.sub(r"(?<!\S)'([\w=./-]*\{\w+\}[\w=./-]*)'(?!\S)", r"\1", command)
 
 
 def _varying(members: list[Parameters]) -> set[str]:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rankpin.common.formatting import change, printable
+from rankpin.common.formatting import change, number, percent, printable
 from rankpin.jobs.report.compare import Comparison
 from rankpin.jobs.report.labels import Labels, interval
 from rankpin.jobs.report.placements import PlacementCase
+from rankpin.jobs.report.ranking import Ranking
 from rankpin.jobs.report.report import BindingFault, SweepReport
 from rankpin.jobs.report.rows import Row
+from rankpin.jobs.sweep.search_state import CUT_OFF, is_cut_off
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,78 @@ class Table:
 
 
 def points_table(report: SweepReport) -> Table:
+    """Problem by problem, each from its fastest configuration, then the points without a figure."""
+    ranked = {row: ranking for ranking in report.rankings for row in ranking.rows}
+    rows = [*ranked, *(row for row in report.rows if row not in ranked)]
+    further = list(dict.fromkeys(name for row in rows for name in row.further))
+    labels, one_problem = report.labels, len({row.point.problem for row in rows}) == 1
+
     def cells(row: Row) -> list[str]:
-        config, status = row.point.config, row.result.status
+        ranking = ranked.get(row)
+        contested = ranking is not None and len(ranking.rows) > 1
         return [
-            report.labels.workload(row.parameters),
-            str(config.nodes),
-            str(config.ranks),
-            str(config.threads or ""),
-            printable(row.placement),
+            "" if one_problem and len(rows) > 1 else labels.problem(row.point),
+            labels.configuration(row.point),
             row.figure_text,
             row.spread_text,
-            f"{len(row.records)} of {report.sweep.repeats}" if status == "partial" else status,
+            *(row.further[name].figure_text if name in row.further else "" for name in further),
+            _lag(row, ranking) if ranking and contested else "",
+            str(len(row.records) or "") if report.sweep.search else "",
+            _status(row, ranking if contested else None, report),
         ]
 
-    headers = ("workload", "nodes", "ranks", "threads", "placement", "figure", "spread", "status")
-    right = ("nodes", "ranks", "threads", "figure", "spread")
-    return Table(headers, [cells(row) for row in report.rows], right).without_empty_columns()
+    numbers = ("figure", "spread", *(f"{printable(name)} " for name in further), "speed", "runs")
+    table = Table(("problem", "configuration", *numbers, "status"), list(map(cells, rows)), numbers)
+    return table.without_empty_columns()
+
+
+def best_table(report: SweepReport, most: int) -> Table:
+    """A line for each problem, where there are several and the line says more than its point."""
+    rankings = report.rankings
+    scaled = any(ranking.efficiency for ranking in rankings)
+    if len(rankings) < 2 or not (report.contested or scaled):
+        return Table((), [])
+
+    def cells(index: int, ranking: Ranking) -> list[str]:
+        best, tied = ranking.best, len(ranking.standing_as("tied"))
+        hours = ranking.node_hours if ranking.efficiency else None
+        return [
+            str(index),
+            report.labels.problem(best.point),
+            report.labels.configuration(best.point),
+            best.figure_text,
+            percent(ranking.efficiency) if ranking.efficiency else "",
+            number(hours) if hours else "",
+            "unclear" if ranking.in_doubt else f"{tied} more" if tied else "",
+        ]
+
+    numbers = ("figure", "efficiency", "node-hours")
+    rows = [cells(index, ranking) for index, ranking in enumerate(rankings[:most], 1)]
+    headers = ("#", "problem", "fastest configuration", *numbers, "tied")
+    return Table(headers, rows, ("#", *numbers), len(rankings) - len(rows)).without_empty_columns()
+
+
+def _lag(row: Row, ranking: Ranking) -> str:
+    best = ranking.best
+    return (
+        change(row.speed_beside(best)) if row is not best and best.positive and row.positive else ""
+    )
+
+
+def _status(row: Row, ranking: Ranking | None, report: SweepReport) -> str:
+    status, search = row.result.status, report.sweep.search
+    words: list[str] = [ranking.standing(row)] if ranking else []
+    if status == "partial":
+        words.append(f"{len(row.records)} of {report.sweep.repeats}")
+    elif search and (failure := row.result.failure):
+        words.append(CUT_OFF if is_cut_off(failure) else "set aside")
+    elif status != "ok" or not ranking:
+        words.append("not run" if search and status == "pending" else status)
+    if search and row.point.id in search.baselines:
+        words.append("baseline")
+    if row.oversubscribed:
+        words.append("oversubscribed")
+    return ", ".join(words)
 
 
 def placements_table(report: SweepReport, most: int) -> Table:
@@ -51,6 +109,8 @@ def placements_table(report: SweepReport, most: int) -> Table:
         pair = printable(f"{case.best.placement} over {case.baseline.placement}")
         verdict = "faster" if case.beaten else "noise" if case.has_intervals else "unknown"
         label = report.labels.case(case.best.parameters)
+        if case.oversubscribed:
+            verdict += ", oversubscribed"
         return [label, pair, change(case.gain.ratio), interval(case.gain), verdict]
 
     headers = ("case", "placements", "gain", "95% interval", "verdict")
@@ -79,16 +139,21 @@ def faults_table(faults: Sequence[BindingFault]) -> Table:
 
 
 def failures_table(report: SweepReport) -> Table:
+    search = report.sweep.search
     rows = [
         [
-            report.labels.point(row.parameters),
-            record.status,
+            report.labels.configuration(row.point)
+            if search
+            else report.labels.point(row.parameters),
+            "" if search else record.status,
             printable(" ".join((record.error or "").split())),
             printable(record.log or ""),
         ]
         for row, record in report.failures
     ]
-    return Table(("failed point", "status", "error", "log"), rows).without_empty_columns()
+    return Table(
+        ("set aside" if search else "failed point", "status", "error", "log"), rows
+    ).without_empty_columns()
 
 
 def changes_table(comparison: Comparison, labels: Labels) -> Table:

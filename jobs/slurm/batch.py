@@ -35,6 +35,7 @@ class Job:
     directives: tuple[str, ...] = ()  # the user's own, which win over those above
     modules: tuple[str, ...] = ()
     spack_environment: str | None = None
+    preamble: tuple[str, ...] = ()  # lines of bash, to run once the software is loaded
 
     def __post_init__(self) -> None:
         if self.time is not None and not _TIME.fullmatch(self.time):
@@ -64,7 +65,7 @@ def with_defaults(job: Job, config: Config) -> Job:
 def render(job: Job, commands: Iterable[str]) -> str:
     """The script that sets `job` up and runs `commands`: shell lines, as `shell_words` makes."""
     header = ["#!/bin/bash", *(directives.line(*words) for words in options(job))]
-    sections = (header, list(_software(job)), list(commands))
+    sections = (header, list(_software(job)), job.preamble, list(commands))
     return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
 
 

@@ -41,6 +41,7 @@ class ScriptSpec:
     mpi: str | None = None
     native: bool = False
     launcher_args: tuple[str, ...] = ()  # the user's own, for srun
+    bound: bool = True
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ def compose(spec: ScriptSpec) -> Script:
     )
     mpi = spec.mpi or _mpi_plugin(args)
     flags = [*([f"--mpi={mpi}"] if mpi else []), *spec.launcher_args]
-    if spec.native and node and planned:
+    if not spec.bound:
+        text = script.unbound(job, args, flags)
+    elif spec.native and node and planned:
         text = script.native(job, node, planned, args, flags)
     else:
         text = script.through_exec(job, args, flags)

@@ -42,6 +42,12 @@ def through_exec(job: Job, args: ExecArgs, flags: Sequence[str]) -> str:
     return render(job, [*_UNSET_INHERITED, _srun(flags, binding, _command(job, rank))])
 
 
+def unbound(job: Job, args: ExecArgs, flags: Sequence[str]) -> str:
+    """For a program that was measured to run fastest so."""
+    program = _command(job, without_bare_colons(args.program))
+    return render(job, [*_UNSET_INHERITED, _srun(flags, ["--cpu-bind=none"], program)])
+
+
 def native(job: Job, node: Node, plan: Plan, args: ExecArgs, flags: Sequence[str]) -> str:
     """`plan` written out, for compute nodes that are all like `node` and have no rankpin."""
     memory = srun.memory_flags(plan, node)

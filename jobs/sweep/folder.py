@@ -4,6 +4,7 @@ sweep.json                 the name, the repeats and the points of the latest sw
 records/ID.REPEAT.json     one for each finished repeat of a point
 logs/ID.REPEAT.log         what its ranks printed, if anything
 nodes/HASH.json            the nodes that records name
+runs/ID.REPEAT/            where a command ran, if it asked for a fresh directory
 jobs/, locks/, launches/   work in progress, which means nothing once it has ended
 """
 
@@ -13,19 +14,23 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
+from rankpin.jobs.slurm.batch import Job
 from rankpin.jobs.sweep.points import Point
-from rankpin.jobs.sweep.records import Outcome, Record
+from rankpin.jobs.sweep.records import Outcome, Record, from_fields
+from rankpin.jobs.sweep.search_state import SearchState
 from rankpin.mapper.node import Node
 
 Status = Outcome | Literal["partial", "pending"]
 _Read = TypeVar("_Read")
+
+_JOB_KEYS = ("account", "partition", "gpus_per_node", "directives", "modules", "spack_environment")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,12 @@ class Sweep:
     name: str
     repeats: int
     results: tuple[PointResult, ...]  # in the order of the sweep file
+    job: Job | None = None  # what its jobs ask Slurm for
+    search: SearchState | None = None
+
+    @property
+    def runs(self) -> int:
+        return sum(len(result.records) for result in self.results)
 
 
 @dataclass(frozen=True)
@@ -77,9 +88,29 @@ class Folder:
                     " choose another --out, or delete it"
                 )
 
-    def write_manifest(self, name: str, repeats: int, points: Sequence[Point]) -> None:
-        listed = [point.to_json() for point in points]
-        store(self.manifest, {"name": name, "repeats": repeats, "points": listed})
+    def write_manifest(
+        self,
+        name: str,
+        repeats: int,
+        points: Sequence[Point],
+        job: Job | None = None,
+        search: SearchState | None = None,
+    ) -> None:
+        document: dict[str, Any] = {"name": name, "repeats": repeats}
+        if job:
+            document["slurm"] = {key: getattr(job, key) for key in _JOB_KEYS}
+        if search:
+            document["search"] = asdict(search)
+        store(self.manifest, document | {"points": [point.to_json() for point in points]})
+
+    def run_directory(self, point: Point, repeat: int) -> Path:
+        return self.path / "runs" / f"{point.id}.{repeat}"
+
+    def new_job_path(self) -> Path:
+        return self.path / "jobs" / os.urandom(4).hex()
+
+    def task_path(self, name: str) -> Path:
+        return self.path / "jobs" / f"{name}.json"
 
     def record_path(self, point: Point, repeat: int) -> Path:
         return self.path / "records" / _record_name(point, repeat)
@@ -137,11 +168,20 @@ def read_sweep(path: Path) -> Sweep:
     """All that a folder holds now. Safe while the sweep runs."""
     folder = Folder(path)
     if not os.path.isfile(folder.manifest):
-        raise RankpinError(f"{path} holds no sweep; give the --out folder of `rankpin sweep`")
+        raise RankpinError(f"{path} holds no sweep; give the --out folder of a sweep or search")
 
     def build(document: Mapping[str, Any]) -> Sweep:
         points = [Point.from_json(point) for point in document["points"]]
-        return folder.sweep(document["name"], points, document["repeats"])
+        sweep = folder.sweep(document["name"], points, document["repeats"])
+        if slurm := document.get("slurm"):
+            sweep = replace(sweep, job=Job(**{key: slurm[key] for key in _JOB_KEYS}))
+        if search := document.get("search"):
+            # A candidate needs only the repeats that the race gave it.
+            results = [
+                replace(r, status="ok") if r.status == "partial" else r for r in sweep.results
+            ]
+            sweep = replace(sweep, results=tuple(results), search=from_fields(SearchState, search))
+        return sweep
 
     return load(folder.manifest, build)
 
@@ -151,11 +191,18 @@ def store(path: Path, document: Mapping[str, Any]) -> None:
     write_atomically(path, text + "\n")
 
 
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is no JSON number")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 def load(path: Path | str, build: Callable[[dict[str, Any]], _Read]) -> _Read:
     """Unbuffered, and from a plain string if need be: a report loads files by the ten thousand."""
     try:
         with open(path, "rb", buffering=0) as file:
-            document = json.loads(file.read())
+            document = _DECODER.decode(file.read().decode("utf-8-sig"))
         if document["format"] > formats.RESULTS.version:
             raise RankpinError(
                 f"{path} has format {document['format']}, from a newer rankpin; upgrade to read it"

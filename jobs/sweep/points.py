@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
+
+from rankpin.mapper.variables import BLAS_THREADS
 
 Scalar = str | int | float | bool | None
 
@@ -39,6 +41,18 @@ class RunConfig:
     @property
     def ranks(self) -> int:
         return self.nodes * self.ranks_per_node
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The `threads` axis wins over the caller's variables, and the `env` axis over both."""
+        names = ("OMP_NUM_THREADS", *BLAS_THREADS) if self.threads else ()
+        return dict.fromkeys(names, str(self.threads)) | dict(self.env)
+
+    @property
+    def stated_threads(self) -> int | None:
+        """Each rank's, by either of those axes."""
+        stated = dict(self.env).get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        return int(stated) if stated.isdecimal() and len(stated) < 9 else self.threads
 
     @property
     def planner_arguments(self) -> tuple[str, ...] | None:
@@ -91,6 +105,11 @@ class Workload:
     def is_command(self) -> bool:
         return self.kind == "command"
 
+    @cached_property
+    def tuned(self) -> list[str]:
+        """The parameters that belong to the configuration, and not to the problem."""
+        return str(dict(self.options).get("run.tuned", "")).split()
+
 
 @dataclass(frozen=True, slots=True)
 class Point:
@@ -102,6 +121,13 @@ class Point:
     def of(cls, config: RunConfig, workload: Workload) -> Self:
         digest = hashlib.sha256((config.canonical + workload.canonical).encode())
         return cls(digest.hexdigest()[:16], config, workload)
+
+    @property
+    def problem(self) -> tuple[Hashable, int]:
+        """Equal for points that do the same work on the same number of nodes."""
+        workload = self.workload
+        options = frozenset(item for item in workload.options if item[0] not in workload.tuned)
+        return (workload.kind, options), self.config.nodes
 
     @property
     def parameters(self) -> dict[str, Scalar]:

@@ -46,6 +46,7 @@ class RankRecord:
     observed: RecordedBinding
     planned: RecordedBinding | None = None  # None if unbound
     gpu: GpuState | None = None
+    threads: int | None = None  # that it was told to compute with
     evidence: Mapping[str, Any] | None = None  # see PreparedWorkload
 
     @classmethod
@@ -58,6 +59,7 @@ class RankRecord:
             from_fields(RecordedBinding, document["observed"]),
             document["planned"] and from_fields(RecordedBinding, document["planned"]),
             document["gpu"] and from_fields(GpuState, document["gpu"]),
+            document.get("threads"),
             document.get("evidence"),
         )
 
@@ -70,6 +72,22 @@ class Mismatch:
     host: str
     rank: int
     message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A further figure that a command gave: the worst rank's."""
+
+    value: float
+    unit: str
+    higher_is_better: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Provenance:
+    directory: str  # where the sweep was started, from which a command's paths lead
+    program: str
+    sha256: str | None  # of the program's file
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +112,9 @@ class Record:
     versions: Mapping[str, str] = field(default_factory=dict)
     spack: Mapping[str, str | None] | None = None  # name and lock_hash
     unobserved: tuple[int, ...] = ()  # ranks that ended too soon to be sampled
+    further: Mapping[str, Figure] = field(default_factory=dict)
+    provenance: Provenance | None = None  # of a command
+    run_options: tuple[str, ...] = ()  # what `rankpin run` needs, beyond the placement
 
     def figures(self) -> list[float]:
         """The whole job's figure in each timed span. The slowest rank sets the pace."""
@@ -109,6 +130,15 @@ class Record:
     def figure(self) -> float:
         """The median of `figures`, for a record that is ok."""
         return statistics.median(self.figures())
+
+    def by_figure(self, name: str) -> Self:
+        """As if that further figure were its main one, and the first rank had printed it."""
+        if (figure := self.further.get(name)) is None:
+            return self
+        first, *others = (dataclasses.replace(rank, samples=()) for rank in self.ranks)
+        ranks = (dataclasses.replace(first, samples=(figure.value,)), *others)
+        metric = Metric(figure.unit, figure.higher_is_better)
+        return dataclasses.replace(self, metric=metric, ranks=ranks)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"point": self.point.to_json()}
@@ -136,6 +166,9 @@ class Record:
             _shared(dict, tuple(document["versions"].items())),
             document["spack"],
             tuple(document.get("unobserved", ())),
+            {name: from_fields(Figure, each) for name, each in document.get("further", {}).items()},
+            from_fields(Provenance, origin) if (origin := document.get("provenance")) else None,
+            tuple(document.get("run_options", ())),
         )
 
 

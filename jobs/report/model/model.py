@@ -32,7 +32,7 @@ class Model:
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows
         self._families = locate(rows)
-        self.labels = Labels(rows)
+        self.labels = Labels(row.parameters for row in rows)
         self.series = experiment.choose_series(self._families)
         if not self.series:
             raise RankpinError(

@@ -13,9 +13,13 @@ from rankpin.mapper.placement import GpuId, Memory
 
 def node_chart(report: SweepReport) -> Chart | None:
     """Raises RankpinError if the folder has lost the node's description."""
-    leading = [case.best for case in report.cases[:1] if case.worth_binding]
+    leading = [ranking.best for ranking in report.contested[:1]]
     drawable = [row for row in report.rows if row.records and row.records[0].node]
-    row = max(drawable, key=lambda row: (row in leading, *_interest(row)), default=None)
+    row = max(
+        drawable,
+        key=lambda row: (row in leading and _interest(row)[0], *_interest(row)),
+        default=None,
+    )
     if row is None:
         return None
     record = row.records[0]

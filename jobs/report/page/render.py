@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.formatting import listed
 from rankpin.jobs.report import tables
 from rankpin.jobs.report.page import charts, heat_map
+from rankpin.jobs.report.page.facts import facts_of
 from rankpin.jobs.report.page.node_picture import node_chart
-from rankpin.jobs.report.page.placement_plot import placement_chart
 from rankpin.jobs.report.page.roofline_plot import roofline_chart
 from rankpin.jobs.report.page.scaling_plot import panels, scaling_chart
+from rankpin.jobs.report.page.speed_plot import placement_chart, ranking_chart
 from rankpin.jobs.report.page.template import fill
 from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.roofline import find_rooflines
@@ -30,7 +30,7 @@ def to_html(report: SweepReport) -> str:
         shade_step=heat_map.SHADE_STEP,
         least_lag=LEAST_LAG,
         suspect_note=suspect_note(report.rank_speeds),
-        facts=_facts(report),
+        facts=facts_of(report),
         **_plots(report),
         **_tables(report),
         **_node(report),
@@ -40,12 +40,18 @@ def to_html(report: SweepReport) -> str:
 def _plots(report: SweepReport) -> dict[str, object]:
     scaling, rooflines = panels(curves(locate(report.rows))), find_rooflines(report.rows)
     labels = report.labels
+    if report.sweep.search:  # most of its points ran once, and differ in more than one way
+        scaling = []
     with charts.styled():
         return {
-            "placement": report.cases and placement_chart(report.cases, labels),
+            "ranking": ranking_chart(report.contested, labels),
+            "placement": report.cases
+            and not report.sweep.search
+            and placement_chart(report.cases, labels),
             "scaling": [scaling_chart(each, labels) for each in scaling[:MOST_SCALING_PLOTS]],
             "scaling_total": len(scaling),
             "rooflines": [roofline_chart(each) for each in rooflines[:MOST_ROOFLINES]],
+            "fed": any(each.ceilings.link_bytes_per_second for each in rooflines),
             "rooflines_total": len(rooflines),
         }
 
@@ -59,7 +65,8 @@ def _tables(report: SweepReport) -> dict[str, tables.Table]:
     }
     cut = {name: table.first(MOST_LINES) for name, table in short.items()}
     cases = tables.placements_table(report, MOST_LINES)
-    return cut | {"cases": cases, "points": tables.points_table(report)}
+    best = tables.best_table(report, MOST_LINES)
+    return cut | {"best": best, "cases": cases, "points": tables.points_table(report)}
 
 
 def _node(report: SweepReport) -> dict[str, object]:
@@ -67,22 +74,3 @@ def _node(report: SweepReport) -> dict[str, object]:
         return {"node": node_chart(report), "node_error": ""}
     except RankpinError as error:  # the rest of the page is still worth having
         return {"node": None, "node_error": str(error)}
-
-
-def _facts(report: SweepReport) -> dict[str, str]:
-    records = list(report.records)
-    ranks = [rank for record in records for rank in record.ranks]
-    times = sorted(filter(None, (record.started for record in records)))
-    gpus = [rank.gpu for rank in ranks if rank.gpu]
-    clocks = [gpu.sm_clock_mhz for gpu in gpus if gpu.sm_clock_mhz]
-    facts = {
-        "Started": times[:1],
-        "Last launch": times[-1:],
-        "Nodes": sorted({rank.host for rank in ranks}),
-        "GPUs": report.gpu_names,
-        "GPU clock": [f"{min(clocks):,.0f} to {max(clocks):,.0f} MHz"] if clocks else [],
-        "Throttling": sorted({reason for gpu in gpus for reason in gpu.throttling}),
-        "Implementations": report.implementations,
-        **report.software,
-    }
-    return {name: listed(values, most=8) for name, values in facts.items() if values}

@@ -1,4 +1,4 @@
-"""The user's own command as a workload. No shell reads it, so its text stays text."""
+"""The keys of a `command` workload, read into the options that UserCommand describes."""
 
 import re
 import shlex
@@ -6,82 +6,121 @@ from collections.abc import Mapping
 
 from rankpin.common import values
 from rankpin.common.yamlfile import Value
-from rankpin.jobs.sweep.points import Point, Scalar
+from rankpin.jobs.sweep.file import command_line
+from rankpin.jobs.sweep.points import Scalar
+from rankpin.jobs.sweep.user_command import COUNTS, OWN_OPTIONS, PLACEHOLDER, is_inside
 
-KEYS = ("command", "pattern", "unit", "better", "parameters")
+_FIGURE_KEYS = ("pattern", "unit", "better", "file")
+KEYS = (
+    *("command", "parameters", "vary", *_FIGURE_KEYS, "figures", "require"),
+    *("directory", "inputs", "setup"),
+)
 
-_FROM_THE_CONFIG = ("nodes", "ranks", "ranks_per_node")
-_RESERVED = (*KEYS, *_FROM_THE_CONFIG, "kind", "threads", "placement")
-_SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|<|\d?>>?|2>&1")
+_RESERVED = (*OWN_OPTIONS, *COUNTS, "parameters", "kind", "placement")
 _BETTER = values.choice("higher", "lower", high="higher", low="lower", max="higher", min="lower")
 
 
-def read_axes(workload: Value, entries: Mapping[str, Value]) -> dict[str, tuple[Scalar, ...]]:
-    workload.mapping(required=["command"])
-    command = shlex.join(_words(entries["command"]))
-    return {
-        "command": (command,),
-        **{name: (value,) for name, value in _figure(entries).items()},
-        **(_parameters(entries["parameters"], command) if "parameters" in entries else {}),
-    }
+def read_axes(entries: Mapping[str, Value]) -> dict[str, tuple[Scalar, ...]]:
+    """`vary` is as `parameters`, but its values compete for the best configuration."""
+    words = command_line.words(entries["command"])
+    given = {key: value for key, value in entries.items() if not value.is_null}
+    options = {"command": shlex.join(words), **_figures(given), **_surroundings(given)}
+    parameters = _parameters(given, options)
+    if "vary" in given:
+        options["run.tuned"] = " ".join(given["vary"].mapping())
+    known = (*parameters, *COUNTS)
+    command_line.refuse_unknown_names(entries["command"], words, known)
+    if setup := given.get("setup"):
+        command_line.refuse_unknown_names(setup, command_line.words(setup), known)
+    return {name: (value,) for name, value in options.items()} | parameters
 
 
-def program(point: Point) -> list[str]:
-    """The command's words, with each `{name}` that the point knows filled in."""
-    options = dict(point.workload.options)
-    known = {name: value for name, value in options.items() if name not in KEYS}
-    known |= {name: getattr(point.config, name) for name in _FROM_THE_CONFIG}
-    return [
-        re.sub(r"(?<!\$)\{(\w+)\}", lambda found: str(known.get(found[1], found[0])), word)
-        for word in shlex.split(str(options["command"]))
-    ]
+def names_threads_beyond_command(options: Mapping[str, tuple[Scalar, ...]]) -> bool:
+    """Only a rank learns the count that the planner chose, and it runs just the command."""
+    return any("{threads}" in f"{name} {each}" for name, each in options.items() if "." in name)
 
 
-def _words(value: Value) -> list[str]:
-    if isinstance(value.content, list):
-        words = [values.text(word) for word in value.content]
-        if len(words) > 1 and all(" " in word for word in words):
-            raise value.error("a list here is one command's words; give each its own workload")
+def _figures(entries: Mapping[str, Value]) -> dict[str, Scalar]:
+    """The main figure is that of `pattern`, or else the first of `figures`."""
+    shared = {"file": entries["file"]} if "file" in entries else {}
+    named = {}
+    for name, value in entries["figures"].mapping().items() if "figures" in entries else ():
+        if not re.fullmatch(r"\w[\w -]*", name):
+            raise value.error("cannot be a figure's name; use letters, digits, _ and -")
+        named[name] = _figure(shared | value.mapping(_FIGURE_KEYS, required=["pattern"]))
+    options: dict[str, Scalar] = {}
+    if "pattern" in entries:
+        main = _figure(entries)
+    elif (
+        stray := entries.get("unit") or entries.get("better") or (not named and shared.get("file"))
+    ):
+        raise stray.error("needs a `pattern`; without one the figure is the time taken")
+    elif named:
+        options["run.figure"] = name = next(iter(named))
+        main = named.pop(name)
     else:
-        try:
-            words = shlex.split(values.text(value).replace("\\\n", " "))
-            bare = shlex.split(value.text().replace("\\\n", " "), posix=False)
-        except ValueError as error:
-            raise value.error(f"cannot be split into words: {str(error).lower()}") from error
-        if any(map(_SHELL_SYNTAX.fullmatch, bare)):
-            raise value.error("no shell reads this; for pipes or redirection write sh -c '...'")
-    if not words or not words[0]:
-        raise value.error("is empty; name the program to run")
-    if re.match(r"\w+=", words[0]):
-        raise value.error("no shell reads this; set variables under `env`")
-    return words
+        main = {"pattern": None, "unit": "s", "better": "lower"}
+    options |= {"run.file" if key == "file" else key: value for key, value in main.items()}
+    for name, figure in named.items():
+        options |= {f"figure.{name}.{key}": value for key, value in figure.items()}
+    if "require" in entries:
+        options["run.require"] = _regular_expression(entries["require"]).pattern
+    return options
 
 
 def _figure(entries: Mapping[str, Value]) -> dict[str, Scalar]:
-    if "pattern" not in entries:
-        if stray := entries.get("unit") or entries.get("better"):
-            raise stray.error("needs a `pattern`; without one the figure is the time taken")
-        return {"pattern": None, "unit": "s", "better": "lower"}
     pattern = entries["pattern"]
-    try:
-        groups = re.compile(values.text(pattern)).groups
-    except (re.error, OverflowError, RecursionError) as error:
-        raise pattern.error(f"not a regular expression: {error}") from error
-    if groups != 1:
+    if _regular_expression(pattern).groups != 1:
         raise pattern.error(r"needs one group around the number, as in 'FOM: (\S+)'")
     if "better" not in entries:
         raise pattern.error("add `better: higher` or `better: lower`, to say which way is faster")
     unit = values.text(entries["unit"]) if "unit" in entries else ""
-    return {"pattern": pattern.text(), "unit": unit, "better": _BETTER(entries["better"])}
+    file = {"file": values.text(entries["file"])} if "file" in entries else {}
+    return {"pattern": pattern.text(), "unit": unit, "better": _BETTER(entries["better"]), **file}
 
 
-def _parameters(value: Value, command: str) -> dict[str, tuple[Scalar, ...]]:
-    for name, listed in value.mapping().items():
-        if name in _RESERVED or not name.isidentifier():
-            raise listed.error("cannot be a parameter's name; choose another")
-        if not re.search(rf"(?<!\$)\{{{name}\}}", command):
-            raise listed.error(f"the command never uses {{{name}}}")
-    return {name: values.axis(listed, _as_typed) for name, listed in value.mapping().items()}
+def _regular_expression(value: Value) -> re.Pattern[str]:
+    try:
+        return re.compile(values.text(value))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise value.error(f"not a regular expression: {error}") from error
+
+
+def _surroundings(entries: Mapping[str, Value]) -> dict[str, Scalar]:
+    options: dict[str, Scalar] = {}
+    for item in entries["inputs"].items() if "inputs" in entries else ():
+        links = item.mapping() if isinstance(item.content, dict) else {item.text(): item}
+        for name, source in links.items():
+            if not values.text(source) or (name != source.text() and not is_inside(name)):
+                raise source.error(
+                    "an input is a path, or a name within the run's directory for one"
+                )
+            options[f"input.{name}"] = source.text()
+    directory = entries.get("directory")
+    fresh = values.choice("fresh", "current")(directory) == "fresh" if directory else bool(options)
+    if directory and options and not fresh:
+        raise directory.error("`inputs` are linked into a fresh directory; drop one of the two")
+    if fresh:
+        options["run.directory"] = "fresh"
+    if "setup" in entries:
+        options["run.setup"] = shlex.join(command_line.words(entries["setup"]))
+    return options
+
+
+def _parameters(
+    entries: Mapping[str, Value], options: Mapping[str, Scalar]
+) -> dict[str, tuple[Scalar, ...]]:
+    texts = (f"{name} {text}" for name, text in options.items() if not name.endswith("pattern"))
+    used = {name for text in texts for name in PLACEHOLDER.findall(text)}
+    axes: dict[str, tuple[Scalar, ...]] = {}
+    for key in filter(entries.__contains__, ("parameters", "vary")):
+        for name, listed in entries[key].mapping().items():
+            if name in _RESERVED or name in axes or not name.isidentifier():
+                raise listed.error("cannot be a parameter's name; choose another")
+            if name not in used:
+                raise listed.error(f"the command never uses {{{name}}}")
+            axes[name] = values.axis(listed, _as_typed)
+    return axes
 
 
 def _as_typed(value: Value) -> Scalar:

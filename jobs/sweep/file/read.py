@@ -28,6 +28,7 @@ PLACEMENTS = {
     "auto": (),
     "none": None,
     "mpibind": ("--policy", "mpibind"),
+    "mps": ("--mps",),
     "remote": ("--policy", "remote"),
 }
 _SPELLINGS_OF_NONE = dict.fromkeys(("off", "no", "false", "null", "unbound"), "none")
@@ -97,7 +98,7 @@ def read(path: Path) -> SweepFile:
             f"{path} has {size} points, past the limit of {MAX_POINTS:,};"
             " shorten its lists or split it into several sweeps"
         )
-    name = values.text(entries["name"]).strip() if "name" in entries else ""
+    name = _parsed(entries, {"name": values.text}).get("name", "").strip()
     method = Method(**_parsed(entries, _METHOD))
     return SweepFile(name or path.stem, method, workloads, **_slurm(entries))
 
@@ -112,7 +113,9 @@ def _require_known_format(document: Value) -> None:
 def _parsed(
     entries: Mapping[str, Value], readers: Mapping[str, Callable[[Value], Any]]
 ) -> dict[str, Any]:
-    return {key: parse(entries[key]) for key, parse in readers.items() if key in entries}
+    """A key whose value is null keeps its default, but `placement: null` is a spelling of none."""
+    given = {k: v for k, v in entries.items() if not v.is_null or k in ("placement", "directives")}
+    return {key: parse(given[key]) for key, parse in readers.items() if key in given}
 
 
 @contextlib.contextmanager
@@ -134,10 +137,15 @@ def _entry(value: Value, shared: Axes) -> WorkloadEntry:
     keys = kind_named(kind).keys
     entries = value.mapping(("kind", *(command.KEYS if kind == "command" else keys), *_AXES))
     if kind == "command":
-        options = command.read_axes(value, entries)
+        value.mapping(required=["command"])
+        options = command.read_axes(entries)
     else:
         options = {k: values.axis(entries[k], keys[k].parse) for k in keys if k in entries}
-    return WorkloadEntry(kind, options, _with_axes(shared, entries), value)
+    axes = _with_axes(shared, entries)
+    stated = None not in axes.threads or "OMP_NUM_THREADS" in dict(axes.env)
+    if command.names_threads_beyond_command(options) and not stated:
+        raise value.error("{threads} outside `command` needs a number under `threads`, not auto")
+    return WorkloadEntry(kind, options, axes, value)
 
 
 def _with_axes(inherited: Axes, entries: Mapping[str, Value]) -> Axes:
@@ -151,10 +159,12 @@ def _threads(value: Value) -> int | None:
 
 
 def _env(value: Value) -> dict[str, tuple[str, ...]]:
-    variables = value.mapping() if value.content else {}
+    variables = value.mapping()
     for name, listed in variables.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise listed.error("is not a variable's name; use letters, digits and _")
+        if re.fullmatch(r"#[^\s:]+", listed.comment):
+            raise listed.error(f"YAML reads {listed.comment} as a comment; put it in quotes")
     return {name: values.axis(listed, values.text) for name, listed in variables.items()}
 
 
@@ -185,12 +195,11 @@ def _built_in(value: Value) -> Placement:
 
 
 def _named(name: str, value: Value) -> Placement:
-    if name.lower() in PLACEMENTS:
+    if name.lower() in PLACEMENTS.keys() - {"mps"}:  # which older files may have for their own
         raise value.error("is a built-in placement; give your own another name")
     if isinstance(value.content, str):
         raise value.error("write a placement of your own as `packed: {cores_per_rank: 2}`")
-    entries = {key.lstrip("-").replace("-", "_"): item for key, item in value.mapping().items()}
-    replace(value, content=entries).mapping(OPTIONS)
+    entries = value.options(OPTIONS)
     options = {key: ",".join(map(Value.text, item.items())) for key, item in entries.items()}
     for key, item in entries.items():
         with _at(replace(item, key="")):
@@ -202,7 +211,7 @@ def _named(name: str, value: Value) -> Placement:
 def _slurm(top: Mapping[str, Value]) -> dict[str, Any]:
     """Its keys may also stand at the top of the file."""
     section = top.get("slurm")
-    nested = section.mapping((*_JOB, *_ARRAY)) if section and section.content else {}
+    nested = section.mapping((*_JOB, *_ARRAY)) if section and not section.is_null else {}
     for key in nested.keys() & top.keys():
         raise nested[key].error(f"repeats line {top[key].line}; keep one of the two")
     entries = {**top, **nested}
@@ -225,7 +234,7 @@ def _at_most(limit: int) -> Callable[[Value], int]:
     return parse
 
 
-def _time_limit(value: Value) -> str:
+def time_limit(value: Value) -> str:
     """Slurm's own forms, in which a bare number is minutes, or one with a unit such as 2h."""
     text = value.text().strip()
     has_unit = re.fullmatch(r"[\d.]+\s*[A-Za-z]+", text)
@@ -233,16 +242,27 @@ def _time_limit(value: Value) -> str:
 
 
 def _texts(value: Value) -> tuple[str, ...]:
-    return tuple(values.text(item) for item in value.items() if item.content)
+    return tuple(values.text(item) for item in value.items() if not item.is_null and item.content)
 
 
 def _directives(value: Value) -> tuple[str, ...]:
-    for item in filter(lambda item: item.content, value.items()):
+    for item in value.items():
+        if item.comment.startswith("#SBATCH"):
+            raise item.error(
+                "YAML reads #SBATCH as a comment; write the option alone, as --qos=debug"
+            )
+    refuse_own_directives(value)
+    return _texts(value)
+
+
+def refuse_own_directives(value: Value) -> None:
+    for item in value.items():
+        if item.is_null or not item.content:
+            continue
         with _at(item):
             options, _ = SBATCH.parse(directives.parse_extra(values.text(item)))
         if taken := [option.name for option in options if option.name in _OWN_DIRECTIVES]:
             raise item.error(f"the sweep sets --{taken[0]} itself; leave it out")
-    return _texts(value)
 
 
 _AXES: dict[str, Callable[[Value], Any]] = {
@@ -261,7 +281,7 @@ _METHOD: dict[str, Callable[[Value], Any]] = {
 _JOB: dict[str, Callable[[Value], Any]] = {
     "account": values.text,
     "partition": lambda value: ",".join(_texts(value)),
-    "time": _time_limit,
+    "time": time_limit,
     "gpus_per_node": values.text,
     "exclusive": Value.boolean,
     "directives": _directives,

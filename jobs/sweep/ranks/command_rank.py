@@ -5,9 +5,7 @@ left alone, for the command to start.
 """
 
 import contextlib
-import math
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -20,75 +18,51 @@ from typing import IO
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.check.sampler import RankSampler
 from rankpin.jobs.exec.execute import bind_rank, locate
-from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.ranks import rank_info
 from rankpin.jobs.sweep.ranks.abort import guarded
 from rankpin.jobs.sweep.ranks.launch_folder import LaunchFolder
 from rankpin.jobs.sweep.ranks.rank_result import RankResult
+from rankpin.jobs.sweep.scanning import Scanner
+from rankpin.jobs.sweep.user_command import UserCommand, from_anywhere
 from rankpin.kernels.bench import telemetry
-from rankpin.kernels.workloads.metric import Metric
 from rankpin.mapper.binding.observe import Observation, observe
+from rankpin.mapper.binding.thread_flags import own_threads, words_of
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.live import live_node
+from rankpin.mapper.variables import PINNING
 
-_SEARCHED_BYTES = 4 << 20  # at a time, so no match is longer
 _STRAGGLING_OUTPUT_SECONDS = 5.0  # something that the command left running may hold its pipe
 _TELEMETRY_SECONDS = 0.5
 
 
-class OutputScanner(threading.Thread):
-    """Passes a command's output on, keeping the text of the pattern's last match."""
-
-    def __init__(self, source: IO[bytes], pattern: str | None) -> None:
-        super().__init__(daemon=True)
-        self._source, self._pattern = source, pattern
-        self._unsearched = b""
-        self._found: str | None = None
-
-    def run(self) -> None:
-        while chunk := os.read(self._source.fileno(), 1 << 16):
-            sys.stdout.buffer.write(chunk)
-            sys.stdout.buffer.flush()
-            self._unsearched += chunk
-            if len(self._unsearched) > _SEARCHED_BYTES:
-                lines, newline, rest = self._unsearched.rpartition(b"\n")
-                self._search(lines if newline else rest)
-                self._unsearched = rest[-_SEARCHED_BYTES // 2 :]
-
-    def figures(self) -> list[float]:
-        """One, or none if this rank printed none."""
-        self._search(self._unsearched)
-        return [] if self._found is None else [number(self._found)]
-
-    def _search(self, data: bytes) -> None:
-        text = data.decode(errors="replace").replace("\r\n", "\n")
-        for found in re.finditer(self._pattern, text, re.MULTILINE) if self._pattern else ():
-            self._found = found[1] or self._found
+def _relay(source: IO[bytes], scanner: Scanner) -> None:
+    while chunk := os.read(source.fileno(), 1 << 16):
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+        scanner.feed(chunk)
 
 
-def number(text: str) -> float:
-    """As programs print them: 1.5e3, Fortran's 1.5D+03, 1,500.0, or ending a sentence."""
-    plain = text.strip().rstrip(".,;").lower().replace("d", "e")
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", plain):
-        plain = plain.replace(",", "")
-    with contextlib.suppress(ValueError):
-        if math.isfinite(value := float(plain)):
-            return value
-    raise RankpinError(f"the pattern's group took {text[:80]!r}, which is not a finite number")
+def _enter(directory: str, program: str) -> str:
+    """Move to the run's own directory, and return the program's name from there."""
+    program = from_anywhere(program, os.getcwd())
+    os.chdir(directory)
+    return program
 
 
-def _bind(point: Point) -> tuple[str, list[str]]:
-    """The command's file and words. This process then has the binding that the command needs."""
-    words, options = program(point), point.config.planner_arguments
+def _bind(point: Point, words: list[str]) -> str:
+    """The program's file. This process then has the binding that the command needs."""
+    options = point.config.planner_arguments
     if options is None:
-        return locate(words[0], dict(os.environ)), words
-    bound = bind_rank([*options, "--", *words], lambda text: print("rankpin:", text, flush=True))
+        return locate(words[0], dict(os.environ))
+    bound = bind_rank(
+        ["--no-defaults", *options, "--", *words], lambda text: print("rankpin:", text, flush=True)
+    )
     assert bound is not None
     path, _, environ = bound
     os.environ.clear()
     os.environ.update(environ)
-    return path, words
+    return path
 
 
 def _sample(own: Observation, pid: int, node: Node) -> RankSampler:
@@ -113,6 +87,15 @@ def _start(path: str, words: list[str]) -> "subprocess.Popen[bytes]":
         raise RankpinError(f"cannot run {words[0]!r}: {error.strerror}") from error
 
 
+def _wait(child: "subprocess.Popen[bytes]", launch_folder: LaunchFolder) -> int:
+    _, status = os.waitpid(child.pid, os.WUNTRACED)
+    if os.WIFSTOPPED(status):
+        launch_folder.mark_suspended()
+        return child.wait()
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return child.returncode
+
+
 def _require_success(status: int, name: str, seen: Observation) -> None:
     if status:
         killed = (
@@ -123,14 +106,24 @@ def _require_success(status: int, name: str, seen: Observation) -> None:
 
 
 def _main(launch_folder: LaunchFolder) -> None:
-    (point,) = launch_folder.read_spec().points
-    options = dict(point.workload.options)
-    pattern = None if options["pattern"] is None else str(options["pattern"])
-    path, words = _bind(point)
+    spec = launch_folder.read_spec()
+    (point,) = spec.points
+    command, inherited = UserCommand.of(point), set(os.environ)
+    program = _enter(spec.directory, command.words[0]) if spec.directory else command.words[0]
+    path = _bind(point, [program, *command.words[1:]])
     node, name = live_node(), os.path.basename(path)
     own = observe(node)
-    os.environ.setdefault("OMP_NUM_THREADS", str(rank_info.thread_count(own, node, os.environ)))
+    threads = rank_info.thread_count(own, node, os.environ)
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    if spec.directory:
+        os.environ["PWD"] = spec.directory
+    words = [program, *UserCommand.of(point, threads).words[1:]]
+    asked_to_pin = "--pin-threads" in (point.config.placement.arguments or ())
+    if own_threads(words_of(words)) and not asked_to_pin:
+        for variable in PINNING.keys() - inherited:  # as exec would have, had it seen the count
+            os.environ.pop(variable, None)
     pci = own.gpus[own.local_rank % len(own.gpus)].pci if own.gpus else None
+    launch_folder.watch_for_suspension()
     if own.rank == 0:
         launch_folder.mark_started()
 
@@ -139,10 +132,11 @@ def _main(launch_folder: LaunchFolder) -> None:
         started = time.perf_counter()
         child = _start(path, words)
         assert child.stdout is not None
-        output = OutputScanner(child.stdout, pattern)
+        scanner = Scanner(command)
+        output = threading.Thread(target=_relay, args=(child.stdout, scanner), daemon=True)
         output.start()
         sampler = _sample(own, child.pid, node)
-        status = child.wait()
+        status = _wait(child, launch_folder)
         seconds = time.perf_counter() - started
     output.join(_STRAGGLING_OUTPUT_SECONDS)
     _require_success(status, name, own)
@@ -150,12 +144,14 @@ def _main(launch_folder: LaunchFolder) -> None:
     names = {gpu.pci: gpu.model for gpu in node.gpus}
     result = RankResult(
         sampler.summary(),
-        Metric(str(options["unit"]), options["better"] == "higher"),
+        command.figures[""].metric,
         name,
-        output.figures() if pattern else [seconds],
+        [seconds],
         rank_info.gpu_state(names.get(pci, ""), pci, readings) if pci else None,
         node=node,
         versions=rank_info.versions() if own.rank == 0 else {},
+        threads=threads,
+        matches=scanner.matches(),
     )
     launch_folder.write_results(0, [result])
 

@@ -2,11 +2,13 @@
 
 spec.json            what to run
 started              the ranks are up, and the first point's time limit runs
+suspended            a rank was stopped and continued, so its timing is void
 INDEX.RANK.json      results of the spec's point INDEX, from rank RANK on
 """
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -22,31 +24,30 @@ from rankpin.jobs.sweep.ranks.rank_result import RankResult
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """One repeat of points that have the same setting."""
+    """One repeat of points that have the same configuration."""
 
     points: tuple[Point, ...]
     repeat: int
     method: Method
     ceilings: bool = True  # measure the roofline's in the first repeat
     start_seconds: float | None = None  # for the ranks to come up, instead of the usual limit
+    directory: str | None = None  # where a command runs, if not where the ranks start
 
     @property
     def config(self) -> RunConfig:
         return self.points[0].config
 
     def to_json(self) -> dict[str, Any]:
-        points = [point.to_json() for point in self.points]
-        return {
-            "points": points,
-            "repeat": self.repeat,
+        return vars(self) | {
+            "points": [point.to_json() for point in self.points],
             "method": asdict(self.method),
-            "ceilings": self.ceilings,
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "LaunchSpec":
         points = tuple(map(Point.from_json, document["points"]))
-        return cls(points, document["repeat"], Method(**document["method"]), document["ceilings"])
+        plain = {key: document[key] for key in ("repeat", "ceilings", "directory")}
+        return cls(points, method=Method(**document["method"]), **plain)
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,16 @@ class LaunchFolder:
 
     def has_started(self) -> bool:
         return "started" in self._names()
+
+    def watch_for_suspension(self) -> None:
+        signal.signal(signal.SIGCONT, lambda *_: self.mark_suspended())
+
+    def mark_suspended(self) -> None:
+        with contextlib.suppress(OSError):  # the launch is over
+            (self.path / "suspended").touch()
+
+    def was_suspended(self) -> bool:
+        return "suspended" in self._names()
 
     def write_results(self, index: int, results: Sequence[RankResult]) -> None:
         """Only rank 0 describes its node and its software."""

@@ -31,6 +31,8 @@ class RankResult:
     ceilings: Ceilings | None = None
     node: Node | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
+    threads: int | None = None
+    matches: Mapping[str, str] = field(default_factory=dict)  # in a command's output; see Scanner
     evidence: Mapping[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -48,6 +50,8 @@ class RankResult:
             document["ceilings"] and from_fields(Ceilings, document["ceilings"]),
             document["node"] and Node.from_json(document["node"]),
             document["versions"],
+            document["threads"],
+            document["matches"],
             document["evidence"],
         )
 
@@ -92,6 +96,7 @@ def _rank(result: RankResult) -> RankRecord:
         observed,
         planned,
         result.gpu,
+        result.threads,
         result.evidence,
     )
 

@@ -28,7 +28,7 @@ class _Rank:
         self._spec, self._node, self._world = spec, live_node(), mpi.COMM_WORLD
         seen = self._observe()
         self._local_rank = seen.local_rank
-        threads = rank_info.thread_count(seen, self._node, os.environ)
+        threads = self._threads = rank_info.thread_count(seen, self._node, os.environ)
         if not seen.planned:
             threadpool_limits(threads)
         available = rank_info.available_memory()
@@ -55,6 +55,7 @@ class _Rank:
             [] if prepared.idle else samples,
             node=self._node if self._world.rank == 0 else None,
             versions=self._versions,
+            threads=self._threads,
             evidence=prepared.evidence,
         )
         ceilings = prepared.ceilings if self._spec.ceilings and self._spec.repeat == 0 else None
@@ -79,6 +80,7 @@ def _main(launch_folder: LaunchFolder) -> None:
         made = f"made a world of {world.size}, not {spec.config.ranks}"
         raise Fatal(f"mpi4py's MPI {made}; {OTHER_LAUNCHER}")
     rank = _Rank(spec, MPI)
+    launch_folder.watch_for_suspension()
     if world.rank == 0:
         launch_folder.mark_started()
     for index, point in enumerate(spec.points):

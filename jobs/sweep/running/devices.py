@@ -14,6 +14,15 @@ def points_for(file: SweepFile, launcher: RankLauncher, *, submitted: bool, dry:
     devices = {device for entry in file.entries for device in entry.devices}
     lack = _lack_of_gpu(file, launcher, submitted) if devices - {"cpu"} else None
     notes = []
+    if (
+        lack == _NO_PACKAGES
+        and file.asks_slurm_for_gpus
+        and (submitted or dry)
+        and not file.job.spack_environment
+    ):
+        entry = next(entry for entry in file.entries if set(entry.devices) - {"cpu"})
+        fix = "install it, or write `device: cpu`"
+        raise entry.source.error(f"the jobs ask for GPUs, but {lack}; {fix}")
     if lack and "auto" in devices:
         notes.append(f"no GPU: {lack}; `device: auto` runs on the CPU")
     if lack and "gpu" in devices:

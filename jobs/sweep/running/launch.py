@@ -6,24 +6,32 @@ import functools
 import os
 import select
 import shutil
+import signal
 import subprocess
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from rankpin.common.errors import RankpinError
+from rankpin.common.errors import RankpinError, warn
 from rankpin.envs.active import active_identity
-from rankpin.jobs.launchers.supervise import launched
+from rankpin.jobs.launchers.supervise import handling, launched
 from rankpin.jobs.sweep.folder import Folder
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.ranks.launch_folder import LaunchFolder, LaunchSpec
 from rankpin.jobs.sweep.ranks.rank_result import RankResult, record_of
-from rankpin.jobs.sweep.records import Record
+from rankpin.jobs.sweep.records import Figure, Record
 from rankpin.jobs.sweep.running import failure
+from rankpin.jobs.sweep.running.command_run import CommandRun
+from rankpin.jobs.sweep.running.failure import RunError
+from rankpin.jobs.sweep.running.provenance import provenance_of
 from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
 
 LOG_BYTES = 1 << 20  # of a point's output, the end is kept
 START_SECONDS = 300.0  # for thousands of ranks to load Python from a shared file system
+MOST_TRIES = 3
+_FROZEN_SECONDS = 5.0  # overslept in one poll: a cgroup's freezer stops us with no signal
 _EXIT_SECONDS = 10.0
 _POLL_SECONDS = 0.05
 
@@ -31,55 +39,110 @@ _POLL_SECONDS = 0.05
 class _Output:
     """The end of what a launcher prints, in memory, so that a full disk cannot fail a point."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stdout is not None
-        self._process, self._pipe = process, process.stdout.fileno()
+    def __init__(self) -> None:
         self.tail = bytearray()
         self._untaken = 0
 
-    def listen(self, seconds: float) -> bool:
+    def add(self, chunk: bytes) -> None:
+        self.tail += chunk
+        self._untaken += len(chunk)
+        del self.tail[:-LOG_BYTES]
+
+    def listen(self, process: "subprocess.Popen[bytes]", seconds: float) -> bool:
         """Collect for that long, or until the launcher has ended. False once it has."""
-        deadline = time.monotonic() + seconds
+        assert process.stdout is not None
+        pipe, deadline = process.stdout.fileno(), time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            running = self._process.poll() is None
-            if not self._read(min(left, _POLL_SECONDS) if running else 0) and not running:
+            running = process.poll() is None
+            if not self._read(pipe, min(left, _POLL_SECONDS) if running else 0) and not running:
                 return False
-        return self._process.poll() is None
+        return process.poll() is None
 
     def take(self) -> bytes:
         """What is new since the last call."""
         new, self._untaken = self._untaken, 0
         return bytes(self.tail[-new:]) if new else b""
 
-    def _read(self, timeout: float) -> bool:
-        if not select.select([self._pipe], [], [], timeout)[0]:
+    def _read(self, pipe: int, timeout: float) -> bool:
+        if not select.select([pipe], [], [], timeout)[0]:
             return False
-        if not (chunk := os.read(self._pipe, 1 << 16)):
+        if not (chunk := os.read(pipe, 1 << 16)):
             time.sleep(timeout / 10)  # closed, and the exit is near
-        self.tail += chunk
-        self._untaken += len(chunk)
-        del self.tail[:-LOG_BYTES]
+        self.add(chunk)
         return bool(chunk)
 
 
 class SweepLaunch:
     def __init__(self, folder: Folder, spec: LaunchSpec, launcher: RankLauncher) -> None:
-        self._folder, self._spec = folder, spec
-        scratch = f"launches/{os.urandom(8).hex()}.launch"
-        self._scratch = LaunchFolder(folder.path.absolute() / scratch)
-        self._command, self._launcher_argv = launcher.command(spec.points[0], self._scratch.path)
+        self._folder, self._spec, self._launcher = folder, spec, launcher
 
-    def run(self, keep: Callable[[Record], None]) -> None:
-        """Hand `keep` a record for each point in turn. One that fails ends the launch."""
-        with self._started() as process:
-            output = _Output(process)
-            for index, point in enumerate(self._spec.points):
-                started = datetime.datetime.now(datetime.UTC)
-                record = self._await(index, point, process, output)
-                log = output.take() if record.status == "ok" else self._failure_log(record, output)
-                keep(self._completed(record, started, log))
-                if record.status != "ok":
-                    return
+    def run(self, keep: Callable[[Record], None], note: Callable[[str], None] = warn) -> None:
+        """Hand `keep` a record for each point in turn. One that fails ends the launch.
+
+        A run that was suspended, or killed from outside, says nothing of its point and is repeated.
+        """
+        spec, tries = self._spec, Counter[Point]()
+        while True:
+            attempt = _Attempt(self._folder, spec, self._launcher)
+            if (disturbed := attempt.run(keep)) is None:
+                return
+            failure.require_living_job()
+            tries[disturbed.point] += 1
+            if tries[disturbed.point] == MOST_TRIES:
+                error = (
+                    f"each of {MOST_TRIES} tries was disturbed, and in the last {disturbed.error}"
+                )
+                keep(attempt.completed(replace(disturbed, error=error)))
+                return
+            note(f"running a point again, since {disturbed.error}")
+            spec = replace(spec, points=spec.points[spec.points.index(disturbed.point) :])
+
+
+class _Attempt:
+    def __init__(self, folder: Folder, spec: LaunchSpec, launcher: RankLauncher) -> None:
+        self._folder, self._spec, self._launcher = folder, spec, launcher
+        first, scratch = spec.points[0], f"launches/{os.urandom(8).hex()}.launch"
+        self._scratch = LaunchFolder(folder.path.absolute() / scratch)
+        self._command, self._launcher_argv = launcher.command(first, self._scratch.path)
+        self._own = CommandRun(folder, first, spec.repeat) if first.workload.is_command else None
+        self._output = _Output()
+        self._began = datetime.datetime.now(datetime.UTC)
+        self._was_stopped = False
+
+    def run(self, keep: Callable[[Record], None]) -> Record | None:
+        """Returns the failure of a run that was disturbed, which `keep` has not been given."""
+        point = self._spec.points[0]
+        try:
+            if self._own:
+                self._own.prepare(self._output.add)
+            with self._started() as process:
+                for index, point in enumerate(self._spec.points):
+                    keep(self.completed(self._measured(point, self._await(index, point, process))))
+        except RunError as error:
+            record = Record(point, self._spec.repeat, error.outcome, error=error.reason)
+            if error.disturbed:
+                return record
+            keep(self.completed(record))
+        return None
+
+    def completed(self, record: Record) -> Record:
+        """With its log and its circumstances."""
+        log = self._output.take()
+        if record.status != "ok":  # all of the output, since ranks' lines arrive in any order
+            last = f"\nrankpin: {record.status}: {record.error}\n"
+            log = bytes(self._output.tail) + os.fsencode(last)
+        began, self._began = self._began, datetime.datetime.now(datetime.UTC)
+        return replace(
+            record,
+            started=began.isoformat(timespec="milliseconds"),
+            seconds=(self._began - began).total_seconds(),
+            log=self._folder.write_log(record.point, record.repeat, log) if log else None,
+            launch=self._launcher_argv,
+            job=os.environ.get("SLURM_JOB_ID"),
+            spack=_spack(os.environ.get("SPACK_ENV")),
+            provenance=provenance_of(record.point) if self._own else None,
+            run_options=self._launcher.run_options(),
+        )
 
     @contextlib.contextmanager
     def _started(self) -> Iterator["subprocess.Popen[bytes]"]:
@@ -87,64 +150,72 @@ class SweepLaunch:
             self._scratch.path.mkdir()
         except OSError as error:
             raise RankpinError(f"cannot write {self._folder.path}: {error.strerror}") from error
+        heard = [signal.SIGCONT] if threading.current_thread() is threading.main_thread() else []
+        pipe, merged = subprocess.PIPE, subprocess.STDOUT
         try:
-            self._scratch.write_spec(self._spec)
-            pipe, merged = subprocess.PIPE, subprocess.STDOUT
-            with launched(self._command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=merged) as p:
+            directory = self._own.fresh_directory if self._own else None
+            self._scratch.write_spec(replace(self._spec, directory=directory))
+            with (
+                handling(heard, self._note_stop),
+                launched(self._command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=merged) as p,
+            ):
                 yield p
         finally:
             shutil.rmtree(self._scratch.path, ignore_errors=True)
 
+    def _note_stop(self, *_: object) -> None:
+        self._was_stopped = True
+
     def _await(
-        self, index: int, point: Point, process: "subprocess.Popen[bytes]", output: _Output
-    ) -> Record:
+        self, index: int, point: Point, process: "subprocess.Popen[bytes]"
+    ) -> list[RankResult]:
         spec, kills = self._spec, failure.oom_kills()
-        files = point.config.ranks if point.workload.is_command else 1
+        files = point.config.ranks if self._own else 1
         starting, running = index == 0, True
         limit = spec.method.timeout
         if starting:
             limit = spec.start_seconds or max(START_SECONDS, limit)
         since = time.monotonic()
-        while (results := self._scratch.read_results(index, files)) is None:
-            if not running:
-                return self._failed(point, process.returncode, output, failure.oom_kills() - kills)
+        while True:
+            results = self._scratch.read_results(index, files)
             if starting and self._scratch.has_started():
                 starting, limit, since = False, spec.method.timeout, time.monotonic()
-            if time.monotonic() - since > limit:
-                reason = f"{'the ranks had not started' if starting else 'no result'} after"
-                return Record(point, spec.repeat, "timeout", error=f"{reason} {limit:g} s")
-            running = output.listen(_POLL_SECONDS)
+            late = results is None and time.monotonic() - since > limit
+            suspended = self._was_stopped or self._scratch.was_suspended()
+            if suspended or (late and failure.job_is_suspended()):
+                raise RunError("it was suspended", disturbed=True)
+            if results is not None:
+                break
+            if not running:
+                raise self._failure(
+                    point, process.returncode, failure.oom_kills() - kills, starting
+                )
+            if late:
+                reason = "the ranks had not started" if starting else "no result"
+                raise RunError(f"{reason} after {limit:g} s", "timeout")
+            before = time.monotonic()
+            running = self._output.listen(process, _POLL_SECONDS)
+            if time.monotonic() - before > _FROZEN_SECONDS:
+                self._note_stop()
         if point is spec.points[-1]:
-            output.listen(_EXIT_SECONDS)
-        return self._measured(point, results)
+            self._output.listen(process, _EXIT_SECONDS)
+        return results
 
-    def _failed(self, point: Point, returncode: int, output: _Output, oom_kills: int) -> Record:
-        text = output.tail.decode(errors="replace")
-        if not (point.workload.is_command or point.config.env or self._folder.names_in("records")):
+    def _failure(self, point: Point, returncode: int, oom_kills: int, starting: bool) -> RunError:
+        text = self._output.tail.decode(errors="replace")
+        if not (self._own or point.config.env or self._folder.names_in("records")):
             failure.refuse_unsuited_launcher(text)
         outcome, reason = failure.diagnose(returncode, text, oom_kills)
-        return Record(point, self._spec.repeat, outcome, error=reason)
+        killed = failure.was_killed_from_outside(returncode, text, started=not starting)
+        return RunError(reason, outcome, disturbed=killed and outcome == "failed")
 
     def _measured(self, point: Point, results: list[RankResult]) -> Record:
-        if not any(result.samples for result in results):
-            reason = "the pattern matches nothing that the command printed"
-            return Record(point, self._spec.repeat, "failed", error=reason)
+        further: dict[str, Figure] = {}
+        if self._own:
+            results, further = self._own.measured(results)
         record, node = record_of(point, self._spec.repeat, results), results[0].node
-        return replace(record, node=self._folder.write_node(node) if node else None)
-
-    def _failure_log(self, record: Record, output: _Output) -> bytes:
-        """All of the launch's output, since ranks' lines arrive in no fixed order."""
-        return bytes(output.tail) + os.fsencode(f"\nrankpin: {record.status}: {record.error}\n")
-
-    def _completed(self, record: Record, started: datetime.datetime, log: bytes) -> Record:
         return replace(
-            record,
-            started=started.isoformat(timespec="milliseconds"),
-            seconds=(datetime.datetime.now(datetime.UTC) - started).total_seconds(),
-            log=self._folder.write_log(record.point, record.repeat, log) if log else None,
-            launch=self._launcher_argv,
-            job=os.environ.get("SLURM_JOB_ID"),
-            spack=_spack(os.environ.get("SPACK_ENV")),
+            record, further=further, node=self._folder.write_node(node) if node else None
         )
 
 

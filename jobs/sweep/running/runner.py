@@ -16,10 +16,12 @@ from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
 from rankpin.jobs.sweep.running import lease, schedule
 from rankpin.jobs.sweep.running.launch import SweepLaunch
-from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
+from rankpin.jobs.sweep.running.provenance import check_resumption
+from rankpin.jobs.sweep.running.rank_launcher import RankLauncher, require_inputs, require_mpi4py
 from rankpin.jobs.sweep.running.submission import (
     JobTask,
     QueuedTask,
+    clusters_of,
     queued,
     read_task,
     submissions,
@@ -31,14 +33,22 @@ _ENDING_SECONDS = 300  # for Slurm to clear away a job that was cancelled just n
 _MOST_UNANSWERED = 10  # unanswered questions in a row
 
 
+class RunCount(Protocol):
+    done: int
+    total: int
+
+    def refresh(self) -> None:
+        """Take in what other processes have done."""
+
+
 class ProgressListener(Protocol):
     def note(self, message: str) -> None: ...
 
-    def running(self, tracker: RunTracker, what: str) -> None: ...
+    def running(self, count: RunCount, what: str) -> None: ...
 
-    def waiting(self, tracker: RunTracker, what: str) -> None: ...
+    def waiting(self, count: RunCount, what: str) -> None: ...
 
-    def recorded(self, tracker: RunTracker, record: Record) -> None: ...
+    def recorded(self, count: RunCount, record: Record) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,58 +62,37 @@ class SweepRunner:
         self.tracker.refresh(retry=self.retry)
         if unfinished := self.tracker.unfinished():
             self.launcher.refuse_early(unfinished)
+        _check_resumption(self.tracker, listener)
         with self._claimed(listener) as points:
-            run(JobTask(points, self.file.method, self.launcher), self.tracker, listener)
+            _run(JobTask(points, self.file.method, self.launcher), self.tracker, listener)
 
     def submit(self, listener: ProgressListener) -> None:
         """All of the jobs, or none."""
-        limit = queue.array_limit()
+        job = self.file.job
+        self.tracker.refresh(retry=self.retry)
+        require_mpi4py(self.tracker.points, loadable=False)
+        require_inputs(self.tracker.unfinished())
+        if not (job.modules or job.spack_environment):  # or else only the job finds its program
+            _check_resumption(self.tracker, listener)
+        limit = queue.array_limit(clusters_of(job))
         with self._claimed(listener) as points:
             sent: list[str] = []
             for submission in submissions(self.file, self.tracker, points, self.launcher, limit):
                 try:
                     sent.append(submission.submit())
                 except RankpinError:
-                    shutil.rmtree(submission.path, ignore_errors=True)
                     queue.cancel(sent)
                     raise
-                listener.note(f"submitted job {sent[-1]}: {submission.summary}")
-
-    def follow(self, listener: ProgressListener) -> None:
-        """Return once none of the folder's jobs is alive."""
-        pause, unanswered = _FIRST_PAUSE, 0
-        while True:
-            try:
-                tasks, unanswered = queued(self.tracker.folder), 0
-            except RankpinError:
-                if (unanswered := unanswered + 1) == _MOST_UNANSWERED:
-                    raise
-            else:
-                self.tracker.refresh()
-                listener.waiting(self.tracker, _queue_summary(tasks))
-                if not any(task.alive for task in tasks):
-                    break
-            time.sleep(pause)
-            pause = min(1.1 * pause, _LONGEST_PAUSE)
-        for task in tasks:
-            if task.status:
-                output = self.tracker.folder.path / "logs" / f"{task.label}.out"
-                listener.note(f"job {task.label} ended as {task.status.state}; see {output}")
+                listener.note(f"submitted job {queue.number_of(sent[-1])}: {submission.summary}")
 
     @contextlib.contextmanager
     def _claimed(self, listener: ProgressListener) -> Iterator[list[Point]]:
         """Hold the folder, and give the points that are ours to run."""
         tracker, folder = self.tracker, self.tracker.folder
-
-        def waiting(holder: str) -> None:
-            listener.waiting(tracker, f"waiting for the sweep in {holder}")
-
-        folder.refuse_foreign_manifest()
-        folder.create()
-        with lease.held(folder.path / "locks", waiting):
-            folder.write_manifest(self.file.name, tracker.repeats, tracker.points)
+        with holding(folder, tracker, listener):
+            folder.write_manifest(self.file.name, tracker.repeats, tracker.points, self.file.job)
             # Jobs before records: a job that ends in between has written all of its own.
-            taken = {point.id for task in _living_tasks(folder) for point in task.points}
+            taken = {point.id for task in living_tasks(folder) for point in task.points}
             tracker.refresh(retry=self.retry)
             tracker.remove_retried()
             if tracker.done:
@@ -113,7 +102,55 @@ class SweepRunner:
             yield [point for point in tracker.unfinished() if point.id not in taken]
 
 
-def run(task: JobTask, tracker: RunTracker, listener: ProgressListener) -> None:
+def holding(
+    folder: Folder, count: RunCount, listener: ProgressListener
+) -> contextlib.AbstractContextManager[None]:
+    """Make the folder, and wait until no other process is at work in it."""
+    folder.refuse_foreign_manifest()
+    folder.create()
+    return lease.held(
+        folder.path / "locks",
+        lambda who: listener.waiting(count, f"waiting for the sweep in {who}"),
+    )
+
+
+def follow(folder: Folder, count: RunCount, listener: ProgressListener) -> None:
+    """Return once none of the folder's jobs is alive."""
+    pause, unanswered = _FIRST_PAUSE, 0
+    while True:
+        try:
+            tasks, unanswered = queued(folder), 0
+        except RankpinError:
+            if (unanswered := unanswered + 1) == _MOST_UNANSWERED:
+                raise
+        else:
+            count.refresh()
+            listener.waiting(count, _queue_summary(tasks))
+            if not any(task.alive for task in tasks):
+                break
+        time.sleep(pause)
+        pause = min(1.1 * pause, _LONGEST_PAUSE)
+    for task in tasks:
+        if task.status:
+            output = folder.path / "logs" / f"{task.label}.out"
+            listener.note(f"job {task.label} ended as {task.status.state}; see {output}")
+
+
+def run_task(folder: Folder, task: JobTask, listener: ProgressListener) -> None:
+    """What a submitted job does, and does again when it is requeued."""
+    task.launcher.refuse_early(task.points)
+    tracker = RunTracker(folder, task.points, task.method.repeats)
+    tracker.refresh()
+    _check_resumption(tracker, listener)
+    _run(task, tracker, listener)
+
+
+def _check_resumption(tracker: RunTracker, listener: ProgressListener) -> None:
+    for warning in check_resumption(tracker.earlier_records(), tracker.unfinished()):
+        listener.note(warning)
+
+
+def _run(task: JobTask, tracker: RunTracker, listener: ProgressListener) -> None:
     def keep(record: Record) -> None:
         tracker.add(record)
         listener.recorded(tracker, record)
@@ -121,20 +158,8 @@ def run(task: JobTask, tracker: RunTracker, listener: ProgressListener) -> None:
     for spec in schedule.launches(task.points, task.method):
         while left := tuple(point for point in spec.points if tracker.needs(point, spec.repeat)):
             listener.running(tracker, f"repeat {spec.repeat + 1}, {spec.config.placement.name}")
-            SweepLaunch(tracker.folder, replace(spec, points=left), task.launcher).run(keep)
-
-
-def run_task(folder: Folder, name: str, listener: ProgressListener) -> None:
-    """What a submitted job does, and does again when it is requeued."""
-    path = folder.path / "jobs" / f"{name}.json"
-    if (task := read_task(path)) is None:
-        listener.note("this job's points are finished, or were given to another job")
-        return
-    task.launcher.refuse_early(task.points)
-    tracker = RunTracker(folder, task.points, task.method.repeats)
-    tracker.refresh()
-    run(task, tracker, listener)
-    path.unlink(missing_ok=True)
+            launch = SweepLaunch(tracker.folder, replace(spec, points=left), task.launcher)
+            launch.run(keep, listener.note)
 
 
 def cancel(folder: Folder) -> tuple[str | None, list[str]]:
@@ -144,10 +169,10 @@ def cancel(folder: Folder) -> tuple[str | None, list[str]]:
     with lease.held(folder.path / "locks", lambda _: None, evict=True):
         jobs = sorted({task.status.job for task in queued(folder) if task.status and task.alive})
         queue.cancel(jobs)
-    return holder, jobs
+    return holder, list(map(queue.number_of, jobs))
 
 
-def _living_tasks(folder: Folder) -> list[JobTask]:
+def living_tasks(folder: Folder) -> list[JobTask]:
     """Withdraws the others, so that a job which is requeued by hand finds nothing to run twice."""
     tasks = queued(folder)
     deadline = time.monotonic() + _ENDING_SECONDS

@@ -31,7 +31,7 @@ from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
 from rankpin.jobs.sweep.running.tracker import RunTracker
 
 DEFAULT_ARRAY_LIMIT = 1001  # Slurm's own
-_DEFAULT_SECONDS = 3600
+DEFAULT_SECONDS = 3600
 _OVERHEAD_SECONDS = 30  # of a launch
 
 
@@ -40,15 +40,18 @@ class JobTask:
     points: Sequence[Point]
     method: Method
     launcher: RankLauncher
+    search: Mapping[str, Any] | None = None  # a search has no points until it sees its node
 
     def to_json(self) -> dict[str, Any]:
         points = [point.to_json() for point in self.points]
-        return {"points": points, "method": asdict(self.method), "starter": asdict(self.launcher)}
+        how = {"method": asdict(self.method), "starter": asdict(self.launcher)}
+        return {"points": points, **how, "search": self.search}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         points = list(map(Point.from_json, document["points"]))
-        return cls(points, Method(**document["method"]), RankLauncher(**document["starter"]))
+        launcher = RankLauncher(**document["starter"])
+        return cls(points, Method(**document["method"]), launcher, document.get("search"))
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Submission:
 
     @property
     def summary(self) -> str:
+        if self.tasks[0].search:
+            return f"one job of {counted(self.job.nodes, 'node')}"
         points = counted(sum(len(task.points) for task in self.tasks), "point")
         allocations = counted(len(self.tasks), "allocation")
         return f"{points} in {allocations} of {counted(self.job.nodes, 'node')}"
@@ -81,12 +86,16 @@ class Submission:
             self.path.mkdir()
         except OSError as error:
             raise RankpinError(f"cannot write {self.path}: {error.strerror}") from error
-        about = {"name": self.job.name, "nodes": self.job.nodes}
+        about = {"name": self.job.name, "nodes": self.job.nodes, "clusters": clusters_of(self.job)}
         store(self.path / "job.json", about | {"id": None})
         write_atomically(self.path / "script.sh", self.script)
         for index, task in enumerate(self.tasks):
             store(self.path / f"{index}.json", task.to_json())
-        job = queue.submit(self.script)
+        try:
+            job = queue.submit_to_cluster(self.script)
+        except RankpinError:
+            shutil.rmtree(self.path, ignore_errors=True)
+            raise
         store(self.path / "job.json", about | {"id": job})
         return job
 
@@ -111,7 +120,9 @@ class QueuedTask:
     def label(self) -> str:
         if self.status is None:
             return "unknown"
-        return self.status.job + ("" if self.status.index is None else f"_{self.status.index}")
+        return queue.number_of(self.status.job) + (
+            "" if self.status.index is None else f"_{self.status.index}"
+        )
 
 
 def submissions(
@@ -126,7 +137,7 @@ def submissions(
     for alike in grouped(points, lambda point: point.config.nodes).values():
         groups = schedule.allocations(alike, file.points_per_job, max(1, array_limit))
         runs = max(sum(tracker.left(point.id) for point in group) for group in groups)
-        path = tracker.folder.path / "jobs" / os.urandom(4).hex()
+        path = tracker.folder.new_job_path()
         job = _job(file, path, alike, len(groups), runs)
         planned.append(
             Submission(path, job, [JobTask(group, file.method, launcher) for group in groups])
@@ -143,7 +154,7 @@ def queued(folder: Folder) -> list[QueuedTask]:
         if indices and "job.json" in names:
             path = folder.path / "jobs" / token
             about = load(path / "job.json", dict)
-            found.append((path, about["nodes"], about["id"] or _id_of(about["name"]), indices))
+            found.append((path, about["nodes"], about["id"] or _id_of(about), indices))
     jobs = [job for _, _, job, _ in found if job] if shutil.which("squeue") else []
     known = {(status.job, status.index or 0): status for status in queue.statuses(jobs)}
     return [
@@ -163,27 +174,39 @@ def read_task(path: Path) -> JobTask | None:
         return None
 
 
-def _id_of(name: str) -> str | None:
+def clusters_of(job: batch.Job) -> str:
+    options = batch.extra_options(job)
+    return options.get("clusters") or options.get("cluster", "")
+
+
+def new_job(asked: batch.Job, name: str, path: Path, nodes: int, seconds: float) -> batch.Job:
+    """For the tasks in `path`, with a limit of `seconds` unless one is `asked` for."""
+    plain = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFC", name))[:40]
+    log = "%A_%a.out" if asked.array else "%j.out"
+    return replace(
+        asked,
+        name=f"{plain}-{path.name}",
+        nodes=nodes,
+        time=asked.time or str(math.ceil(seconds / 60)),
+        output=batch.output_in(path.parent.parent / "logs", log),
+        directives=("--requeue", "--open-mode=append", *asked.directives),
+    )
+
+
+def _id_of(about: Mapping[str, Any]) -> str | None:
     """For a sweep that was killed between sbatch's answer and writing it down."""
-    flags = ("--noheader", "--all", f"--user={os.getuid()}", f"--name={name}", "--format=%F")
-    ids = queue.slurm("squeue", *flags).split() if shutil.which("squeue") else []
-    return ids[0] if ids else None
+    if not shutil.which("squeue"):
+        return None
+    return queue.job_named(about["name"], about.get("clusters", ""))
 
 
 def _job(file: SweepFile, path: Path, points: Sequence[Point], tasks: int, runs: int) -> batch.Job:
     longest = file.method.timeout + _OVERHEAD_SECONDS
-    seconds = min(runs * longest, max(_DEFAULT_SECONDS, 2 * longest))
-    name = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFC", file.name))[:40]
-    job = replace(
-        file.job,
-        name=f"{name}-{path.name}",
-        nodes=points[0].config.nodes,
-        time=file.job.time or str(math.ceil(seconds / 60)),
-        array=batch.array_of(range(tasks), file.jobs_at_once) if tasks > 1 else None,
-        output=batch.output_in(path.parent.parent / "logs", "%A_%a.out" if tasks > 1 else "%j.out"),
-        directives=("--requeue", "--open-mode=append", *file.job.directives),
-    )
+    seconds = min(runs * longest, max(DEFAULT_SECONDS, 2 * longest))
+    array = batch.array_of(range(tasks), file.jobs_at_once) if tasks > 1 else None
+    job = new_job(replace(file.job, array=array), file.name, path, points[0].config.nodes, seconds)
     if job.exclusive:
         return job
-    cpus = max(point.config.ranks_per_node * (point.config.threads or 1) for point in points)
+    configs = [point.config for point in points]
+    cpus = max(config.ranks_per_node * (config.stated_threads or 1) for config in configs)
     return replace(job, ranks_per_node=cpus)

@@ -1,6 +1,7 @@
 """Which repeats of which points are still to run. The records alone decide it."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rankpin.jobs.sweep.folder import Folder, load
@@ -18,6 +19,17 @@ class RunTracker:
         self.failed: set[str] = set()
         self._retried: set[Path] = set()
         self._recorded: dict[str, set[int]] = {point.id: set() for point in points}
+
+    def earlier_records(self) -> Iterator[Record]:
+        """One for each command point that has a good one."""
+        for point in self.points:
+            if (
+                point.workload.is_command
+                and self._recorded[point.id]
+                and point.id not in self.failed
+            ):
+                path = self.folder.record_path(point, min(self._recorded[point.id]))
+                yield load(path, functools.partial(Record.from_json, point=point))
 
     def refresh(self, *, retry: bool = False) -> None:
         """Take in the records that others have written; to `retry`, all but the failures."""

@@ -76,7 +76,7 @@ def test_drift_neither_hides_a_gain_nor_poses_as_one():
 def test_one_repeat_claims_nothing():
     conclusion = report_of(study({"auto": 1, "none": 2}, repeats=1)).conclusion
     assert (conclusion.verdict, conclusion.command) == ("unknown", None)
-    assert "repeats: 3" in conclusion.details[0]
+    assert "Three repeats" in conclusion.details[0]
 
 
 def test_one_placement_suggests_a_second():

@@ -106,20 +106,27 @@ class TestInChromium:
         assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
         assert browser.seen("Log.entryAdded") == []
 
-    def test_leads_with_the_finding_and_its_command(self, browser, page):
+    def test_leads_with_the_best_configuration(self, browser, page):
         browser.open(page)
         (headline,) = browser.each("h1")
-        assert headline.startswith("auto is the best placement")
-        assert browser.each("header pre")[0].startswith("rankpin run -N ")
+        assert headline.startswith("The fastest configuration in all 3 problems is 4 ranks")
+        assert browser.each("#placement b")[0].startswith("auto is the best placement")
+        assert "`" not in browser.evaluate("document.body.textContent")
         assert browser.each("header", "e.getBoundingClientRect().bottom")[0] < 400
         assert browser.each("section", "e.id") == [
-            *["placement", "scaling", "roofline", "ranks", "node"],
+            *["best", "placement", "scaling", "roofline", "ranks", "node"],
             *["binding", "failures", "points", "facts"],
         ]
 
     def test_every_picture_is_drawn_with_its_text_inside(self, browser, page):
         browser.open(page)
-        for section, count in {"placement": 1, "scaling": 2, "roofline": 2, "node": 1}.items():
+        for section, count in {
+            "best": 1,
+            "placement": 1,
+            "scaling": 2,
+            "roofline": 2,
+            "node": 1,
+        }.items():
             sizes = browser.each(f"#{section} figure > svg", "[e.clientWidth, e.clientHeight]")
             assert [width > 300 and height > 100 for width, height in sizes] == [True] * count
         sticks_out = """{
@@ -165,6 +172,6 @@ class TestInChromium:
         browser.open(write_page(save(tmp_path, on_a_real_node(tmp_path, records), name=text)))
         assert browser.each("script, img, [onerror]") == []
         assert browser.evaluate("document.title").startswith(HOSTILE)
-        for selector in ("h1", "header pre", "#scaling figcaption", "#binding", "#facts"):
+        for selector in ("h1", "#best", "#scaling figcaption", "#binding", "#facts"):
             assert HOSTILE in browser.each(selector)[0]
         assert any(each.startswith("</title></svg><img") for each in browser.each("#scaling text"))

@@ -18,13 +18,13 @@ def folder(tmp_path):
     return save(tmp_path / "sweep", study({"auto": 1, "none": 1.25}, cases=2))
 
 
-def test_the_table_follows_the_finding(rankpin, folder):
+def test_the_table_follows_the_summary(rankpin, folder):
     done = rankpin("report", folder)
     lines = done.stdout.splitlines()
     assert (done.returncode, done.stderr) == (0, "")
-    assert lines[0].startswith("auto is the best placement")
-    assert "To apply it: rankpin run -N 1 -n 1 -- PROGRAM" in lines
-    assert sum(line.split()[-1:] == ["ok"] for line in lines) == 4
+    assert lines[0] == "The fastest configuration in all 2 problems is 1 rank, placement auto."
+    assert [line.split()[-1] for line in lines if "±" in line] == ["best", "slower"] * 2
+    assert any(line.startswith("auto is the best placement") for line in lines)
     assert lines[-1] == "seeded: 4 points of 3 repeats: 4 ok."
 
 
@@ -125,7 +125,7 @@ def test_users_text_cannot_drive_the_terminal(rankpin, tmp_path):
     records += repeated(command(text, placement="none"), [1, 1], metric=replace(OWN, unit=text))
     printed = rankpin("report", save(tmp_path, records, name=text)).stdout
     assert "\x1b" not in printed
-    assert printed.startswith(r"[red]\x1b[2J is the best placement")
+    assert r"[red]\x1b[2J is the best placement" in printed
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"], ["--csv"], ["--html"]])

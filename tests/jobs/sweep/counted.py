@@ -12,7 +12,7 @@ PROGRAM = """#!/bin/sh
 cd "$(dirname "$0")"
 rank=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}}
 if [ "$rank" = 0 ]; then echo "$1" >>runs; fi
-while [ -e "hold-$1" ]; do echo $$ >held; sleep 0.1; done
+while [ -e "hold-$1" ]; do [ -s held ] || echo $$ >held; sleep 0.1; done
 echo "FOM: $1.5"
 """
 
@@ -47,6 +47,10 @@ class Counted:
 
     def await_hold(self):
         until((self.path / "held").exists)
+
+    def held_process(self):
+        until((self.path / "held").read_text)
+        return int((self.path / "held").read_text())
 
     def release(self):
         for path in self.path.glob("hold-*"):

@@ -9,9 +9,10 @@ import pytest
 from rankpin.common.errors import RankpinError
 from rankpin.jobs.sweep.folder import Folder, read_sweep
 from rankpin.jobs.sweep.points import Placement, Point, RunConfig, Workload
-from rankpin.jobs.sweep.ranks import command_rank
 from rankpin.jobs.sweep.records import GpuState, Mismatch, RankRecord, Record, RecordedBinding
 from rankpin.jobs.sweep.running import failure
+from rankpin.jobs.sweep.scanning import REQUIRED, Scanner, number
+from rankpin.jobs.sweep.user_command import UserCommand
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 POINT = Point.of(RunConfig(1, 3, None, (), Placement("auto", ())), Workload("gemm", ()))
@@ -36,6 +37,7 @@ def test_the_slowest_rank_sets_the_figure(metric, figures):
     ("edit", "message"),
     [
         (lambda text: text[:-20], "is damaged"),
+        (lambda text: text.replace("[1,4]", "[NaN,4]"), "is damaged"),
         (lambda text: text.replace(POINT.id, "another"), "is damaged"),
         (lambda text: text.replace('"format":1', '"format":2'), "from a newer rankpin"),
     ],
@@ -71,23 +73,22 @@ def test_every_field_reads_back_and_later_keys_are_passed_over():
 
 @pytest.mark.parametrize("text", ["1500", "1.5e3", "1.5D+03", "1,500.0", "1500.", " 1500.0,"])
 def test_numbers_as_programs_print_them(text):
-    assert command_rank.number(text) == 1500
+    assert number(text) == 1500
 
 
 @pytest.mark.parametrize("text", ["nan", "inf", "1,5", "fast", "1e999"])
 def test_what_is_no_number_is_no_figure(text):
     with pytest.raises(RankpinError, match="not a finite number"):
-        command_rank.number(text)
+        number(text)
 
 
-def test_a_figure_survives_a_flood_of_later_output(tmp_path, capfdbinary):
-    printed = b"FOM 1\r\nFOM 2\r\n" + b"\xff chatter\n" * 600_000
-    (tmp_path / "output").write_bytes(printed)
-    with (tmp_path / "output").open("rb") as source:
-        output = command_rank.OutputScanner(source, r"^FOM (\d+)$")
-        output.run()
-    assert output.figures() == [2]
-    assert capfdbinary.readouterr().out == printed
+def test_a_figure_survives_a_flood_of_later_output():
+    options = {"command": "a", "pattern": r"^FOM (\d+)$", "unit": "", "better": "higher"}
+    workload = Workload("command", (*options.items(), ("run.require", "^PASSED$")))
+    scanner = Scanner(UserCommand.of(Point.of(POINT.config, workload)))
+    for chunk in (b"PASSED\nFOM 1\r\nFO", b"M 2\r\n", *[b"\xff chatter\n" * 6000] * 100):
+        scanner.feed(chunk)
+    assert scanner.matches() == {"": "2", REQUIRED: ""}
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,9 @@ def test_a_figure_survives_a_flood_of_later_output(tmp_path, capfdbinary):
         ("terminate called after throwing 'std::bad_alloc'", 0, "out-of-memory"),
         ("rank 0 exited on signal 9 (Killed).", 1, "out-of-memory"),
         ("rank 0 exited on signal 9 (Killed).", 0, "failed"),
+        ("malloc: Cannot allocate memory", 0, "out-of-memory"),
+        ("cannot allocate 1.5 GiB", 0, "out-of-memory"),
+        ("cannot allocate a licence", 0, "failed"),
         ("memory limit: 4 GB\nrank 0 exited on signal 11", 1, "failed"),
     ],
 )
@@ -105,3 +109,48 @@ def test_running_out_of_memory_is_told_from_other_deaths(monkeypatch, output, oo
     monkeypatch.setattr(failure, "_SIGNAL_DELAY_SECONDS", 0)
     monkeypatch.delitem(os.environ, "SLURM_JOB_ID", raising=False)
     assert failure.diagnose(1, output, oom_kills)[0] == outcome
+
+
+OPEN_MPI = "-" * 74 + "\nMPI_ABORT was invoked on rank 0\nwith errorcode 1.\n" + "-" * 74 + "\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        (
+            f"Fatal error:\nThere is no domain\ndecomposition\n\nSee the manual\n{OPEN_MPI}",
+            "There is no domain decomposition",
+        ),
+        (f"ERROR: Bad grid\nLast command: run\n{OPEN_MPI}", "ERROR: Bad grid"),
+        (
+            "ranks: 3\nneeds a square\nsrun: error: n1: task 0: Exited with exit code 1\n",
+            "needs a square",
+        ),
+        ("srun: error: Unable to create step\n", "Unable to create step"),
+    ],
+)
+def test_a_failure_is_told_in_the_programs_own_words(output, message):
+    assert failure.with_message("it failed", output).endswith(message)
+
+
+@pytest.mark.parametrize(
+    ("returncode", "output", "from_outside"),
+    [
+        (-9, "", True),
+        (
+            137,
+            "slurmstepd: error: *** STEP 1.0 ON n1 CANCELLED ***\nsrun: error: task 0: Killed",
+            True,
+        ),
+        (1, "rankpin: error: app was killed by signal 15 (Terminated) in rank 0", True),
+        (137, f"{OPEN_MPI}slurmstepd: error: *** STEP 1.0 ON n1 CANCELLED ***", False),
+        (
+            1,
+            "rankpin: error: app exited with status 3 in rank 0\nsrun: error: task 1: Killed",
+            False,
+        ),
+        (139, "srun: error: n1: task 0: Segmentation fault", False),
+    ],
+)
+def test_a_run_killed_from_outside_is_told_from_one_that_failed(returncode, output, from_outside):
+    assert failure.was_killed_from_outside(returncode, output, started=True) == from_outside

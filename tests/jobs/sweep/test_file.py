@@ -1,5 +1,6 @@
 """Sweep files as people type them."""
 
+import json
 import math
 
 import pytest
@@ -7,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
-from rankpin.jobs.sweep.file.command import program
 from rankpin.jobs.sweep.file.expand import expand
 from rankpin.jobs.sweep.file.read import read
 from rankpin.jobs.sweep.points import Point
+from rankpin.jobs.sweep.user_command import UserCommand
 from tests.prerequisites import ROOT
 
 CLEAN = """\
@@ -130,6 +131,12 @@ def test_times_are_not_base_sixty(parse, typed, limit, timeout):
         ("repeats: 3", "slurm: {time: soon}", "line 5: .*not a time limit"),
         ("repeats: 3", "slurm: {directives: -N 4}", "line 5: .*sets --nodes itself"),
         ("repeats: 3", 'slurm: {account: "a\\nb"}', "line 5: .*line break"),
+        ("repeats: 3", "env: {UCX_TLS: rc,sm,self}", "line 5: UCX_TLS: .*a comma ends the value"),
+        ("repeats: 3", "env:\n  COLOUR: #fff", "line 6: COLOUR: YAML reads #fff as a comment"),
+        ("[1, 2]", "[1,000]", "line 3: .*reads 1,000 as two values"),
+        ("repeats: 3", "directives:\n  - #SBATCH --qos=debug", "line 6: .*#SBATCH as a comment"),
+        ("repeats: 3", "directives:\n  #SBATCH --qos=debug", "line 5: .*#SBATCH as a comment"),
+        ("none", "{own: {cores-per-rank: 1, cores_per_rank: 2}}", "line 4: .*keep one of the two"),
         ("repeats: 3", "env: {A B: 1}", "line 5: .*not a variable's name"),
         ("256x256x256", "0x0x0", "line 7: shape: expected MxNxK.*'0x0x0'"),
         ("256x256x256", "256x256", "line 7: shape: expected MxNxK"),
@@ -184,15 +191,29 @@ def test_without_a_gpu_auto_falls_back_and_says_so(parse):
 def test_a_commands_text_stays_text(points):
     (point,) = points(
         "ranks_per_node: 2\nworkloads:\n- kind: command\n"
-        "  command: ./app -n {n} '{ranks} $HOME; ${n}' {other}\n  parameters: {n: 08}\n"
+        "  command: ./app -n {n} '{ranks} $HOME; ${n}' ${other}\n  parameters: {n: 08}\n"
     )
-    assert program(point) == ["./app", "-n", "08", "2 $HOME; ${n}", "{other}"]
+    assert UserCommand.of(point).words == ["./app", "-n", "08", "2 $HOME; ${n}", "${other}"]
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
         ("command: a | b", "no shell reads this"),
+        ("command: ./prepare; ./app", "line 1: command: no shell reads this, so ; would be text"),
+        ("command: a>log", "so > would be text"),
+        ("command: a&&b", "so & would be text"),
+        ("command: a $(nproc)", r"so \$\( would be text"),
+        ('command: "./prepare\\n./app --fast"', "line 1: command: has several lines"),
+        ('command: "a # quick"', "so # would be text"),
+        ("command: 'a -t {threads} -s {sizee}'", "unknown placeholder 'sizee'"),
+        ("command: [sh, -c, 'a {rank}']", "did you mean 'ranks'"),
+        ("command: a, setup: 'b {threads}'", "needs a number under `threads`"),
+        ("command: a, setup: 'b {n}'", "setup: unknown placeholder 'n'"),
+        ("command: a, file: out", "needs a `pattern`"),
+        ("command: a, require: '('", "not a regular expression"),
+        ("command: a, figures: {b: {unit: s}}", "'pattern' is missing"),
+        ("command: a, inputs: b, directory: current", "drop one of the two"),
         ("command: A=1 b", "under `env`"),
         ("command: a, pattern: 'FOM'", "needs one group"),
         ("command: a, pattern: '(a'", "not a regular expression"),
@@ -203,6 +224,42 @@ def test_a_commands_text_stays_text(points):
 def test_a_command_that_cannot_work_is_refused(points, keys, message):
     with pytest.raises(RankpinError, match=message):
         points(f"workloads: {{kind: command, {keys}}}")
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [
+        ("./app \\\n  --fast", ["./app", "--fast"]),
+        ("./app\n  --fast\n", ["./app", "--fast"]),
+        ("sh -c './prepare\n./app | tee log'", ["sh", "-c", "./prepare\n./app | tee log"]),
+        (r"find . -exec ls {} \;", ["find", ".", "-exec", "ls", "{}", ";"]),
+        ("awk '{print}' '{s+=$1} END {print s}'", ["awk", "{print}", "{s+=$1} END {print s}"]),
+        (
+            """python -c 'print(f"{x}")' a{3} a#b""",
+            ["python", "-c", 'print(f"{x}")', "a{3}", "a#b"],
+        ),
+        ("./app -t {threads}", ["./app", "-t", "3"]),
+    ],
+)
+def test_what_needs_no_shell_passes(points, typed, words):
+    (point,) = points(f"threads: 3\nworkloads:\n- kind: command\n  command: {json.dumps(typed)}")
+    assert UserCommand.of(point).words == words
+
+
+def test_null_leaves_a_key_unset(parse):
+    file = parse(f"{CLEAN}slurm: {{account: null, partition: ~, modules: null, directives: null}}")
+    assert file.job == parse(CLEAN).job
+
+
+def test_a_parameter_may_have_the_name_of_a_key(points):
+    (point,) = points(
+        "workloads:\n- kind: command\n  command: a {file} {setup}\n  setup: b {file}\n"
+        "  parameters: {file: x, setup: y}"
+    )
+    assert (UserCommand.of(point).words, UserCommand.of(point).setup) == (
+        ["a", "x", "y"],
+        ["b", "x"],
+    )
 
 
 counts = st.lists(st.integers(1, 9), min_size=1, max_size=3, unique=True)

@@ -88,6 +88,22 @@ def test_the_same_command_resumes_an_ended_job(cluster, counted, how):
     assert before.items() <= counted.records().items()
 
 
+@pytest.mark.parametrize("how", ["suspend", "scancel JOB.STEP"])
+def test_a_step_that_slurm_disturbs_is_run_again(cluster, counted, how):
+    job = held_in_a_job(cluster, counted, 2)
+    if how == "suspend":
+        cluster.run("scontrol", "suspend", job).check_returncode()
+        state = f"/proc/{counted.held_process()}/status"
+        until(lambda: "(stopped)" in cluster.run("cat", state).stdout)
+        cluster.run("scontrol", "resume", job)
+    else:
+        cluster.run("scancel", f"{job}.0")
+    until(lambda: counted.runs() == {2: 2})
+    counted.release()
+    cluster.wait()
+    assert (counted.statuses(), counted.runs()) == (["ok"], {2: 2})
+
+
 def test_the_same_command_resumes_after_a_full_disk(cluster, counted):
     def counts():
         return json.loads(sweep(cluster, counted, "--status", "--json").stdout)["counts"]

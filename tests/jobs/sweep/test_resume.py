@@ -46,6 +46,27 @@ def test_the_same_command_resumes(counted, rankpin, how):
     assert not list(counted.out.glob("launches/*"))
 
 
+@pytest.mark.parametrize("how", ["Ctrl-Z", "a stopped rank", "a killed launcher"])
+def test_a_disturbed_run_is_run_again(counted, how):
+    counted.write([2], timeout="1h")
+    counted.hold(2)
+    with start(counted) as sweep:
+        counted.await_hold()
+        if how == "a killed launcher":
+            os.kill(procfs.descendants(sweep.pid)[0], signal.SIGKILL)
+        else:
+            pid = sweep.pid if how == "Ctrl-Z" else counted.held_process()
+            os.kill(pid, signal.SIGSTOP)
+            until(lambda: procfs.status(pid, "State").startswith("T"))
+            if how == "Ctrl-Z":
+                os.kill(pid, signal.SIGCONT)
+        until(lambda: counted.runs() == {2: 2})
+        counted.release()
+        errors = sweep.communicate(timeout=60)[1]
+    assert (sweep.returncode, counted.statuses()) == (0, ["ok"])
+    assert "running a point again" in errors
+
+
 def test_two_sweeps_on_one_folder_run_each_point_once(counted):
     counted.write([1, 2, 3])
     counted.hold(2)

@@ -17,24 +17,6 @@ pytestmark = pytest.mark.needs("mpiexec", "module:mpi4py", "linux")
 QUICK = "repeats: 1\nsamples: 2\nsample_time: 2ms\n"
 
 
-@pytest.fixture
-def sweep(rankpin, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(text, *flags, status=0):
-        (tmp_path / "sweep.yaml").write_text(text)
-        done = rankpin("sweep", "sweep.yaml", "--out", "out", *flags)
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run
-
-
-@pytest.fixture
-def records(tmp_path):
-    return lambda: [r for result in read_sweep(tmp_path / "out").results for r in result.records]
-
-
 def test_a_sweep_file_named_like_the_manifest_is_not_overwritten(rankpin, tmp_path):
     file, text = tmp_path / "sweep.json", '{"workloads": [{"kind": "command", "command": "true"}]}'
     file.write_text(text)
@@ -176,6 +158,32 @@ def test_a_dry_run_shows_points_scripts_and_a_bound(sweep, tmp_path, monkeypatch
         assert done.stdout.count(f"#SBATCH {directive}\n") == 2
     assert "36 runs to do, at most 18.00 node-hours" in done.stdout
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("flags", [["--submit"], ["--submit", "--dry-run"], ["--dry-run"]])
+def test_a_job_with_gpus_never_falls_back_to_the_cpu(sweep, monkeypatch, flags):
+    monkeypatch.setattr(devices, "has_gpu_packages", lambda: False)
+    done = sweep("gpus_per_node: 4\nworkloads: gemm", *flags, status=2)
+    assert "line 2: workloads: the jobs ask for GPUs, but CuPy is not installed" in done.stderr
+
+
+def test_a_dry_run_names_the_oversubscribed_points(sweep):
+    cpus = len(os.sched_getaffinity(0))
+    text = f"threads: [1, {cpus + 1}]\nplacement: [auto, none]\nworkloads: bandwidth"
+    done = sweep(text, "--dry-run")
+    assert "2 points would be oversubscribed on this node" in done.stderr
+    assert done.stdout.count("oversubscribed") == 2
+    points = json.loads(sweep(text, "--dry-run", "--json").stdout)["points"]
+    assert [point["oversubscribed"] for point in points] == [False, False, True, True]
+
+
+def test_jobs_take_the_configured_defaults_but_ranks_do_not(sweep, records, tmp_path, monkeypatch):
+    monkeypatch.delenv("RANKPIN_NO_CONFIG", raising=False)
+    (tmp_path / ".rankpin.yaml").write_text("account: m1\nplacement: {threads-per-rank: 77}")
+    text = f"{QUICK}workloads: [{{kind: command, command: 'true'}}, {{kind: bandwidth, size: 1M}}]"
+    assert "#SBATCH --account=m1\n" in sweep(text, "--dry-run").stdout
+    assert "--no-defaults" in json.loads(sweep(text, "--json").stdout)["best"][0]["command"]
+    assert [record.ranks[0].planned.threads == 77 for record in records()] == [False, False]
 
 
 @pytest.mark.needs("gpu")

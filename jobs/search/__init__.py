@@ -1,0 +1,1 @@
+"""`rankpin search`: a sweep whose points come from the node, and whose losers stop early."""
