@@ -181,7 +181,9 @@ class _Attempt:
             if starting and self._scratch.has_started():
                 starting, limit, since = False, spec.method.timeout, time.monotonic()
             late = results is None and time.monotonic() - since > limit
-            suspended = self._was_stopped or self._scratch.was_suspended()
+            # A rank's word counts only at the end: a launcher that aborts sends SIGCONT too.
+            over = results is not None or late
+            suspended = self._was_stopped or (over and self._scratch.was_suspended())
             if suspended or (late and failure.job_is_suspended()):
                 raise RunError("it was suspended", disturbed=True)
             if results is not None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 
@@ -69,6 +70,20 @@ def test_a_run_counts_only_for_what_it_did_itself(sweep, records, tmp_path):
         2,
         "the set-up step exited with status 3: no such mesh",
     ]
+
+
+@pytest.mark.needs("module:mpi4py")
+def test_a_program_that_aborts_has_failed_and_is_not_run_again(sweep, records, tmp_path):
+    (tmp_path / "app.py").write_text(
+        "from mpi4py import MPI\n"
+        "if not MPI.COMM_WORLD.rank:\n"
+        "    print('ERROR: cannot allocate a licence', flush=True); MPI.COMM_WORLD.Abort(1)\n"
+        "MPI.COMM_WORLD.Barrier()"
+    )
+    done = sweep(file_of({"command": [sys.executable, "app.py"]}, ranks_per_node=2), status=1)
+    (record,) = records()
+    assert (record.status, "again" in done.stderr.partition("--retry")[0]) == ("failed", False)
+    assert record.error.endswith("ERROR: cannot allocate a licence")
 
 
 def test_threads_are_filled_in_where_the_planner_chooses_them(sweep, records):

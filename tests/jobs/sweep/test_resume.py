@@ -58,12 +58,12 @@ def test_a_disturbed_run_is_run_again(counted, how):
             pid = sweep.pid if how == "Ctrl-Z" else counted.held_process()
             os.kill(pid, signal.SIGSTOP)
             until(lambda: procfs.status(pid, "State").startswith("T"))
-            if how == "Ctrl-Z":
-                os.kill(pid, signal.SIGCONT)
-        until(lambda: counted.runs() == {2: 2})
+            os.kill(pid, signal.SIGCONT)
+        if how != "a stopped rank":  # whose launch goes on to its end
+            until(lambda: counted.runs() == {2: 2})
         counted.release()
         errors = sweep.communicate(timeout=60)[1]
-    assert (sweep.returncode, counted.statuses()) == (0, ["ok"])
+    assert (sweep.returncode, counted.statuses(), counted.runs()) == (0, ["ok"], {2: 2})
     assert "running a point again" in errors
 
 
