@@ -16,8 +16,10 @@ from rankpin.cli.job_options import job_flag
 from rankpin.cli.options import (
     GroupFlag,
     NodesFlag,
+    RankOrderFlag,
     RanksFlag,
     RanksPerNodeFlag,
+    RecordTrafficFlag,
     SiteFlag,
     with_planner_flags,
 )
@@ -28,6 +30,8 @@ from rankpin.jobs.config.settings import load_config
 from rankpin.jobs.exec.arguments import ExecArgs, with_groups
 from rankpin.jobs.slurm import compose
 from rankpin.jobs.slurm.batch import Job, extra_options, with_defaults
+from rankpin.jobs.traffic.recording import Recording
+from rankpin.mapper.ordering.rank_order import RankOrder
 from rankpin.mapper.request import Request
 from rankpin.mapper.topology.loading import load_node
 
@@ -73,6 +77,8 @@ def command(
         str | None, job_flag("PLUGIN", "srun's --mpi (default: what PROGRAM's MPI needs).", "--mpi")
     ] = None,
     launcher_arg: LauncherArgFlag = None,
+    rank_order: RankOrderFlag = None,
+    record_traffic: RecordTrafficFlag = None,
     native: Annotated[
         bool, typer.Option("--native", help="Write masks and a table; nodes need no rankpin.")
     ] = False,
@@ -102,7 +108,7 @@ def command(
     )
     if results:
         placed = request not in (Request(), Request.from_options(config.placement))
-        if placed or shared or group or {nodes, ranks, ranks_per_node} != {None}:
+        if placed or shared or group or rank_order or {nodes, ranks, ranks_per_node} != {None}:
             raise RankpinError(
                 "--from gives the counts and the placement, on whole nodes; drop yours"
             )
@@ -112,6 +118,7 @@ def command(
     else:
         args = ExecArgs(program or (), with_groups(request, group))
         spec = compose.ScriptSpec(job, args, None, nodes, ranks, ranks_per_node)
+        spec = replace(spec, order=RankOrder.load(rank_order) if rank_order else None)
     job = with_defaults(spec.job, config)
     job = replace(job, name=name or compose.name_after(spec.args.programs[0][0]))
     partition = extra_options(job).get("partition") or job.partition
@@ -128,6 +135,7 @@ def command(
         node=load_node(topology, site=site) if given or (native and not described) else spec.node,
         mpi=mpi,
         native=native,
+        recording=Recording.into(record_traffic) if record_traffic else None,
         launcher_args=(*spec.launcher_args, *(launcher_arg or ())),
     )
     script = compose.compose(spec)

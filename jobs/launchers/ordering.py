@@ -12,6 +12,11 @@ from rankpin.mapper.binding import reordered
 from rankpin.mapper.binding.local_rank import LauncherEnv
 from rankpin.mapper.ordering.rank_order import RankOrder
 
+# In bash, with each rank's node in the array `nodes`. SLURM_HOSTFILE would reach the ranks too.
+SRUN_HOSTS = 'mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")'
+SRUN_NODELIST = '--nodelist=<(for node in "${nodes[@]}"; do echo "${hosts[node]}"; done)'
+SRUN_ARBITRARY = "--distribution=arbitrary"
+
 
 def local_ranks_variable(order: RankOrder, launcher: LauncherEnv) -> dict[str, str]:
     table = reordered.table_of(launcher.name, list(map(len, order.nodes)), order.places)

@@ -81,6 +81,7 @@ def script_spec(report: SweepReport, best: Row, given: Job, program: Sequence[st
         raise RankpinError(f"this rankpin does not know the options {options}; upgrade it")
     node = report.sweep.folder.read_node(record.node) if record.node else None
     spec = ScriptSpec(job, args, node, point.config.nodes, point.config.ranks)
+    spec = replace(spec, order=point.config.shape().order)
     return replace(spec, launcher_args=_srun_arguments(record), bound=options is not None)
 
 

@@ -131,6 +131,8 @@ class Row:
         if config.planner_arguments is not None:
             counts = ["-N", str(config.nodes), "-n", str(config.ranks)]
             options = [*record.run_options, *config.planner_arguments]
+            if order := config.placement.rank_order:
+                options += ["--rank-order", order.path]
             launch = ["rankpin", "run", *counts, *options, "--"]
         variables = dict(config.env) | self.unbound_variables
         assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]

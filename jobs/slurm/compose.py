@@ -14,7 +14,9 @@ from rankpin.jobs.shape import JobShape, plan_for
 from rankpin.jobs.slurm import queue, script
 from rankpin.jobs.slurm.batch import Job, extra_options
 from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count
+from rankpin.jobs.traffic.recording import Recording
 from rankpin.mapper.node import Node
+from rankpin.mapper.ordering.rank_order import RankOrder
 from rankpin.mapper.placement import Plan
 from rankpin.mapper.request import Request
 
@@ -42,6 +44,8 @@ class ScriptSpec:
     native: bool = False
     launcher_args: tuple[str, ...] = ()  # the user's own, for srun
     bound: bool = True
+    order: RankOrder | None = None
+    recording: Recording | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,12 @@ def compose(spec: ScriptSpec) -> Script:
     _refuse_conflicts(spec)
     args, node = spec.args, spec.node
     shape = JobShape.for_request(
-        args.request, spec.nodes, spec.ranks, spec.ranks_per_node, lambda: _default_ranks(spec)
+        args.request,
+        spec.nodes,
+        spec.ranks,
+        spec.ranks_per_node,
+        lambda: _default_ranks(spec),
+        spec.order,
     )
     planned = plan_for(node, args.request, shape.ranks_per_node) if node else None
     job = replace(
@@ -67,12 +76,13 @@ def compose(spec: ScriptSpec) -> Script:
     )
     mpi = spec.mpi or _mpi_plugin(args)
     flags = [*([f"--mpi={mpi}"] if mpi else []), *spec.launcher_args]
+    step = script.Step(flags, shape, spec.recording)
     if not spec.bound:
-        text = script.unbound(job, args, flags)
+        text = script.unbound(job, args, step)
     elif spec.native and node and planned:
-        text = script.native(job, node, planned, args, flags)
+        text = script.native(job, node, planned, args, step)
     else:
-        text = script.through_exec(job, args, flags)
+        text = script.through_exec(job, args, step)
     return Script(text, (*(planned.notes if planned else ()), *_notes(spec, shape, mpi)))
 
 
@@ -108,6 +118,16 @@ def _refuse_conflicts(spec: ScriptSpec) -> None:
             raise RankpinError(f"leave out srun's --{option.name}: {_REFUSED_ON_SRUN[option.name]}")
     if spec.mpi is not None and not re.fullmatch(r"\w+", spec.mpi):
         raise RankpinError(f"--mpi {spec.mpi!r} names no plugin; `srun --mpi=list` shows them")
+    if spec.order and not spec.job.exclusive and spec.order.ranks % len(spec.order.nodes):
+        raise RankpinError("a rank order with unequal nodes needs whole nodes; drop --shared")
+    if (
+        spec.recording
+        and script.is_array(spec.job)
+        and script.TASK_ID not in str(spec.recording.file)
+    ):
+        raise RankpinError(
+            "each task of an array needs a recording of its own; put {task} in its name"
+        )
     if spec.native and not spec.job.exclusive:
         raise RankpinError("the masks of --native need whole nodes; drop --native or --shared")
     if spec.native and spec.args.strict:

@@ -6,15 +6,19 @@ import shutil
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from rankpin.common.idlist import format_ids
 from rankpin.common.shell import shell_words, without_bare_colons
 from rankpin.envs.active import lasting_path
 from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.launchers import pyxis, srun
-from rankpin.jobs.launchers.exports import numactl_memory_flags
+from rankpin.jobs.launchers.exports import first_touch_suffices, numactl_memory_flags
 from rankpin.jobs.launchers.launcher import RANKPIN
+from rankpin.jobs.shape import JobShape
+from rankpin.jobs.slurm import traffic_steps
 from rankpin.jobs.slurm.batch import Job, extra_options, render
+from rankpin.jobs.traffic.recording import Recording
 from rankpin.mapper.binding.containers import PREFIXES
 from rankpin.mapper.binding.library_config import library_settings
 from rankpin.mapper.binding.program import for_program, starts_container
@@ -30,7 +34,16 @@ _UNSET_INHERITED = (
 TASK_ID = "{task}"  # in an array's program, stands for the task's id
 
 
-def through_exec(job: Job, args: ExecArgs, flags: Sequence[str]) -> str:
+@dataclass(frozen=True)
+class Step:
+    """The job's one call of srun, apart from its binding and its program."""
+
+    flags: Sequence[str]
+    shape: JobShape
+    recording: Recording | None = None
+
+
+def through_exec(job: Job, args: ExecArgs, step: Step) -> str:
     """Each rank plans on the node that it lands on, so nodes may be shared or unlike."""
     if job.exclusive:
         binding = ["--cpu-bind=none"]
@@ -38,24 +51,28 @@ def through_exec(job: Job, args: ExecArgs, flags: Sequence[str]) -> str:
         # srun's masks are the only record of which cores are this job's, where no cgroup says.
         binding = [f"--cpus-per-task={job.cpus_per_rank}", "--cpu-bind=cores"]
     rank = without_bare_colons([*_rankpin(), "exec", *args.options, "--", *args.program])
-    flags = pyxis.with_installation(flags, extra_options(job))
-    return render(job, [*_UNSET_INHERITED, _srun(flags, binding, _command(job, rank))])
+    step = replace(step, flags=pyxis.with_installation(step.flags, extra_options(job)))
+    return render(job, _step_lines(job, step, binding, _command(job, rank)))
 
 
-def unbound(job: Job, args: ExecArgs, flags: Sequence[str]) -> str:
+def unbound(job: Job, args: ExecArgs, step: Step) -> str:
     """For a program that was measured to run fastest so."""
     program = _command(job, without_bare_colons(args.program))
-    return render(job, [*_UNSET_INHERITED, _srun(flags, ["--cpu-bind=none"], program)])
+    return render(job, _step_lines(job, step, ["--cpu-bind=none"], program))
 
 
-def native(job: Job, node: Node, plan: Plan, args: ExecArgs, flags: Sequence[str]) -> str:
+def native(job: Job, node: Node, plan: Plan, args: ExecArgs, step: Step) -> str:
     """`plan` written out, for compute nodes that are all like `node` and have no rankpin."""
-    memory = srun.memory_flags(plan, node)
-    binding = [srun.cpu_flag(plan), *(memory or [])]
+    ordered = step.shape.order is not None
+    if ordered:  # srun's masks would go by its own local ids, so each rank binds itself
+        binding, with_numactl = ["--cpu-bind=none"], not first_touch_suffices(plan, node)
+    else:
+        memory = srun.memory_flags(plan, node)
+        binding, with_numactl = [srun.cpu_flag(plan), *(memory or [])], memory is None
     program = _command(job, without_bare_colons(args.program))
     rank = f"""bash -c 'bind_rank "$@"' rank {program}""".rstrip()
-    table = _bind_rank(job, plan, args, with_numactl=memory is None)
-    return render(job, [*table, *_UNSET_INHERITED, _srun(flags, binding, rank)])
+    table = _bind_rank(job, plan, args, with_numactl, ordered)
+    return render(job, [*table, *_step_lines(job, step, binding, rank)])
 
 
 def is_array(job: Job) -> bool:
@@ -71,12 +88,22 @@ def _command(job: Job, argv: Sequence[str]) -> str:
     return " ".join(map(word, argv))
 
 
-def _srun(flags: Sequence[str], binding: Sequence[str], rank: str) -> str:
+def _step_lines(job: Job, step: Step, binding: Sequence[str], rank: str) -> list[str]:
+    lines = [*_UNSET_INHERITED, *traffic_steps.order_lines(step.shape)]
+    tail = traffic_steps.order_flags(step.shape)
+    if not (recording := step.recording):
+        return [*lines, _srun(step.flags, binding, [*tail, rank])]
+    call = _srun(step.flags, binding, [*tail, _command(job, recording.wrapper), rank])
+    draft, file = (_command(job, [str(path)]) for path in (recording.draft, recording.file))
+    return [*lines, *traffic_steps.around_recording(call, draft, file)]
+
+
+def _srun(flags: Sequence[str], binding: Sequence[str], tail: Sequence[str]) -> str:
     # Without --export, a site's `sbatch --export=NONE` would keep modules from the ranks.
     first = ["srun", "--export=ALL", "--kill-on-bad-exit=1", *flags]
     one_line = shell_words([*first, *binding])
     lines = [one_line] if len(one_line) < _WIDTH else [shell_words(first), *binding]
-    return " \\\n    ".join([*lines, rank])
+    return " \\\n    ".join([*lines, *tail])
 
 
 def _rankpin() -> Sequence[str]:
@@ -86,7 +113,9 @@ def _rankpin() -> Sequence[str]:
     return [lasting_path(program), *arguments]
 
 
-def _bind_rank(job: Job, plan: Plan, args: ExecArgs, with_numactl: bool) -> Iterator[str]:
+def _bind_rank(
+    job: Job, plan: Plan, args: ExecArgs, with_numactl: bool, ordered: bool
+) -> Iterator[str]:
     """A shell function that gives a rank its variables, then becomes the program."""
     settings = [_settings(rank, args, len(plan.ranks)) for rank in plan.ranks]
     common = [setting for setting in settings[0] if all(setting in own for own in settings)]
@@ -96,7 +125,9 @@ def _bind_rank(job: Job, plan: Plan, args: ExecArgs, with_numactl: bool) -> Iter
     yield f"    unset {shell_words(['bind_rank', *unset])}"
     for _, alike in itertools.groupby(common, key=lambda setting: "_NUM_THREADS=" in setting):
         yield f"    export {' '.join(alike)}"
-    yield "    case $SLURM_LOCALID in"
+    if ordered:
+        yield from (f"    {line}" for line in traffic_steps.LOCAL_RANK_LINES)
+    yield f"    case {traffic_steps.LOCAL_RANK if ordered else '$SLURM_LOCALID'} in"
     for rank in plan.ranks:
         own = [setting for setting in settings[rank.rank] if setting not in common]
         steps = [f"export {' '.join(own)}"] if own else []
@@ -104,6 +135,8 @@ def _bind_rank(job: Job, plan: Plan, args: ExecArgs, with_numactl: bool) -> Iter
             steps.append(f"set -- {_command(job, program)}")
         if with_numactl and (flags := numactl_memory_flags(rank.memory)):
             steps.append(f'set -- numactl {shell_words(flags)} -- "$@"')
+        if ordered:
+            steps.append(f'set -- taskset -c {format_ids(rank.cpus)} "$@"')
         yield " ".join(filter(None, [f"        {rank.rank})", "; ".join(steps), ";;"]))
     # srun would silently give such a rank the mask of another.
     yield '        *) echo "no mask for local rank $SLURM_LOCALID" >&2; exit 2 ;;'

@@ -5,8 +5,12 @@ import json
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
+from rankpin.common.errors import RankpinError
+from rankpin.jobs.shape import JobShape
+from rankpin.mapper.ordering.rank_order import RankOrder
 from rankpin.mapper.variables import BLAS_THREADS
 
 Scalar = str | int | float | bool | None
@@ -22,10 +26,24 @@ class Method:
     timeout: float = 600  # seconds, for one repeat of one point
 
 
+class OrderFile(NamedTuple):
+    """A rank order, which is too long to store in every record."""
+
+    path: str
+    digest: str
+
+    def load(self) -> RankOrder:
+        order = RankOrder.load(Path(self.path))
+        if order.digest != self.digest:
+            raise RankpinError(f"{self.path} has changed since the sweep read it; run that again")
+        return order
+
+
 @dataclass(frozen=True)
 class Placement:
     name: str
     arguments: tuple[str, ...] | None  # of `rankpin exec`; None leaves the ranks unbound
+    rank_order: OrderFile | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,11 @@ class RunConfig:
     @property
     def ranks(self) -> int:
         return self.nodes * self.ranks_per_node
+
+    def shape(self) -> JobShape:
+        if not (file := self.placement.rank_order):
+            return JobShape(self.nodes, self.ranks)
+        return JobShape.ordered(file.load(), self.nodes, self.ranks, self.ranks_per_node)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -62,6 +85,7 @@ class RunConfig:
         return ("--threads-per-rank", str(self.threads), *self.placement.arguments)
 
     def to_json(self) -> dict[str, Any]:
+        order = self.placement.rank_order
         return {
             "nodes": self.nodes,
             "ranks_per_node": self.ranks_per_node,
@@ -69,12 +93,17 @@ class RunConfig:
             "env": dict(self.env),
             "placement": self.placement.name,
             "placement_arguments": self.placement.arguments,
+            # Absent where there is none, so that points keep the ids of earlier releases.
+            **({"rank_order": order._asdict()} if order else {}),
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         arguments = document["placement_arguments"]
-        placement = Placement(document["placement"], None if arguments is None else (*arguments,))
+        order = OrderFile(**document["rank_order"]) if "rank_order" in document else None
+        placement = Placement(
+            document["placement"], None if arguments is None else (*arguments,), order
+        )
         env = tuple(document["env"].items())
         return cls(
             document["nodes"], document["ranks_per_node"], document["threads"], env, placement

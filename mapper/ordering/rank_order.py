@@ -1,6 +1,7 @@
 """A rank order: which world ranks each node runs, and as which of its local ranks."""
 
 import functools
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,10 @@ class RankOrder:
             for local, rank in enumerate(ranks)
         }
         return [found[rank] for rank in range(len(found))]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.nodes).encode()).hexdigest()[:16]
 
     def for_cray(self) -> str:
         """The text of the file MPICH_RANK_ORDER."""

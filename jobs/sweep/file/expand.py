@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rankpin.common.errors import RankpinError
 from rankpin.jobs.sweep.file.read import Axes, SweepFile, WorkloadEntry
 from rankpin.jobs.sweep.points import Point, RunConfig, Workload
 from rankpin.kernels.workloads.catalog import kind_named
@@ -60,6 +61,12 @@ def _workloads(
 
 @functools.lru_cache(maxsize=1)
 def _settings(axes: Axes) -> list[RunConfig]:
+    for placement in (each for each in axes.placement if each.rank_order):
+        for nodes, ranks_per_node in itertools.product(axes.nodes, axes.ranks_per_node):
+            try:
+                RunConfig(nodes, ranks_per_node, None, (), placement).shape()
+            except RankpinError as error:
+                raise RankpinError(f"placement {placement.name!r}: {error}") from error
     envs = itertools.product(*([(name, value) for value in listed] for name, listed in axes.env))
     product = itertools.product(axes.nodes, axes.ranks_per_node, axes.threads, envs, axes.placement)
     return list(itertools.starmap(RunConfig, product))

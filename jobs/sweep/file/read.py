@@ -14,8 +14,9 @@ from rankpin.common.yamlfile import Value
 from rankpin.jobs.slurm import batch, directives
 from rankpin.jobs.slurm.options import SBATCH
 from rankpin.jobs.sweep.file import command
-from rankpin.jobs.sweep.points import Method, Placement, Scalar
+from rankpin.jobs.sweep.points import Method, OrderFile, Placement, Scalar
 from rankpin.kernels.workloads.catalog import WORKLOADS, kind_named
+from rankpin.mapper.ordering.rank_order import RankOrder
 from rankpin.mapper.request import OPTIONS, Request
 
 MAX_POINTS = 200_000
@@ -199,13 +200,20 @@ def _named(name: str, value: Value) -> Placement:
         raise value.error("is a built-in placement; give your own another name")
     if isinstance(value.content, str):
         raise value.error("write a placement of your own as `packed: {cores_per_rank: 2}`")
-    entries = value.options(OPTIONS)
+    entries = value.options([*OPTIONS, "rank_order"])
+    order = _order_file(entries.pop("rank_order")) if "rank_order" in entries else None
     options = {key: ",".join(map(Value.text, item.items())) for key, item in entries.items()}
     for key, item in entries.items():
         with _at(replace(item, key="")):
             Request.from_options({key: options[key]})
     with _at(value):
-        return Placement(name, tuple(Request.from_options(options).to_arguments()))
+        return Placement(name, tuple(Request.from_options(options).to_arguments()), order)
+
+
+def _order_file(value: Value) -> OrderFile:
+    path = Path(value.text()).expanduser().absolute()
+    with _at(value):
+        return OrderFile(str(path), RankOrder.load(path).digest)
 
 
 def _slurm(top: Mapping[str, Value]) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class RankLauncher:
         # Both ways: Open MPI forwards few variables, and some are meant for the launcher itself.
         if variables := config.variables:
             rank = ["env", *(f"{name}={value}" for name, value in variables.items()), *rank]
-        command = self.launcher(point).command(JobShape(config.nodes, config.ranks), rank, None)
+        command = self.launcher(point).command(config.shape(), rank, None)
         changes = {**command.changes, **variables}
         return replace(command, changes=changes), command.argv[: -len(rank)]
 
