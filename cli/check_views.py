@@ -31,6 +31,7 @@ class _Row:
 
     ranks: Sequence[Observation]
     result: str
+    by_pid: bool = False  # where steps or lone processes repeat a rank's number
 
     def cell(self, describe: Callable[[Observation], str]) -> str:
         """What they have in common, or else what the middle one has, marked as approximate."""
@@ -41,13 +42,16 @@ class _Row:
     def place(self) -> tuple[str, str, str]:
         if len(self.ranks) == 1:
             [seen] = self.ranks
-            return str(seen.rank), printable(seen.host), folded(seen.cpus, 24) or "-"
+            name = f"{seen.rank} (pid {seen.pid})" if self.by_pid else str(seen.rank)
+            return name, printable(seen.host), folded(seen.cpus, 24) or "-"
         numbers = format_ids(seen.rank for seen in self.ranks)
+        if len(numbers) > 10 or len({seen.rank for seen in self.ranks}) < len(self.ranks):
+            numbers = counted(len(self.ranks), "rank")
         hosts = {seen.host for seen in self.ranks}
         names = printable(format_hosts(hosts))
         masks = {seen.cpus for seen in self.ranks}
         return (
-            numbers if len(numbers) <= 10 else counted(len(self.ranks), "rank"),
+            numbers,
             names if len(names) <= _CELL_WIDTH else counted(len(hosts), "node"),
             folded(self.ranks[0].cpus, 24) or "-" if len(masks) == 1 else "various",
         )
@@ -92,15 +96,21 @@ def _watch_table(rows: Sequence[_Row], verdict: Verdict) -> RenderableType:
     if any(seen.gpus for seen in verdict.ranks):
         columns["GPU"] = _gpu_use
     cells = ((*row.place(), *map(row.cell, columns.values()), row.result) for row in rows)
-    return table_of(("Rank", "Host", "CPUs", *columns, "Result"), cells, right=["Rank", "Wait"])
+    table = table_of(("Rank", "Host", "CPUs", *columns, "Result"), cells, right=["Rank", "Wait"])
+    table.columns[-1].no_wrap = all("," not in row.result for row in rows)
+    return table
 
 
 def _foldings(verdict: Verdict, advice: Sequence[RankFinding]) -> Iterator[list[_Row]]:
     """The rows, each time with more ranks counted as equal, and at last in one row."""
-    problems = grouped((*verdict.findings, *advice), lambda each: (each.host, each.rank))
-    results = [_result(seen, problems.get((seen.host, seen.rank), [])) for seen in verdict.ranks]
-    rows = [_Row([seen], result) for seen, result in zip(verdict.ranks, results, strict=True)]
+    problems = grouped((*verdict.findings, *advice), lambda each: (each.host, each.pid))
+    results = [_result(seen, problems.get((seen.host, seen.pid), [])) for seen in verdict.ranks]
+    by_pid = len({(seen.host, seen.rank) for seen in verdict.ranks}) < len(verdict.ranks)
+    rows = [_Row([seen], each, by_pid) for seen, each in zip(verdict.ranks, results, strict=True)]
     yield rows
+
+    def severity(seen: Observation) -> float:
+        return max(map(_severity, problems.get((seen.host, seen.pid), ())), default=-1.0)
 
     def load(seen: Observation, steps: int) -> tuple[int, ...]:
         busy = sum(thread.running for thread in seen.threads) / max(1, len(seen.cpus))
@@ -117,7 +127,7 @@ def _foldings(verdict: Verdict, advice: Sequence[RankFinding]) -> Iterator[list[
     for likeness in likenesses:
         groups = grouped(rows, lambda row: (row.result, likeness(row.ranks[0])))  # noqa: B023
         joined = [_Row(flat(row.ranks for row in each), each[0].result) for each in groups.values()]
-        yield sorted(joined, key=lambda row: (row.ranks[0].host, row.ranks[0].rank) not in problems)
+        yield sorted(joined, key=lambda row: -severity(row.ranks[0]))
     yield [_Row(verdict.ranks, "various")] if verdict.ranks else []
 
 
@@ -163,7 +173,7 @@ def _likewise(others: Sequence[RankFinding]) -> str:
     if not others:
         return ""
     hosts = shortened(format_hosts(finding.host for finding in others if finding.host), 40)
-    ranks = len({(each.host, each.rank) for each in others if each.rank is not None})
+    ranks = len({(each.host, each.pid) for each in others if each.rank is not None})
     if ranks:
         return f" (likewise {counted(ranks, 'more rank')} on {hosts})"
     return f" (likewise {hosts})" if hosts else ""
@@ -174,6 +184,8 @@ def _remarks(verdict: Verdict) -> Iterator[str]:
     ranks = verdict.ranks
     if any(seen.gpus and seen.gpu_source == "variables" for seen in ranks):
         yield "No GPU driver answered, so GPUs are those that the ranks' variables name."
+    if not verdict.self_reported and any(seen.observed and not seen.seconds for seen in ranks):
+        yield "Threads were not timed: the run was too brief, or the kernel keeps no schedstat."
     if verdict.ok:
         partial = any((seen.ranks or 0) > len(ranks) for seen in ranks)
         rank = "rank shown" if partial else "rank"

@@ -5,10 +5,20 @@ import os
 
 def read(pid: int | str, entry: str) -> str:
     try:
-        with open(f"/proc/{pid}/{entry}", "rb", buffering=0) as file:
-            return os.fsdecode(file.read())
+        return read_or_raise(pid, entry)
     except OSError:
         return ""
+
+
+def read_or_raise(pid: int | str, entry: str) -> str:
+    """Without a file object, whose system calls would double the cost of sampling threads."""
+    descriptor, pieces = os.open(f"/proc/{pid}/{entry}", os.O_RDONLY), []
+    try:
+        while piece := os.read(descriptor, 1 << 14):
+            pieces.append(piece)
+    finally:
+        os.close(descriptor)
+    return os.fsdecode(b"".join(pieces))
 
 
 def listing(pid: int, folder: str) -> list[str]:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from rankpin.common import procfs
 from rankpin.common.files import cache_directory, write_atomically
+from rankpin.jobs.check.gpu_monitor import GpuMonitor
 from rankpin.jobs.check.node_report import NodeReport
 from rankpin.jobs.check.verdict import Verdict, judge
 from rankpin.jobs.check.worlds import separate_worlds, should_share_a_world
@@ -40,16 +41,23 @@ print("\\n" + json.dumps([world.size, world.gather(sys.stdin.read())]))
 def check_as_rank(node: Node, plan: Plan | None, use_mpi: bool) -> Verdict | None:
     """The verdict, on the one rank that is to print it."""
     _start_openmp_team()
-    seen = observe(node=node)
+    seen = observe(node)
+    gpus = GpuMonitor(node)
+    gpus.poll()
+    # No rank has opened its GPU, so NVML can only tell which of them others are using.
+    taken = {pci: True for pci, in_use in gpus.in_use.items() if in_use}
     job = NodeReport.around(seen, node)
     if use_mpi and should_share_a_world(seen) and _has_mpi4py():
-        size, gathered = _gather(job.having([seen], {}))
+        size, gathered = _gather(job.having([seen], taken))
         if size == seen.ranks:
-            return judge(map(NodeReport.decode, gathered), plan=plan) if gathered else None
+            return _judged([NodeReport.decode(word) for word in gathered or ()], size, plan)
         seen = replace(seen, lone_world=_world_problem(seen, size))
     local = find_local_rank(os.getpid(), dict(os.environ))
-    reports = _meet_on_node(job.having([seen], {}), local)
-    return judge(reports, local.size, plan) if reports else None
+    return _judged(_meet_on_node(job.having([seen], taken), local), local.size, plan)
+
+
+def _judged(reports: list[NodeReport], expected: int, plan: Plan | None) -> Verdict | None:
+    return replace(judge(reports, expected, plan), self_reported=True) if reports else None
 
 
 def _start_openmp_team() -> None:

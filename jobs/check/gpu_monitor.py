@@ -1,17 +1,19 @@
 """The use of a node's NVIDIA GPUs, and the processes on them, from NVML."""
 
 import collections
-import contextlib
 import statistics
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rankpin.common import nvml
+from rankpin.jobs.check.budget import Budget
 from rankpin.mapper.binding.observe import GpuUse
 from rankpin.mapper.node import Node
 
 _AVERAGED_POLLS = 5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.4, 5.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -24,30 +26,38 @@ class GpuLoad:
 class GpuMonitor:
     """Knows nothing where NVML is missing. Polling opens no context."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, ranks: int = 1) -> None:
+        self._budget, self._due = Budget(0.002 * max(1, ranks), 0.01), 0.0
         self.loads: dict[str, GpuLoad] = {}
         self.in_use: dict[str, bool] = {}  # by anyone, at any poll
         self._handles: dict[str, Any] = {}
         addresses = {gpu.pci for gpu in node.gpus if gpu.vendor == "nvidia" and gpu.pci}
-        self._nvml = nvml.library()
-        for address in addresses if self._nvml else ():
-            with contextlib.suppress(self._nvml.NVMLError):
-                self._handles[address] = self._nvml.nvmlDeviceGetHandleByPciBusId(address)
+        for address in sorted(addresses):
+            if (handle := _ask("nvmlDeviceGetHandleByPciBusId", address)) is not None:
+                self._handles[address] = handle
         self._utilizations = {
             address: collections.deque[float](maxlen=_AVERAGED_POLLS) for address in self._handles
         }
 
     def poll(self) -> None:
+        """Does nothing until one is due: while contexts are being made, NVML spins on a lock."""
+        if time.monotonic() >= self._due:
+            with self._budget.spending():
+                self._read()
+            pause = min(max(self._budget.delay(), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            self._due = time.monotonic() + pause
+
+    def _read(self) -> None:
         for address, handle in self._handles.items():
-            contexts = self._ask("nvmlDeviceGetComputeRunningProcesses", handle)
+            contexts = _ask("nvmlDeviceGetComputeRunningProcesses", handle)
             if contexts is None:
                 continue
             # Clients of MPS share the server's context, and are listed apart.
-            contexts += self._ask("nvmlDeviceGetMPSComputeRunningProcesses", handle) or []
+            contexts += _ask("nvmlDeviceGetMPSComputeRunningProcesses", handle) or []
             recent = self._utilizations[address]
-            if rates := self._ask("nvmlDeviceGetUtilizationRates", handle):
+            if rates := _ask("nvmlDeviceGetUtilizationRates", handle):
                 recent.append(rates.gpu / 100)
-            memory = self._ask("nvmlDeviceGetMemoryInfo", handle)
+            memory = _ask("nvmlDeviceGetMemoryInfo", handle)
             self.loads[address] = GpuLoad(
                 round(statistics.fmean(recent), 3) if recent else None,
                 memory.used if memory else None,
@@ -55,11 +65,15 @@ class GpuMonitor:
             )
             self.in_use[address] = self.in_use.get(address) or bool(contexts) or any(recent)
 
-    def _ask(self, query: str, handle: Any) -> Any:
-        try:
-            return getattr(self._nvml, query)(handle)
-        except self._nvml.NVMLError:
-            return None
+
+def _ask(query: str, argument: Any) -> Any:
+    """None where NVML is missing or does not answer."""
+    if (library := nvml.library()) is None:
+        return None
+    try:
+        return getattr(library, query)(argument)
+    except library.NVMLError:
+        return None
 
 
 def gpu_use(

@@ -44,12 +44,16 @@ def check_job(
     latest: dict[str, NodeReport] = {}
     messages = collections.deque[str](maxlen=_KEPT_MESSAGES)
     due = 0.0
-    with contextlib.suppress(KeyboardInterrupt), _step(job, topology, seconds, interval) as lines:
-        for report in read_reports(lines, messages):
-            latest[report.host] = report
-            if progress and len(latest) == len(job.hosts) and time.monotonic() >= due:
-                progress(judge_job(job, latest, plan))
-                due = time.monotonic() + interval / 2
+    try:
+        with _step(job, topology, seconds, interval) as lines:
+            for report in read_reports(lines, messages):
+                latest[report.host] = report
+                if progress and len(latest) == len(job.hosts) and time.monotonic() >= due:
+                    progress(judge_job(job, latest, plan))
+                    due = time.monotonic() + interval / 2
+    except KeyboardInterrupt:
+        if not any(report.ranks for report in latest.values()):
+            raise
     if not any(report.ranks for report in latest.values()):
         if len(latest) < len(job.hosts):
             said = "".join(f"\n{printable(line)}" for line in messages) or " no answer"
@@ -69,12 +73,12 @@ def judge_job(job: RunningJob, reports: Mapping[str, NodeReport], plan: Plan | N
 
 def _no_launcher(job: RunningJob, reports: Mapping[str, NodeReport]) -> Iterator[RankFinding]:
     ranks = flat(report.ranks for report in reports.values())
-    if [seen.step for seen in ranks] != [job_step.BATCH_STEP]:
+    if len(ranks) != 1 or ranks[0].step not in job_step.SCRIPT_STEPS:
         return
     [script], tasks = ranks, max(job.tasks, len(job.hosts))
     if tasks > 1 and (len(job.hosts) > 1 or len(script.processes) < tasks):
         message = (
-            f"asked for {counted(tasks, 'task')}, but its batch script runs {script.command} by"
+            f"asked for {counted(tasks, 'task')}, but its script runs {script.command} by"
             f" itself, on {script.host} alone"
         )
         fix = f"start it with `srun {script.command} …`, or ask for -N 1 -n 1"

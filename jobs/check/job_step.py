@@ -22,7 +22,7 @@ from rankpin.mapper.binding.local_rank import SLURM, LocalRank
 from rankpin.mapper.binding.observe import Observation, identify
 
 STEP_NAME = "rankpin-check"
-BATCH_STEP = "batch"
+SCRIPT_STEPS = ("batch", "interactive")  # a batch script, and the shell that salloc may open
 PIECE, END = "rankpin-report ", "rankpin-report-end"
 _PIECE_LENGTH = 800  # srun passes on lines this short whole
 
@@ -45,11 +45,13 @@ def ranks_of_job(job: str, host: str, ignored: Collection[int]) -> list[Observat
         for task in alike:
             known = _as_rank(task, len(alike)) if step.isdecimal() else None
             ranks += [replace(rank, step=step) for rank in ranks_from(task.pid, known, ignored)]
-    ranks += _strays(job, host, tasks, ignored)
+    # What a rank has left behind carries its variables, and is no second rank.
+    places = {(rank.launcher, rank.rank) for rank in ranks}
+    ranks += [r for r in _strays(job, host, tasks, ignored) if (r.launcher, r.rank) not in places]
     if not ranks:
-        scripts = [task.pid for task in tasks if task.step == BATCH_STEP]
-        working = [pid for pid in scripts if not launches_ranks(pid, ignored)]
-        ranks = [replace(lone_process(pid), step=BATCH_STEP) for pid in working]
+        scripts = [task for task in tasks if task.step in SCRIPT_STEPS]
+        working = [task for task in scripts if not launches_ranks(task.pid, ignored)]
+        ranks = [replace(lone_process(task.pid), step=task.step) for task in working]
     return [replace(rank, host=host) for rank in outermost(ranks)]
 
 
@@ -75,12 +77,11 @@ def _strays(job: str, host: str, tasks: list[_Task], ignored: Collection[int]) -
         if environ.get("SLURM_JOB_ID") == job and environ.get("SLURMD_NODENAME", host) == host:
             ours.add(pid)
     roots = sorted(pid for pid in ours if procfs.parent(pid) not in ours)
-    # What a task has left behind carries the task's variables, and is no second rank.
     return [
         rank
         for pid in roots
         for rank in ranks_from(pid, ignored=ignored)
-        if not tasks or rank.launcher != SLURM.name
+        if not tasks or rank.launcher != SLURM.name  # Slurm listed all of its own
     ]
 
 

@@ -6,7 +6,7 @@ from rankpin.jobs.check.run_queue import overloads
 from rankpin.mapper.binding.observe import Observation
 from rankpin.mapper.binding.verify import differences
 
-_LASTING = 0.2  # a fault counts if it holds for this share of the time, and for two samples
+_LASTING = 0.2  # a fault counts if it holds for this share of the time
 
 
 @dataclass
@@ -18,7 +18,8 @@ class _Phase:
 
     @property
     def faulty(self) -> bool:
-        return self.overloaded or bool(differences(self.fullest))
+        """One sample may catch a passing mask, but an overload is already an average."""
+        return self.overloaded or (self.samples > 1 and bool(differences(self.fullest)))
 
 
 class Phases:
@@ -46,7 +47,7 @@ class Phases:
         """The fullest sample of the longest phase; a lasting fault goes before all others."""
         phases = list(self._phases.values())
         least = _LASTING * sum(phase.seconds for phase in phases)
-        faulty = [p for p in phases if p.samples > 1 and p.seconds >= least and p.faulty]
+        faulty = [p for p in phases if p.seconds >= least and p.faulty]
         longest = max(faulty or phases, key=lambda phase: phase.seconds, default=None)
         return longest.fullest if longest else None
 

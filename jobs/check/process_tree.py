@@ -1,6 +1,5 @@
 """A rank's processes, and which of them are its program."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -58,9 +57,13 @@ def program_of(tree: Mapping[int, Process], busy: Collection[int], bound: bool) 
     def binder(process: Process) -> Process | None:
         return next((p for p in lineage(process) if PLAN_VARIABLE in (p.environ or ())), None)
 
-    parents = {process.parent for process in tree.values()}
-    wrappers = {pid for pid in parents.intersection(tree) if len(tree[pid].threads) == 1}
-    wrappers.difference_update(busy)
+    # A container's runtime has threads of its own, but is smaller than what it runs.
+    wrappers = {
+        parent.pid
+        for child in tree.values()
+        if (parent := tree.get(child.parent)) and parent.pid not in busy
+        if len(parent.threads) == 1 or parent.resident_pages < child.resident_pages
+    }
     planned = {pid for pid, process in tree.items() if bound or binder(process)}
     main = max(
         (process for process in tree.values() if process.pid not in wrappers),
@@ -92,8 +95,7 @@ def _read(pid: int) -> Process | None:
 def _environment(pid: int) -> dict[str, str] | None:
     """Unlike procfs.environment, this tells an empty one from one that cannot be had."""
     try:
-        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
-            *entries, rest = os.fsdecode(file.read()).split("\0")
+        *entries, rest = procfs.read_or_raise(pid, "environ").split("\0")
     except OSError:
         return None
     if rest or not all("=" in entry for entry in entries):

@@ -1,6 +1,5 @@
 """The time that threads spend on a CPU and waiting for one, from the scheduler's own counters."""
 
-import collections
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,49 +27,46 @@ class ThreadTimer:
     """Gives each thread's shares of the last few seconds, or of its life if that is shorter."""
 
     def __init__(self) -> None:
-        self._history: dict[int, collections.deque[_Counters]] = {}
+        self._history: dict[int, list[_Counters]] = {}
         self._previous: float | None = None
         self._names: dict[int, str] = {}
 
     def read(self, threads: Iterable[int], now: float) -> tuple[dict[int, Thread], float]:
         """The threads that still exist, and the window's length: 0 if there is none yet."""
-        found, history, window = {}, {}, 0.0
-        for id in threads:
-            if not (cpus := tuple(sorted(procfs.affinity(id)))):
-                continue
-            found[id] = Thread(id, cpus)
-            if counters := _read_counters(id, now):
-                history[id] = past = self._history_with(id, counters)
-                window = max(window, seconds := now - past[0].time)
-                if seconds:
-                    found[id] = self._timed(id, cpus, past[0], counters)
-        self._history, self._previous = history, now
-        self._names = {id: name for id, name in self._names.items() if id in found}
+        masks = {id: cpus for id in threads if (cpus := tuple(sorted(procfs.affinity(id))))}
+        readings = ((id, _read_counters(id, now)) for id in masks)
+        self._history = {id: self._extended(id, last) for id, last in readings if last}
+        self._names = {id: name for id, name in self._names.items() if id in masks}
+        self._previous = now
+        window = max((now - past[0].time for past in self._history.values()), default=0.0)
         if window < _SHORTEST_SECONDS:
-            return {id: Thread(id, thread.cpus) for id, thread in found.items()}, 0.0
-        return found, round(window, 2)
+            return {id: Thread(id, cpus) for id, cpus in masks.items()}, 0.0
+        return {id: self._timed(id, cpus) for id, cpus in masks.items()}, round(window, 2)
 
-    def _history_with(self, id: int, counters: _Counters) -> collections.deque[_Counters]:
-        past = self._history.get(id, collections.deque())
+    def _extended(self, id: int, counters: _Counters) -> list[_Counters]:
+        past = self._history.get(id, [])
         if not past and self._previous is not None:  # it started since the last sample
             past.append(_Counters(self._previous, 0.0, 0.0))
         past.append(counters)
         while len(past) > 2 and counters.time - past[1].time >= _WINDOW_SECONDS:
-            past.popleft()
+            del past[0]
         return past
 
-    def _timed(self, id: int, cpus: tuple[int, ...], first: _Counters, last: _Counters) -> Thread:
+    def _timed(self, id: int, cpus: tuple[int, ...]) -> Thread:
+        if id not in self._history:  # it has yet to run
+            return Thread(id, cpus)
+        first, last = self._history[id][0], self._history[id][-1]
         seconds = last.time - first.time
         running = min(max(last.running - first.running, 0) / seconds, 1.0)
         waiting = min(max(last.waiting - first.waiting, 0) / seconds, 1.0 - running)
-        if id not in self._names or running + waiting >= BUSY:  # a thread names itself as it starts
+        if id not in self._names:
             self._names[id] = procfs.name(id)
         return Thread(id, cpus, self._names[id], round(running, 4), round(waiting, 4))
 
 
 def _read_counters(thread: int, now: float) -> _Counters | None:
     """None where the kernel keeps no such statistics: it then has no file, or one of zeros."""
-    fields = procfs.read(thread, f"task/{thread}/schedstat").split()
+    fields = procfs.read(thread, "schedstat").split()
     if not fields or fields[2] == "0":
         return None
     return _Counters(now, int(fields[0]) / 1e9, int(fields[1]) / 1e9)

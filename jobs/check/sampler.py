@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankpin.common import procfs
 from rankpin.common.cgroups import cpu_quota
 from rankpin.common.grouping import flat
+from rankpin.jobs.check.budget import Budget
 from rankpin.jobs.check.gpu_monitor import GpuLoad, GpuMonitor, gpu_use
 from rankpin.jobs.check.phases import Phases
 from rankpin.jobs.check.process_tree import Process, ProcessTree, Program, program_of
@@ -22,54 +23,27 @@ from rankpin.mapper.binding.observe import (
     Observation,
     Throttling,
     gpu_variables,
-    read_numa_maps,
 )
+from rankpin.mapper.binding.pages import MemoryUse, memory_of
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.narrowing import narrow
 
 SHORTEST_PAUSE = 0.02  # seconds
 _LONGEST_PAUSE = 2.0
-_GPU_POLL_SECONDS = 1.0
+_FIRST_GPU_POLL_SECONDS = 0.5  # a brief program is spared the start of NVML
 _MAPPED_PROCESSES = 4  # the largest, whose pages are counted
 
 # Each of these changes its binding or variables and then becomes the program.
 _PREFIX_COMMANDS = {"env", "taskset", "numactl", "hwloc-bind", "nice", "stdbuf", "rankpin"}
 
 
-class Budget:
-    """A share of one core, after an allowance that lets the first samples come quickly."""
-
-    _SHARE = 0.004  # each sampler has two budgets
-    _ALLOWANCE_SECONDS = 0.05
-
-    def __init__(self) -> None:
-        self._start = time.monotonic()
-        self.spent = 0.0
-
-    @contextlib.contextmanager
-    def spending(self) -> Iterator[None]:
-        before = time.thread_time()
-        try:
-            yield
-        finally:
-            self.spent += time.thread_time() - before
-
-    def delay(self) -> float:
-        """Seconds until more may be spent."""
-        earned_at = self._start + (self.spent - self._ALLOWANCE_SECONDS) / self._SHARE
-        return max(0.0, earned_at - time.monotonic())
-
-
 @dataclass(frozen=True)
 class _Maps:
-    """What is dear to read: numa_maps walks the page tables, so it has a budget of its own."""
+    """What is dear to read: it has a budget of its own."""
 
-    command: str = ""
-    policy: str | None = None
-    nodes: tuple[int, ...] = ()
-    pages_kib: tuple[int, ...] = ()
-    opened_gpus: tuple[str, ...] = ()
-    lone_world: str | None = None
+    memory: MemoryUse
+    opened_gpus: tuple[str, ...]
+    lone_world: str | None
 
 
 class RankSampler:
@@ -81,10 +55,11 @@ class RankSampler:
         """With `bound`, the caller has just bound that process, so all below it is the program."""
         self.latest = self._identity = rank
         self.running = True
-        self.budget, self._maps_budget = Budget(), Budget()
+        self.budget, self._maps_budget = Budget(0.003, 0.01), Budget(0.001, 0.005)
         self._node, self._bound = node, bound
         self._tree, self._timer = ProcessTree(rank.pid, ignored), ThreadTimer()
-        self._phases, self._maps = Phases(), _Maps()
+        self._phases = Phases()
+        self._maps: dict[str, _Maps] = {}  # the last that were read, by program
         self._previous: tuple[Observation, float] | None = None
         self._variables: dict[str, dict[str, str]] = {}  # the last that were readable, by program
         self._quota = cpu_quota(rank.pid)
@@ -115,17 +90,17 @@ class RankSampler:
 
         After each sample that counts, `report` is told which of the node's GPUs are in use.
         """
+        # A program that is seen from its start may be brief, and changes most at first.
+        self.budget, self._maps_budget = Budget(0.003, 0.07), Budget(0.001, 0.03)
         monitor, pause, counted = None, SHORTEST_PAUSE, False
-        next_poll = time.monotonic() + _GPU_POLL_SECONDS / 2  # a brief program is spared NVML
+        first_poll = time.monotonic() + _FIRST_GPU_POLL_SECONDS
         while self.running:
             time.sleep(max(pause if counted else SHORTEST_PAUSE, self.budget.delay()))
-            if time.monotonic() >= next_poll:
+            if time.monotonic() >= first_poll:
                 monitor = monitor or GpuMonitor(self._node)
-                with self.budget.spending():
-                    monitor.poll()
-                next_poll = time.monotonic() + _GPU_POLL_SECONDS
+                monitor.poll()
             if counted := self.sample(monitor.loads if monitor else {}):
-                pause = min(1.2 * pause, _LONGEST_PAUSE)
+                pause = min(1.3 * pause, _LONGEST_PAUSE)
                 report(monitor.in_use if monitor else {})
 
     def _observe(self, gpus: Mapping[str, GpuLoad], now: float) -> Observation | None:
@@ -157,7 +132,7 @@ class RankSampler:
         maps = self._read_maps(program, seen)
         if maps is None or not seen.threads:
             return None
-        seen = replace(seen, policy=maps.policy, nodes=maps.nodes, pages_kib=maps.pages_kib)
+        seen = replace(seen, **maps.memory._asdict())
         seen = self._with_gpus(seen, program, maps.opened_gpus)
         use = tuple(gpu_use(gpus, tree, [gpu.pci for gpu in seen.gpus]))
         return replace(seen, gpu_use=use, lone_world=maps.lone_world)
@@ -172,21 +147,20 @@ class RankSampler:
 
     def _read_maps(self, program: Program, seen: Observation) -> _Maps | None:
         """The last reading will do until the budget allows another. None if the program ended."""
-        if self._maps.command == seen.command and self._maps_budget.delay():
-            return self._maps
+        if seen.command in self._maps and self._maps_budget.delay():
+            return self._maps[seen.command]
         with self._maps_budget.spending():
             largest = [process.pid for process in program.processes[:_MAPPED_PROCESSES]]
             pids = list(dict.fromkeys([program.main.pid, *largest]))
-            readings = [read_numa_maps(procfs.read(pid, "numa_maps")) for pid in pids]
-            by_node = itertools.zip_longest(*(pages for _, _, pages in readings), fillvalue=0)
+            readings = list(map(memory_of, pids))
+            by_node = itertools.zip_longest(*(each.pages_kib for each in readings), fillvalue=0)
             opened = opened_gpus(set[str]().union(*map(procfs.open_files, pids)))
             lone_world = infer_lone_world(seen)
             if not procfs.read(seen.pid, "cmdline"):
                 return None
-        policy, nodes, _ = readings[0]
-        pages = tuple(map(sum, by_node))
-        self._maps = _Maps(seen.command, policy, nodes, pages, tuple(opened), lone_world)
-        return self._maps
+        memory = readings[0]._replace(pages_kib=tuple(map(sum, by_node)))
+        self._maps[seen.command] = _Maps(memory, tuple(opened), lone_world)
+        return self._maps[seen.command]
 
     def _with_gpus(
         self, seen: Observation, program: Program, opened: tuple[str, ...]

@@ -21,6 +21,7 @@ class Verdict:
     findings: tuple[RankFinding, ...]
     advice: tuple[RankFinding, ...] = ()  # what may be intended
     unheard: int = 0  # ranks that should have reported and did not
+    self_reported: bool = False  # check was the ranks' program, so there was nothing to time
 
     @property
     def ok(self) -> bool:
@@ -59,16 +60,16 @@ def _gaps(seen: Observation) -> Iterator[RankFinding]:
     if not seen.observed:
         message = "was not seen running: it ended, or moved its threads, between any two samples"
         fix = "check a run that lasts a second or more"
-        yield RankFinding("unobserved", seen.host, seen.rank, message, fix)
+        yield RankFinding.of(seen, "unobserved", message, fix)
     if seen.lone_world:
-        yield RankFinding("world", seen.host, seen.rank, seen.lone_world)
+        yield RankFinding.of(seen, "world", seen.lone_world)
 
 
 def _unseen_gpus(seen: Observation) -> Iterator[RankFinding]:
     if seen.observed and seen.gpu_source == "unknown" and seen.planned and seen.planned.rank.gpus:
         message = "has variables that cannot be read and no GPU open, so its GPUs were not checked"
         fix = "check again once it has opened its GPU"
-        yield RankFinding("unobserved", seen.host, seen.rank, message, fix)
+        yield RankFinding.of(seen, "unobserved", message, fix)
 
 
 def _held_to(plan: Plan, seen: Observation) -> Observation:
@@ -89,6 +90,7 @@ def _finding_to_json(finding: RankFinding) -> Json:
         "kind": finding.kind,
         "host": finding.host,
         "rank": finding.rank,
+        "pid": finding.pid,
         "message": "; ".join(filter(None, [finding.message, finding.fix])),
         "loss": finding.loss and round(finding.loss, 3),
     }

@@ -21,11 +21,11 @@ def mistakes(node: NodeReport) -> Iterator[RankFinding]:
 
 def advice(node: NodeReport, found: Sequence[RankFinding]) -> Iterator[RankFinding]:
     """What may be intended. `found` is what is wrong on this node, and needs no second word."""
-    explained = {finding.rank for finding in found if finding.kind in ("oversubscribed", "overlap")}
+    explained = {finding.pid for finding in found if finding.kind in ("oversubscribed", "overlap")}
     for seen in node.ranks:
         if seen.throttling and seen.throttling.periods >= _THROTTLED_PERIODS:
             yield _throttled(seen, seen.throttling.quota, seen.throttling.periods)
-        elif seen.rank not in explained and _lost_time(seen) >= _NOTABLE:
+        elif seen.pid not in explained and _lost_time(seen) >= _NOTABLE:
             yield _contended(seen)
     if _has_all_ranks(node):
         yield from _idle_cores(node)
@@ -54,7 +54,7 @@ def _oversubscription(node: NodeReport) -> Iterator[RankFinding]:
                 f" {numbered('CPU', overload.cpus)}, and waits for a CPU {loss:.0%} of the time"
             )
             fix = _fewer_threads(seen, overload, len(sharing))
-            yield RankFinding("oversubscribed", seen.host, seen.rank, message, fix, loss)
+            yield RankFinding.of(seen, "oversubscribed", message, fix, loss)
         reported |= sharing.keys()
 
 
@@ -65,7 +65,7 @@ def _fewer_threads(seen: Observation, overload: Overload, ranks: int) -> str:
         return f"run at most {most} there, or spread them with `rankpin exec --`"
     if len(overload.cpus) < len(seen.cpus):
         return f"it has {numbered('CPU', seen.cpus)}: unset OMP_PLACES and GOMP_CPU_AFFINITY"
-    wanted = math.ceil(round(overload.runnable / ranks, 1))
+    wanted = math.ceil(len(overload.threads) / ranks)
     workers = f"start at most {counted(room, 'worker')}"
     if len(seen.processes) == 1:
         workers = f"set OMP_NUM_THREADS={room} or the program's own flag"
@@ -85,7 +85,7 @@ def _throttled(seen: Observation, quota: float, periods: float) -> RankFinding:
         f" {periods:.0%} of its periods, and waits for a CPU {loss:.0%} of the time"
     )
     fix = f"set OMP_NUM_THREADS={threads}, or raise docker's --cpus or Kubernetes' limits.cpu"
-    return RankFinding("throttled", seen.host, seen.rank, message, fix, loss)
+    return RankFinding.of(seen, "throttled", message, fix, loss)
 
 
 def _contended(seen: Observation) -> RankFinding:
@@ -95,7 +95,7 @@ def _contended(seen: Observation) -> RankFinding:
         f" {numbered('CPU', seen.cpus)}"
     )
     fix = "look with top for another process there, or ask for --exclusive"
-    return RankFinding("contended", seen.host, seen.rank, message, fix, loss)
+    return RankFinding.of(seen, "contended", message, fix, loss)
 
 
 def _idle_cores(node: NodeReport) -> Iterator[RankFinding]:
@@ -146,7 +146,7 @@ def _shared_gpus(node: NodeReport) -> Iterator[RankFinding]:
                 f" while {_gpus_idle(idle, node)}"
             )
             loss = 1 - 1 / len(sharing)
-            yield RankFinding("shared-gpu", seen.host, seen.rank, message, _own_gpu(seen), loss)
+            yield RankFinding.of(seen, "shared-gpu", message, _own_gpu(seen), loss)
 
 
 def _own_gpu(seen: Observation) -> str:

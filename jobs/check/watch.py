@@ -24,7 +24,7 @@ Progress = Callable[[Verdict], None]
 
 class NodeWatch:
     def __init__(self, ranks: Sequence[Observation], node: Node, ignored: Collection[int]) -> None:
-        self.gpus = GpuMonitor(node)
+        self.gpus = GpuMonitor(node, len(ranks))
         self._samplers = [RankSampler(rank, node, ignored=ignored) for rank in ranks]
 
     def run(self, seconds: float) -> Iterator[list[Observation]]:

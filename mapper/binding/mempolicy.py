@@ -10,10 +10,10 @@ import sys
 
 # From asm/unistd.h of each 64-bit architecture; arm64 and RISC-V share the generic table.
 SYSTEM_CALLS = {
-    "x86_64": {"set_mempolicy": 238, "migrate_pages": 256},
-    "aarch64": {"set_mempolicy": 237, "migrate_pages": 238},
-    "riscv64": {"set_mempolicy": 237, "migrate_pages": 238},
-    "ppc64le": {"set_mempolicy": 261, "migrate_pages": 258},
+    "x86_64": {"set_mempolicy": 238, "migrate_pages": 256, "move_pages": 279},
+    "aarch64": {"set_mempolicy": 237, "migrate_pages": 238, "move_pages": 239},
+    "riscv64": {"set_mempolicy": 237, "migrate_pages": 238, "move_pages": 239},
+    "ppc64le": {"set_mempolicy": 261, "migrate_pages": 258, "move_pages": 301},
 }
 MODES = {"default": 0, "preferred": 1, "bind": 2, "interleave": 3, "preferred-many": 5}
 
@@ -38,6 +38,16 @@ def set_policy(mode: str, nodes: list[int]) -> None:
 def move_pages(sources: list[int], targets: list[int]) -> None:
     """Move this process's private pages from the nodes `sources` to `targets`. Raises OSError."""
     _call("migrate_pages", 0, _MAXNODE, _mask(sources), _mask(targets))
+
+
+def nodes_of_pages(pid: int, addresses: list[int]) -> list[int]:
+    """The node of each page of a process, negative where there is none. Raises OSError."""
+    from array import array
+
+    pages, nodes = array("L", addresses), array("i", [-1] * len(addresses))
+    # With no target nodes, the call moves nothing and only reports.
+    _call("move_pages", pid, len(pages), pages.buffer_info()[0], 0, nodes.buffer_info()[0], 0)
+    return nodes.tolist()
 
 
 def _mask(nodes: list[int]) -> bytes:

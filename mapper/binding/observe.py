@@ -3,20 +3,18 @@
 import dataclasses
 import functools
 import os
-import re
 import socket
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from rankpin.common import procfs
 from rankpin.common.formats import Json
-from rankpin.common.idlist import parse_ids
 from rankpin.mapper.binding.apply import DENIED_VARIABLE
 from rankpin.mapper.binding.assignment import Assignment, assignment
 from rankpin.mapper.binding.driver import visible_gpus
 from rankpin.mapper.binding.local_rank import SLURM, LocalRank, find_local_rank
+from rankpin.mapper.binding.pages import memory_of
 from rankpin.mapper.locality import gpu_distance
 from rankpin.mapper.node import Node
 from rankpin.mapper.topology.live import live_node
@@ -26,10 +24,6 @@ from rankpin.mapper.variables import GPU_FILTERS
 GPU_VARIABLES = sorted({"CUDA_DEVICE_ORDER"}.union(*GPU_FILTERS.values()))
 
 AskDriver = Callable[[Mapping[str, str]], list[str] | None]
-
-# The kernel's words in numa_maps, where they are not the names of mempolicy.MODES.
-_POLICY_NAMES = {"prefer": "preferred", "prefer (many)": "preferred-many"}
-_MAPPING = re.compile(r"\w+ (prefer \(many\)|weighted interleave|\w+)(?:=[\w|]+)?(?::([\d,-]+))?")
 
 
 @dataclass(frozen=True)
@@ -182,7 +176,7 @@ def observe(node: Node | None = None, ask_driver: AskDriver = visible_gpus) -> O
     """This process as it is now. `node` is this one, if already read."""
     node, pid, environ = node or live_node(), os.getpid(), dict(os.environ)
     masks = {thread: tuple(sorted(procfs.affinity(thread))) for thread in procfs.threads(pid)}
-    policy, nodes, pages = read_numa_maps(procfs.read(pid, "numa_maps"))
+    policy, nodes, pages = memory_of(pid)
     seen = replace(identify(pid, environ), observed=True, processes=(pid,))
     seen = replace(seen, policy=policy, nodes=nodes, pages_kib=pages)
     seen = seen.with_threads((Thread(id, cpus) for id, cpus in masks.items() if cpus), node)
@@ -197,28 +191,6 @@ def cores_of(node: Node, cpus: Iterable[int]) -> tuple[int, ...]:
 
 def gpu_variables(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: environ[name] for name in GPU_VARIABLES if name in environ}
-
-
-def read_numa_maps(text: str) -> tuple[str | None, tuple[int, ...], tuple[int, ...]]:
-    """The policy, its nodes, and the KiB of private memory on each node.
-
-    A mapping with no policy of its own shows the process's, so the commonest is taken for it.
-    Files' pages are left out: they lie wherever their first reader put them.
-    """
-    policies: Counter[tuple[str, str]] = Counter()
-    pages: Counter[int] = Counter()
-    for line in text.splitlines():
-        if mapping := _MAPPING.match(line):
-            policies[mapping[1], mapping[2] or ""] += 1
-        size = re.search(r" kernelpagesize_kB=(\d+)", line)
-        if size and " anon=" in line and (" file=" not in line or " huge " in line):
-            for node, count in re.findall(r" N(\d+)=(\d+)", line):
-                pages[int(node)] += int(count) * int(size[1])
-    if not policies:
-        return None, (), ()
-    [((policy, listed), _)] = policies.most_common(1)
-    by_node = tuple(pages[node] for node in range(max(pages, default=-1) + 1))
-    return _POLICY_NAMES.get(policy, policy), parse_ids(listed), by_node
 
 
 def _host(local: LocalRank, environ: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from rankpin.common.formatting import numbered
 from rankpin.common.idlist import format_ids
@@ -20,7 +21,7 @@ _FIXES = {
     "cpus": "look for a taskset, numactl, OMP_PLACES or pinning flag after `rankpin exec`",
     "policy": "look for a numactl after `rankpin exec`; `rankpin doctor` tests the permission",
     "pages": "see whether that NUMA node is full; `--memory bind` forbids the spill",
-    "gpus": "let the variable through, as a container with a clean environment does not",
+    "gpus": "pass rankpin's variables on; `env -i` and a container's --cleanenv drop them",
 }
 
 
@@ -34,6 +35,13 @@ class RankFinding:
     message: str
     fix: str = ""
     loss: float | None = None  # the share of its time or hardware, where that was measured
+    pid: int | None = None  # ranks of different steps may have the same number
+
+    @classmethod
+    def of(
+        cls, seen: Observation, kind: str, message: str, fix: str = "", loss: float | None = None
+    ) -> Self:
+        return cls(kind, seen.host, seen.rank, message, fix, loss, seen.pid)
 
     def __str__(self) -> str:
         subject = f"rank {self.rank} on {self.host}" if self.rank is not None else self.host
@@ -46,7 +54,7 @@ def differences(seen: Observation) -> list[RankFinding]:
         return []
     checks = {"cpus": _cpus, "policy": _policy, "pages": _pages, "gpus": _gpus}
     return [
-        RankFinding(kind, seen.host, seen.rank, message, _FIXES[kind])
+        RankFinding.of(seen, kind, message, _FIXES[kind])
         for kind, check in checks.items()
         for message in check(seen, seen.planned.rank)
     ]
@@ -104,7 +112,8 @@ def _gpus(seen: Observation, planned: Rank) -> Iterator[str]:
     def setting(name: str, value: str | None) -> str:
         return f"{name} unset" if value is None else f"{name}={value}"
 
-    for name in GPU_VARIABLES if seen.gpu_source in ("driver", "variables") else ():
+    names = sorted(GPU_VARIABLES, key=lambda name: name == "CUDA_DEVICE_ORDER")  # the least telling
+    for name in names if seen.gpu_source in ("driver", "variables") else ():
         actual, wanted = seen.gpu_variables.get(name), planned.env.get(name)
         if name in (*planned.env, *planned.unset) and actual != wanted:
             yield f"has {setting(name, actual)}, but the plan has {setting(name, wanted)}"
@@ -122,7 +131,7 @@ def _distance(seen: Observation) -> Iterator[RankFinding]:
     if is_far([gpu.distance for gpu in gpus], local_domain_full=seen.planned is not None):
         where = "another package" if gpus[0].distance == "remote" else "another NUMA domain"
         message = f"is far from its GPU {gpus[0].pci}: CPUs {format_ids(seen.cpus)} are on {where}"
-        yield RankFinding("distance", seen.host, seen.rank, message, _rebinding(seen))
+        yield RankFinding.of(seen, "distance", message, _rebinding(seen))
 
 
 def _overlaps(ranks: Sequence[Observation]) -> Iterator[RankFinding]:
@@ -136,7 +145,7 @@ def _overlaps(ranks: Sequence[Observation]) -> Iterator[RankFinding]:
         if others:
             named = numbered("rank", {ranks[other].rank for other in others})
             message = f"overlaps {named} on the cores of CPUs {format_ids(shared)}"
-            yield RankFinding("overlap", seen.host, seen.rank, message, _rebinding(seen))
+            yield RankFinding.of(seen, "overlap", message, _rebinding(seen))
 
 
 def _rebinding(seen: Observation) -> str:

@@ -29,10 +29,19 @@ def test_denied_binding_comes_with_its_fix(monkeypatch):
 
     monkeypatch.setattr(os, "sched_setaffinity", deny)
     monkeypatch.setattr(mempolicy, "set_policy", deny)
-    cpus, memory = binding.examine()
+    cpus, memory, *_ = binding.examine()
     assert (cpus.status, memory.status) == ("problem", "warning")
     assert "seccomp" in cpus.fix
     assert "SYS_NICE" in memory.fix
+
+
+@pytest.mark.needs("linux")
+@pytest.mark.parametrize(("quota", "status"), [(0.5, "warning"), (1e6, "ok")])
+def test_a_cpu_quota_is_reported(monkeypatch, quota, status):
+    monkeypatch.setattr(binding, "cpu_quota", lambda: (quota, "/sys/fs/cgroup/pod"))
+    [found] = [each for each in binding.examine() if each.subject == "CPU quota"]
+    assert found.status == status
+    assert "/sys/fs/cgroup/pod" in found.detail
 
 
 def test_an_mpi4py_that_cannot_load_is_a_problem(monkeypatch):

@@ -1,9 +1,13 @@
 import json
+import mmap
 import os
 
 import pytest
 
-from rankpin.mapper.binding.observe import Observation, observe, read_numa_maps
+from rankpin.common import procfs
+from rankpin.mapper.binding import mempolicy
+from rankpin.mapper.binding.observe import Observation, observe
+from rankpin.mapper.binding.pages import memory_of, read_numa_maps
 from tests.mapper.binding.samples import NODE
 
 MAPS = """\
@@ -30,6 +34,26 @@ def test_numa_maps_gives_the_policy_and_the_private_pages(written, policy, nodes
 
 def test_a_kernel_without_numa_has_no_policy():
     assert read_numa_maps("") == (None, (), ())
+
+
+@pytest.mark.needs("linux")
+def test_a_large_process_is_sampled_or_where_that_is_denied_counted(monkeypatch):
+    def interleaved(pid, addresses):
+        found = nodes_of_pages(pid, addresses)
+        pages = (address // mmap.PAGESIZE for address in addresses)
+        return [page % 2 if node >= 0 else node for page, node in zip(pages, found, strict=True)]
+
+    def denied(*_):
+        raise PermissionError
+
+    pid, nodes_of_pages, _held = os.getpid(), mempolicy.nodes_of_pages, b"x" * (256 << 20)
+    counted = read_numa_maps(procfs.read(pid, "numa_maps"))
+    monkeypatch.setattr(mempolicy, "nodes_of_pages", denied)
+    assert memory_of(pid).pages_kib == pytest.approx(counted.pages_kib, rel=0.05)
+    monkeypatch.setattr(mempolicy, "nodes_of_pages", interleaved)
+    sampled = memory_of(pid)
+    assert sampled.policy == counted.policy
+    assert sampled.pages_kib == pytest.approx([sum(counted.pages_kib) / 2] * 2, rel=0.3)
 
 
 @pytest.mark.needs("linux")
