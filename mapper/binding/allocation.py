@@ -58,6 +58,8 @@ class Allocation:
 
 def find_allocation(local: LocalRank, environ: dict[str, str]) -> Allocation:
     """The allocation of the calling process, which is rank `local`."""
+    if _is_bound(local, environ):  # so it differs from its siblings, and rightly
+        return Allocation(procfs.affinity(0), set(), "", [])
     _refuse_shared_nesting(local)
     shared, own = _cpus(local, environ)
     found = Allocation(shared, own, _gpu_binding(local, environ), _defaults(local, environ))
@@ -66,6 +68,13 @@ def find_allocation(local: LocalRank, environ: dict[str, str]) -> Allocation:
         before = procfs.environment(local.daemon)
         found.job_gpus = {name: before[name] for name in GPU_LISTS if name in before}
     return found
+
+
+def _is_bound(local: LocalRank, environ: dict[str, str]) -> bool:
+    """As `Assignment.is_for`, but without importing json."""
+    planned = environ.get(PLAN_VARIABLE, "")
+    place = f'"launcher":"{local.launcher.name}","local_ranks":{local.size},'
+    return local.size > 1 and place in planned and f'"rank":{local.index},' in planned
 
 
 def gpu_devices() -> tuple[list[str], bool]:

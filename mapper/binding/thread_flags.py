@@ -22,7 +22,7 @@ THREAD_FLAGS: dict[tuple[str, ...], dict[tuple[str, ...], str]] = {
 }
 # GROMACS without MPI divides its CPUs between ranks and threads itself. Given only OMP_NUM_THREADS,
 # it starts too many threads or, with a GPU, refuses to run.
-_CHOOSE_THEIR_OWN = ("gmx", "gmx_d", "mdrun", "mdrun_d")
+_CHOOSE_THEIR_OWN = (("gmx", "mdrun"), ("gmx_d", "mdrun"))
 
 
 class OwnThreads:
@@ -46,7 +46,9 @@ def own_threads(argv: "Sequence[str]") -> OwnThreads | None:
             teams, (each, index) = given.get("teams", (1, 0))[0], given["each"]
             return OwnThreads(teams * each, index)
         return OwnThreads(None, None)
-    return OwnThreads(None, None) if any(name in _CHOOSE_THEIR_OWN for name in names) else None
+    words = tuple(name for name in names if not name.startswith("-"))
+    chooses = any(words[at : at + 2] in _CHOOSE_THEIR_OWN for at in range(len(words)))
+    return OwnThreads(None, None) if chooses else None
 
 
 def _counts(

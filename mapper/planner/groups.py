@@ -201,8 +201,14 @@ class _Search:
         }
 
     def _by_preference(self, share: Share) -> list[int]:
+        """Its cores beside its GPUs, then those that the fewest other batches may use."""
         local = cores_of(self.index.localities(share.gpus))
-        return sorted(self._cores(share), key=lambda core: (core not in local, core))
+
+        def cost(core: int) -> tuple[bool, int, int]:
+            cpu = self.index.cores[core].cpus[0]
+            return core not in local, sum(cpu in batch.node.cpus for batch in self.others), core
+
+        return sorted(self._cores(share), key=cost)
 
     def _cores(self, share: Share) -> set[int]:
         return {self.index.position[cpu] for cpu in share.cpus}

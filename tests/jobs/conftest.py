@@ -1,6 +1,8 @@
+import contextlib
 import ctypes.util
 import json
 import os
+import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -117,3 +119,19 @@ def launcher(request, monkeypatch, tmp_path):
     (tmp_path / "libmpi.so.12").symlink_to(next(Path("/usr/lib").glob(f"*/{name}")))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     return HYDRA
+
+
+@pytest.fixture
+def start():
+    """Starts a command that runs until its input is closed, which the end of the test does."""
+    with contextlib.ExitStack() as stack:
+
+        def started(*argv, env=None):
+            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            variables = os.environ | (env or {})
+            process = subprocess.Popen([*map(str, argv)], env=variables, text=True, **pipes)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield started

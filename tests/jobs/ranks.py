@@ -71,3 +71,29 @@ def verdict(done, status):
 
 def faults(checked):
     return sorted((finding["rank"], finding["kind"]) for finding in checked["findings"])
+
+
+def as_rank(index, size=2):
+    return {"RANKPIN_LOCAL_RANK": str(index), "RANKPIN_LOCAL_SIZE": str(size)}
+
+
+def environment(done):
+    """What `env -0` printed."""
+    assert done.returncode == 0, done.stderr
+    return dict(entry.split("=", 1) for entry in done.stdout.split("\0")[:-1])
+
+
+def install(folder, name, script):
+    """A stand-in program. Returns the variables that put it on PATH."""
+    (folder / name).write_text(script)
+    (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+# Prints its plan, then runs until its input is closed.
+HOLD = ("sh", "-c", 'echo "$RANKPIN_PLAN"; exec cat')
+
+
+def plan_of(process):
+    """Waits until a process that runs HOLD is bound."""
+    return json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))

@@ -3,15 +3,20 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from rankpin.common.errors import RankpinError
+from rankpin.jobs.exec import cache
 from rankpin.jobs.exec.arguments import ExecArgs
 from rankpin.jobs.exec.execute import locate
 from rankpin.jobs.exec.scan import SWITCHES
+from rankpin.mapper.node import Nic
 from rankpin.mapper.request import OPTIONS, Request, flag
-from tests.jobs.ranks import cpus_of, run, said
+from rankpin.mapper.topology.changeable import changeable_state
+from tests.jobs.ranks import as_rank, cpus_of, environment, run, said
 
 pytestmark = pytest.mark.needs("linux")
 
@@ -28,14 +33,6 @@ assert prctl(no_new_privileges, 1, 0, 0, 0) == 0
 assert prctl(seccomp, 2, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
 os.execvp(sys.argv[1], sys.argv[1:])
 """
-
-
-def as_rank(index, size=2):
-    return {"RANKPIN_LOCAL_RANK": str(index), "RANKPIN_LOCAL_SIZE": str(size)}
-
-
-def environment(done):
-    return dict(entry.split("=", 1) for entry in done.stdout.split("\0")[:-1])
 
 
 def imports(*argv, env=None):
@@ -137,6 +134,14 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(crossed, tmp_path):
     ("arguments", "message"),
     [
         (["no-such-program"], "'no-such-program' on"),
+        (["--slots", "0", "true"], "--slots must be a whole number"),
+        (["--slots=2", "--group=2", "true"], "take no --group"),
+        (["--group=2"], "no program to run"),
+        (["--group=2 -- a", "b"], "none runs b"),
+        (["--group=-c 1", "true"], "its first word"),
+        (["--group=2 -- 'a", "true"], "no closing quotation"),
+        (["--group=2 --mps", "true"], "holds for all groups"),
+        (["--group=2 --cores 1", "true"], "unknown option '--cores'"),
         (["--cpus", "9999", "true"], "9999"),
         (["--memory", "fast", "true"], "--memory: unknown value 'fast'"),
         (["--topology", "/no/node.xml", "true"], "/no/node.xml"),
@@ -184,3 +189,58 @@ def test_arguments_survive_their_flags():
 
 def test_the_warm_path_knows_every_switch_of_the_planner():
     assert {flag(name) for name, option in OPTIONS.items() if not option.metavar} <= set(SWITCHES)
+
+
+def test_each_group_runs_its_own_program_cold_and_warm(crossed):
+    groups = ("--group=1", "--group=1 --gpus-per-rank none -- printenv CUDA_VISIBLE_DEVICES")
+    rank = ("rankpin", "exec", crossed.flag, *groups, "echo", "main")
+    printed = [run(*rank, env=as_rank(index)).stdout for index in (0, 1, 0, 1)]
+    assert printed == ["main\n", "\n"] * 2
+    assert "2 ranks for each node, but this node runs 3" in run(*rank, env=as_rank(0, 3)).stderr
+
+
+def test_the_cache_follows_a_programs_thread_flags_and_the_libraries_files(crossed, tmp_path):
+    def threads(*words):
+        done = run(*crossed.exec, "sh", "-c", "echo $OMP_NUM_THREADS", *words)
+        return done.stdout.strip()
+
+    def adapters():
+        done = run(
+            "rankpin", "exec", f"--topology={node}", "env", "-0", env={"HOME": str(tmp_path)}
+        )
+        return environment(done).get("NCCL_IB_HCA")
+
+    assert [threads("lmp"), threads("lmp", "-pk", "omp", "1"), threads("lmp")] == ["2", "", "2"]
+    nics = (Nic("mlx5_0", "0000:09:00.0", "infiniband"),)
+    (node := tmp_path / "node.json").write_text(
+        json.dumps(replace(crossed.node, nics=nics).to_json())
+    )
+    assert adapters() == "=mlx5_0:1"
+    (tmp_path / ".nccl.conf").write_text("NCCL_IB_HCA=^mlx5_0\n")
+    assert adapters() is None
+
+
+@pytest.mark.parametrize(
+    "file", ["infiniband/mlx5_0/ports/1/state", "drm/card0/device/current_compute_partition"]
+)
+def test_a_cached_binding_lapses_when_a_port_or_a_partition_changes(tmp_path, monkeypatch, file):
+    state = tmp_path / "sys/class" / file
+    state.parent.mkdir(parents=True)
+    state.write_text("before")
+    monkeypatch.setattr(cache, "changeable_state", partial(changeable_state, root=str(tmp_path)))
+    environ = {"RANKPIN_CACHE": str(tmp_path)}
+    cache.Entry("facts", 0, environ).store([], ["app"], [])
+    assert cache.Entry("facts", 0, environ).load() == ([], ["app"])
+    state.write_text("after")
+    assert cache.Entry("facts", 0, environ).load() is None
+
+
+@pytest.mark.needs("root", "unshare")
+def test_a_cpu_quota_limits_a_cached_ranks_threads_with_a_note(crossed):
+    quota = "mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir cpu; echo 5 5 > cpu.max;"
+    quota += ' echo 5 | tee cpu/cpu.cfs_quota_us > cpu/cpu.cfs_period_us; exec "$@"'
+    rank = (*crossed.exec, "printenv", "OMP_NUM_THREADS")
+    assert run(*rank).stdout == "2\n"
+    done = run("unshare", "--mount", "sh", "-c", quota, "sh", *rank)
+    assert done.stdout == "1\n"
+    assert "quota allows the time of 1 CPU" in done.stderr

@@ -135,3 +135,18 @@ def test_ranks_that_each_see_only_their_own_gpu_still_move_beside_it(guest):
     by_device = sorted(ranks, key=lambda rank: rank["devices"])
     assert column(by_device, "devices") == [[0], [1], [2], [3]]
     assert (column(by_device, "threads"), column(by_device, "pages")) == (THREADS, NODES)
+
+
+def test_an_io_server_takes_one_core_and_each_gpu_rank_stays_beside_its_gpu(guest):
+    server = "--group=1 -c 1 --gpus-per-rank none"
+    ranks = batch(guest, "--gpus-per-node=4", "--strict", "--group=4", server)
+    assert column(ranks, "gpus") == ["0", "1", "2", "3", ""]
+    assert column(ranks[:4], "pages") == NODES
+    assert sorted(cpu for cpus in cpus_of(ranks) for cpu in cpus) == list(range(7))
+
+
+def test_tasks_in_slots_each_sit_beside_a_gpu_of_their_own(guest):
+    meet = "./probe; touch slot-$CUDA_VISIBLE_DEVICES; until [ -e slot-3 ]; do sleep 1; done"
+    tasks = said(guest.run(f"seq 5 | xargs -P5 -n1 rankpin exec --slots 4 sh -c '{meet}'"))
+    assert len(tasks) == 5
+    assert {task["gpus"]: task["pages"] for task in tasks} == dict(zip("0123", NODES, strict=True))

@@ -1,9 +1,11 @@
 """The GPU that a rank really opens, by the CUDA runtime's word."""
 
+import os
 import sys
 
 import pytest
 
+from rankpin.common import procfs
 from tests.jobs.ranks import faults, run, said, verdict
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("gpu", "mpiexec")]
@@ -41,3 +43,25 @@ def test_check_fails_a_rank_whose_gpu_was_hidden():
     hidden = ("env", "CUDA_VISIBLE_DEVICES=", "rankpin", "check", "--json")
     checked = verdict(run("rankpin", "exec", "--memory=none", *hidden), 1)
     assert (faults(checked), checked["ranks"][0]["gpus"]) == ([(0, "gpus")], [])
+
+
+MPS_CLIENT = """
+import json, os, subprocess, cupy
+assert cupy.arange(4).sum() == 6
+def ask(question):
+    done = subprocess.run("nvidia-cuda-mps-control", input=question, text=True, stdout=-1)
+    return done.stdout.split()
+[server] = ask("get_server_list")
+seen = {"rank": json.loads(os.environ["RANKPIN_PLAN"])["rank"], "server": int(server)}
+seen["is_client"] = str(os.getpid()) in ask(f"get_client_list {server}")
+print(json.dumps(seen | {"folder": os.environ["CUDA_MPS_PIPE_DIRECTORY"]}), flush=True)
+"""
+
+
+@pytest.mark.needs("nvidia-cuda-mps-control")
+def test_ranks_on_one_gpu_are_clients_of_an_mps_server_that_ends_with_them():
+    ranks = said(run(*TWO_RANKS, "--gpus=0", "--mps", sys.executable, "-c", MPS_CLIENT))
+    assert [rank["is_client"] for rank in ranks] == [True, True]
+    for rank in ranks:
+        assert not procfs.is_running(rank["server"])
+        assert not os.path.exists(rank["folder"])

@@ -38,3 +38,24 @@ def test_a_wrappers_choice_of_gpu_is_kept(crossed, probe):
     wrapper = 'export CUDA_VISIBLE_DEVICES=$((PMI_RANK * 2 + 1)); exec "$@"'
     ranks = said(run(*HYDRA, "sh", "-c", wrapper, "-", *crossed.exec, probe))
     assert (cpus_of(ranks), [rank["gpus"] for rank in ranks]) == (crossed.cpus(), ["1", "3"])
+
+
+def test_a_host_that_hydra_is_given_twice_is_planned_once(crossed, tmp_path):
+    # Each "host" stands for a node of its own, and a rank stays until all have started.
+    wrapper = 'SLURMD_NODENAME=$MPIR_CVAR_CH3_INTERFACE_HOSTNAME exec "$@"'
+    meet = 'touch "$0/$PMI_RANK"; until [ "$(ls "$0" | wc -l)" = 4 ]; do sleep 0.1; done'
+    show = f'echo "$PMI_RANK $CUDA_VISIBLE_DEVICES"; {meet}'
+    hosts = (
+        "-launcher",
+        "fork",
+        "-localhost",
+        "127.0.0.1",
+        "-hosts",
+        "127.0.0.2,127.0.0.3,127.0.0.2,127.0.0.3",
+        "-n",
+        4,
+    )
+    rank = ("sh", "-c", wrapper, "-", *crossed.exec, "sh", "-c", show, tmp_path)
+    done = run("mpiexec.hydra", *hosts, *rank)
+    assert sorted(done.stdout.splitlines()) == ["0 0,1", "1 0,1", "2 2,3", "3 2,3"]
+    assert done.stderr == ""

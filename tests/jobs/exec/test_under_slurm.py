@@ -48,3 +48,15 @@ def test_gpus_that_srun_dealt_are_kept_on_separate_cores(cluster, crossed, probe
 def test_an_mpis_launcher_inside_a_job_is_the_one_that_counts(cluster, crossed, probe, mpiexec):
     done = cluster.run(*TWO_NODES, *mpiexec.split(), "-n", 4, *crossed.exec, probe)
     assert sorted(cpus_of(said(done))) == sorted(crossed.cpus() * 2)
+
+
+def test_a_wrappers_local_rank_finds_its_device(cluster, crossed, probe):
+    wrapper = ("bash", "-c", 'LOCAL_RANK=$SLURM_LOCALID exec "$@"', "-")
+    ranks = said(cluster.run(*ONE_NODE, "srun", "-n", 2, *wrapper, *crossed.exec, probe))
+    assert [rank["gpus"] for rank in ranks] == ["0,1,2,3"] * 2
+
+
+def test_neither_emulated_nodes_nor_consecutive_steps_overlap(cluster):
+    step = "srun -n 4 rankpin exec --strict"
+    done = cluster.run(*TWO_NODES, "sh", "-c", f"{step} sleep 0.5 && {step} -c 1 true")
+    assert (done.returncode, done.stderr) == (0, "")

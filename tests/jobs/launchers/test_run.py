@@ -120,3 +120,12 @@ def test_with_no_launcher_the_fix_is_named(rankpin):
 )
 def test_an_mpi_is_known_by_its_library(library, family):
     assert mpi_of_libraries(["libc.so.6", library]).name == family
+
+
+def test_open_mpi_5s_host_file_counts_and_only_the_nodes_asked_for_are_used(
+    rankpin, install, monkeypatch, tmp_path
+):
+    install("mpiexec", BANNERS["openmpi"])
+    (tmp_path / "hosts").write_text("# ours\r\na slots=4\r\nb\r\na\r\nc\r\nd\r\n")
+    monkeypatch.setenv("PRTE_MCA_prte_default_hostfile", str(tmp_path / "hosts"))
+    assert " --host a,b,c " in rankpin("run", "--dry-run", "-N", 3, "-n", 4, "app").stdout

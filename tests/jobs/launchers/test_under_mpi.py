@@ -1,6 +1,7 @@
 """Real ranks of Open MPI and MPICH, as Debian ships them side by side."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tests.jobs.ranks import (
     HYDRA,
     MPI4PY_RANK,
     OPEN_MPI,
+    install,
     on_mpi,
     run,
     said,
@@ -67,3 +69,43 @@ def test_a_terminated_run_fails_and_leaves_no_process(kind, tmp_path):
     assert running.returncode
     assert len(list(tmp_path.iterdir())) == 4
     assert still_running(tmp_path) == []
+
+
+def test_a_process_that_drops_its_environment_is_ended_too():
+    script = "env -i sleep 60 >/dev/null 2>&1 </dev/null & echo $!; sleep 0.3"
+    done = run("rankpin", "run", "-n", 1, "--launcher=openmpi", "sh", "-c", script)
+    assert not procfs.is_running(int(done.stdout))
+
+
+@pytest.mark.parametrize("kind", ["openmpi", "hydra"])
+def test_a_colon_is_the_programs_argument(kind):
+    assert (
+        run("rankpin", "run", "-n", 1, f"--launcher={kind}", "echo", "a", ":", "b").stdout
+        == "a : b\n"
+    )
+
+
+def test_open_mpi_behind_another_mpiexec_leaves_path_alone(tmp_path):
+    for name in ("mpiexec", "mpirun"):
+        first = install(tmp_path, name, "#!/bin/sh\necho HYDRA")
+    done = run("rankpin", "run", "-n", 1, "--launcher=openmpi", "printenv", "PATH", env=first)
+    assert done.stdout == f"{first['PATH']}\n"
+
+
+def test_hydra_spreads_ranks_as_srun_does():
+    hosts = ",".join(f"127.0.0.{number}" for number in range(2, 7))
+    flags = [
+        f"--launcher-arg={word}"
+        for word in ("-launcher", "fork", "-localhost", "127.0.0.1", "-hosts", hosts)
+    ]
+    show = ("sh", "-c", "echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME")
+    done = run("rankpin", "run", "-N", 4, "-n", 5, "--launcher=hydra", *flags, *show)
+    assert [line[-1] for line in sorted(done.stdout.splitlines())] == list("22345")
+
+
+def test_open_mpi_spreads_ranks_as_srun_does():
+    simulated = "--mca ras simulator --mca ras_simulator_num_nodes 4 --display-map"
+    flags = [f"--launcher-arg={word}" for word in simulated.split()]
+    done = run("rankpin", "run", "-N", 4, "-n", 5, "--launcher=openmpi", *flags, "true")
+    assert re.findall(r"Num procs: (\d+)", done.stdout) == list("2111")
+    assert re.findall(r"Process rank: (\d+)", done.stdout) == list("01234")

@@ -119,6 +119,11 @@ def test_what_the_job_asks_for(header, arguments, expected):
     ("arguments", "cause"),
     [
         (["-N4", "-n2"], "too few"),
+        (["--group=2", "-N2", "-n3"], "does not make 3 on 2 nodes"),
+        (["--array", "1..4"], "not a job array"),
+        (["--launcher-arg=--gpus-per-task=1"], "CUDA IPC"),
+        (["--launcher-arg=label"], "no option of srun's"),
+        (["--native", "--site=polaris", "--mps"], "which --native leaves out"),
         (["-t", "1h"], "not a time limit"),
         (["--gpus-per-node", "all"], "not a number of GPUs"),
         (["--directive", "gpus-per-task=1"], "CUDA IPC"),
@@ -169,3 +174,15 @@ def test_any_bytes_stay_one_argument_on_one_line(arguments):
     line = shell_words(["printf", r"%s\0", *map(os.fsdecode, arguments)])
     assert "\n" not in line
     assert subprocess.check_output(["bash", "-c", line]).split(b"\0")[:-1] == arguments
+
+
+def test_groups_set_the_counts_of_ranks_gpus_and_shared_cpus(header):
+    groups = ("--group=2 -c4 --gpus-per-rank 1", "--group=1 -c1 --gpus-per-rank none")
+    wanted = "--nodes=2 --ntasks-per-node=3 --cpus-per-task=3 --gpus-per-node=2"
+    assert wanted in header("-n6", "--shared", *groups)
+
+
+def test_the_task_id_is_text_outside_an_array(rankpin):
+    result = rankpin("script", "./app", "{task}")
+    assert result.stdout.endswith(" ./app '{task}'\n")
+    assert "add --array" in result.stderr

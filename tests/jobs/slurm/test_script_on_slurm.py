@@ -1,6 +1,7 @@
 """Both forms of `rankpin script`, on a real two-node Slurm."""
 
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -189,3 +190,18 @@ def test_a_node_without_rankpin_is_captured_by_lstopo(cluster):
     printed = cluster.run(sys.executable, "-c", absent).stdout
     assert printed.startswith("<?xml")
     assert read_node(printed.encode(), "captured").cpus == load_node().cpus
+
+
+@both_forms
+def test_groups_run_their_own_programs_in_an_array(cluster, tmp_path, form):
+    node, _ = crossed_node(tmp_path)
+    server = f"1 -c1 --gpus-per-rank none -- {shlex.join([*PROGRAM, 'io', '{task}'])}"
+    job = ("-N2", "--array=7", "-o", "out", "--launcher-arg=--unbuffered", f"--topology={node}")
+    text = script(
+        cluster, *job, *form, "--group=1", f"--group={server}", *PROGRAM, "$in {task}", ":"
+    )
+    assert cluster.run("sbatch", stdin=text, cwd=tmp_path).returncode == 0
+    cluster.wait()
+    ranks = reports((tmp_path / "out").read_text(), *PLACE)
+    assert [rank["arguments"] for rank in ranks] == [["$in 7", ":"], ["io", "7"]] * 2
+    assert set(ranks[0]["cpus"]).isdisjoint(ranks[1]["cpus"])

@@ -125,3 +125,9 @@ def test_torchruns_single_thread_is_told_from_the_users(processes, users, defaul
     daemon = processes.start("torchrun", adding=f"HOME=/ {users}")
     found = allocation(processes, daemon, "LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 OMP_NUM_THREADS=1")
     assert found.defaults == ["OMP_NUM_THREADS"] * defaults
+
+
+@pytest.mark.parametrize(("before", "opens"), [("", True), ("LOCAL_RANK=0", False)])
+def test_a_wrapper_that_exports_local_rank_means_to_open_that_device(processes, before, opens):
+    daemon = processes.start("orted", adding=before)
+    assert allocation(processes, daemon, f"{open_mpi(0)} LOCAL_RANK=0").opens_local_rank == opens

@@ -16,12 +16,25 @@ from tests.mapper.binding.samples import NODE, variables
 GPUS = "CUDA_VISIBLE_DEVICES"
 
 
-def decided(index, size, inherited="", *, launcher=SLURM, node=NODE, strict=False, **given):
+def decided(
+    index,
+    size,
+    inherited="",
+    *,
+    launcher=SLURM,
+    node=NODE,
+    strict=False,
+    asked=None,
+    program=(),
+    **given,
+):
     allocation = Allocation(set(range(16)), set(), "", [])
-    vars(allocation).update({"mems": "0-3", "confined": False} | given)
+    vars(allocation).update({"mems": "0-3", "confined": False, "quota": None} | given)
     environ = variables(inherited) if isinstance(inherited, str) else inherited
     local = LocalRank(launcher, index, size, daemon=0)
-    return decide(node, Request(), local, allocation, environ, strict=strict)
+    return decide(
+        node, Request(**asked or {}), local, allocation, environ, strict=strict, program=program
+    )
 
 
 def test_each_rank_takes_its_own_part_of_one_plan():
@@ -118,3 +131,60 @@ def test_ranks_with_gpus_of_their_own_never_share_cpus(monkeypatch, confined):
     assert beside == [2, 3, 4, 5, 0, 1, 6, 7]
     for handed in ([[0, 2], [1, 3]], [[1], [0]]):
         assert sorted(cpus_of_all(handed, "distinct", confined)) == list(range(8))
+
+
+AMD = replace(NODE, gpus=tuple(replace(gpu, vendor="amd") for gpu in NODE.gpus))
+
+
+@pytest.mark.parametrize(
+    ("node", "inherited", "changed"),
+    [
+        (NODE, "", {}),
+        (NODE, f"{GPUS}=3,1", {}),
+        (AMD, "HIP_VISIBLE_DEVICES=0,1", {}),
+        # As Slurm sets them, HIP would find nothing.
+        (AMD, f"ROCR_VISIBLE_DEVICES=2,3 {GPUS}=2,3", {"ROCR_VISIBLE_DEVICES": "2,3", GPUS: None}),
+    ],
+)
+def test_working_gpu_lists_are_left_alone_where_nothing_is_hidden(node, inherited, changed):
+    changes = decided(0, 2, inherited, node=node, asked={"all_gpus_visible": True}).changes
+    assert {name: value for name, value in changes.items() if "VISIBLE" in name} == changed
+
+
+def test_jax_is_told_of_the_devices_that_remain():
+    name = "JAX_LOCAL_DEVICE_IDS"
+    assert [decided(1, size).changes[name] for size in (2, 4)] == ["0,1", "0"]
+    assert name not in decided(1, 4, f"{name}=0").changes
+    assert name not in decided(1, 4, opens_local_rank=True).changes
+
+
+def test_mvapich_is_kept_from_binding_again_unless_the_user_wants_it():
+    assert decided(0, 4).changes["MV2_ENABLE_AFFINITY"] == "0"
+    assert "MV2_ENABLE_AFFINITY" not in decided(0, 4, "MV2_ENABLE_AFFINITY=1").changes
+
+
+@pytest.mark.parametrize(
+    "given", [{"asked": {"threads_per_rank": "none"}}, {"program": ["gmx", "mdrun", "-nt", "1"]}]
+)
+def test_thread_variables_can_be_left_alone(given):
+    binding = decided(0, 4, **given)
+    assert binding.cpus == [4, 5]
+    assert not [name for name in binding.changes if "THREADS" in name or "OMP_" in name]
+
+
+def test_a_quota_is_divided_between_the_ranks_unless_threads_were_asked_for():
+    first, second = (decided(index, 2, quota=5.0) for index in range(2))
+    assert (first.changes["OMP_NUM_THREADS"], len(first.cpus)) == ("2", 4)
+    assert (len(first.warnings), second.warnings) == (1, [])
+    assert decided(0, 2, quota=5.0, asked={"threads_per_rank": 4}).changes["OMP_NUM_THREADS"] == "4"
+
+
+def test_mps_clients_name_their_gpu_by_uuid_since_the_daemon_renumbers():
+    binding = decided(3, 4, f"{GPUS}=1,3", asked={"mps": True})
+    assert (list(binding.mps.values()), binding.changes[GPUS]) == (["GPU-1f", "GPU-3f"], "GPU-3f")
+
+
+def test_ranks_of_one_plan_have_one_digest_and_other_plans_another():
+    digests = [decided(i, 4).lineage[0].partition(":")[0] for i in range(4)]
+    assert len(set(digests)) == 1
+    assert not decided(0, 4, asked={"cores_per_rank": 1}).lineage[0].startswith(digests[0])

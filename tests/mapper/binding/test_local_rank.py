@@ -16,6 +16,7 @@ LAUNCHERS = {
     "PALS": ("palsd", "PALS_LOCAL_RANKID=2 PALS_LOCAL_SIZE=3"),
     "jsrun": ("jsmd", "JSM_NAMESPACE_LOCAL_RANK=2 JSM_NAMESPACE_LOCAL_SIZE=3"),
     "Flux": ("flux-shell", "FLUX_TASK_LOCAL_ID=2 FLUX_JOB_SIZE=3 FLUX_JOB_NNODES=1"),
+    "mpirun_rsh": ("mpispawn", "MV2_COMM_WORLD_LOCAL_RANK=2 MV2_COMM_WORLD_LOCAL_SIZE=3"),
     "torchrun": ("pt_elastic", "LOCAL_RANK=2 LOCAL_WORLD_SIZE=3"),
 }
 
@@ -87,3 +88,24 @@ def test_flux_is_asked_how_many_ranks_this_node_has(tmp_path):
 def test_variables_that_make_no_sense_are_named(text, message):
     with pytest.raises(RankpinError, match=message):
         place(0, variables(text))
+
+
+@pytest.mark.parametrize(
+    "outer", ["SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=1", "LOCAL_WORLD_SIZE=1"]
+)
+def test_deepspeeds_ranks_are_counted_inside_another_launchers_one(processes, outer):
+    daemon = processes.start("python", processes.start("slurmstepd"), outer)
+    pid = processes.start("rankpin", daemon, "LOCAL_RANK=1 LOCAL_SIZE=2")
+    assert place(pid, processes.table[pid].environ) == ("DeepSpeed", 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "index"),
+    [
+        ("RANK=4 WORLD_SIZE=5 TORCHELASTIC_ERROR_FILE=/tmp/x/attempt_0/1/error.json", 1),
+        ("RANK=3 WORLD_SIZE=4 TORCHELASTIC_ERROR_FILE=", 1),
+        ("RANK=3 WORLD_SIZE=5 TORCHELASTIC_ERROR_FILE=", 0),  # after a node of three
+    ],
+)
+def test_torchruns_virtual_local_rank_is_seen_through(text, index):
+    assert place(0, variables(f"LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 {text}")) == ("torchrun", index, 2)
