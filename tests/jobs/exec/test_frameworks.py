@@ -149,3 +149,4 @@ def test_a_worker_opens_its_device_and_its_data_loader_stays_on_its_cpus():
     worker = ("rankpin", "exec", "--strict", "--memory=none", "-c1", sys.executable, "-c", LOADER)
     [rank] = said(run(*TORCHRUN, "--nproc-per-node=1", "--no-python", *worker))
     assert (rank["inherits"], rank["sum"]) == (True, 6)
+    assert rank["device"] == "cuda:0" or missing("gpu")
