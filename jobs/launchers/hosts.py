@@ -19,11 +19,13 @@ def known_hosts(
 
     They come from `arguments`, or else from a file named by one of `variables`, PBS or Slurm.
     """
-    for option in grammar.parse(arguments)[0]:
-        if option.name in ("host", "hosts", "hostfile"):
-            is_file = option.name == "hostfile"
-            hosts = _in_file(option.value) if is_file else _names(option.value.split(","))
-            return hosts, [word for at, word in enumerate(arguments) if at not in option.words]
+    for start in range(len(arguments)):  # word by word, since an unknown option may take a value
+        for option in grammar.parse(arguments[start:])[0][:1]:
+            rest = [*arguments[:start], *arguments[start + len(option.words) :]]
+            if option.name == "hostfile":
+                return _in_file(option.value), rest
+            if option.name in ("host", "hosts"):
+                return _names(option.value.split(",")), rest
     for variable in (*variables, "PBS_NODEFILE"):
         if file := os.environ.get(variable):
             return _in_file(file), list(arguments)

@@ -68,11 +68,11 @@ def test_virtual_local_ranks_get_cores_of_their_own(crossed):
 
 
 @pytest.mark.needs("deepspeed")
-def test_deepspeed_finds_every_gpu_that_it_lists(crossed, tmp_path):
-    (tmp_path / "hosts").write_text("localhost slots=2\n")
-    launcher = ("deepspeed", "--hostfile=hosts", "--no_ssh_check", f"--master_port={free_port()}")
+def test_deepspeed_finds_every_gpu_that_it_lists(crossed):
+    launcher = ("deepspeed", "--master_addr=127.0.0.1", f"--master_port={free_port()}")
     flags = ("--no_python", "--no_local_rank")
-    done = run(*launcher, *flags, *strictly(crossed), *WHERE, cwd=tmp_path)
+    two_cpu_devices = {"DS_ACCELERATOR": "cpu", "LOCAL_SIZE": "2"}
+    done = run(*launcher, *flags, *strictly(crossed), *WHERE, env=two_cpu_devices)
     assert len({tuple(rank["cpus"]) for rank in said(done)}) == 2
     assert len({rank["gpus"] for rank in said(done)}) == 1
 
