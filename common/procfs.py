@@ -40,6 +40,12 @@ def is_running(pid: int) -> bool:
     return status(pid, "State")[:1] not in ("", "Z", "X")
 
 
+def start_time(pid: int) -> str:
+    """In clock ticks since the boot; empty if the process has ended."""
+    state, *fields = read(pid, "stat").rpartition(")")[2].split() or ["X"]
+    return "" if state in "XZ" else fields[18]
+
+
 def environment(pid: int | str) -> dict[str, str]:
     """The variables that the process was started with; later changes do not show."""
     entries = (entry.partition("=") for entry in read(pid, "environ").split("\0"))

@@ -7,7 +7,7 @@ name: mps
 ranks_per_node: 4
 repeats: 3
 samples: 3
-placement:
+placement:  # on a node with one GPU, [auto, mps] is the same
   - time-sliced: {gpus: 0}
   - through-mps: {gpus: 0, mps: true}
 workloads:

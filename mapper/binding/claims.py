@@ -11,7 +11,6 @@ import time
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.common.liveness import start_time
 from rankpin.mapper.binding.apply import Binding
 
 TYPE_CHECKING = False
@@ -78,7 +77,7 @@ class _Table:
 
     def __init__(self, environ: dict[str, str], daemon: int) -> None:
         self.pid, self.daemon = os.getpid(), daemon
-        self.started = start_time(self.pid)
+        self.started = procfs.start_time(self.pid)
         self.cache = environ.get("RANKPIN_CACHE", "")
         self.node = environ.get("SLURMD_NODENAME", "")
 
@@ -110,7 +109,7 @@ class _Table:
             elsewhere = node and self.node and node != self.node
             if elsewhere or cache != self.cache or _intended(lineage, their_lineage):
                 continue
-            if start_time(pid) != started:
+            if procfs.start_time(pid) != started:
                 self.claims.remove(claim)
             elif not _descends_from(self.pid, pid):
                 return claim

@@ -16,8 +16,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.common.liveness import start_time
 
 CONTROL = "nvidia-cuda-mps-control"
 PIPES_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
@@ -77,12 +77,12 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _register(folder: Path, role: str, pid: int) -> None:
-    (folder / f"{role}-{pid}-{start_time(pid)}").touch()
+    (folder / f"{role}-{pid}-{procfs.start_time(pid)}").touch()
 
 
 def _running(folder: Path, role: str) -> bool:
     entries = (file.name.split("-") for file in folder.glob(f"{role}-*"))
-    return any(start_time(int(pid)) == started for _, pid, started in entries)
+    return any(procfs.start_time(int(pid)) == started for _, pid, started in entries)
 
 
 def _start(folder: Path, devices: str, environ: Mapping[str, str]) -> None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
 from rankpin.mapper.binding import claims
 
@@ -66,7 +67,7 @@ def test_only_another_node_or_cache_keeps_claims_apart(claim, theirs, overlap):
 
 def test_a_later_process_with_the_same_id_inherits_no_claim(claim, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(claims, "start_time", lambda _: "1")
+        patch.setattr(procfs, "start_time", lambda _: "1")
         claim(0, "a:0")
     assert claim(1, "a:0") == []
 
