@@ -1,9 +1,33 @@
-"""Host names, folded as Slurm folds them: `n[01-04,09],login`."""
+"""Slurm's host lists, such as `gpu[001-064,070],login1`, without asking Slurm."""
 
+import itertools
+import math
 import re
 from collections.abc import Iterable
 
+from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import format_ids
+
+MAX_HOSTS = 100_000
+
+_ITEM = r"(?:[\w.-]|\[[^\]]*\])+"
+_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
+
+
+def parse_hosts(text: str) -> list[str]:
+    """The distinct hosts, in the order given."""
+    items = re.findall(_ITEM, text, re.ASCII)
+    if not items or re.sub(_ITEM, "", text, flags=re.ASCII).replace(",", "").strip():
+        raise _refusal(text)
+    hosts: list[str] = []
+    for item in items:
+        parts = re.split(r"\[(.*?)\]", item, flags=re.DOTALL)
+        choices = [_numbers(part) if i % 2 else [part] for i, part in enumerate(parts)]
+        _require_few(len(hosts) + math.prod(map(len, choices)))
+        hosts += map("".join, itertools.product(*choices))
+    if not all(host[0].isalnum() for host in hosts):
+        raise _refusal(text)
+    return list(dict.fromkeys(hosts))
 
 
 def format_hosts(hosts: Iterable[str]) -> str:
@@ -24,3 +48,24 @@ def format_hosts(hosts: Iterable[str]) -> str:
 
 def _zero_padded(ids: str, width: int) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(width), ids)
+
+
+def _numbers(ranges: str) -> list[str]:
+    numbers: list[str] = []
+    for item in ranges.split(","):
+        found = _RANGE.fullmatch(re.sub(r"\s", "", item).replace("–", "-"))
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise _refusal(f"[{ranges}]")
+        span = range(int(found[1]), int(found[2] or found[1]) + 1)
+        _require_few(len(numbers) + len(span))
+        numbers += (str(number).zfill(len(found[1])) for number in span)
+    return numbers
+
+
+def _require_few(count: int) -> None:
+    if count > MAX_HOSTS:
+        raise RankpinError(f"the host list is past the limit of {MAX_HOSTS:,} hosts")
+
+
+def _refusal(text: str) -> RankpinError:
+    return RankpinError(f"expected a host list such as gpu[001-064],gpu070, not {text[:60]!r}")
