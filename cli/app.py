@@ -17,7 +17,7 @@ from rankpin.common.errors import RankpinError
 
 # Each is a module of this package whose `command` is a function or a Typer group.
 COMMANDS = {
-    "Place": ("topo", "plan"),
+    "Place": ("topo", "plan", "order"),
     "Launch": ("exec", "run", "script"),
     "Prove": ("check", "lint", "doctor"),
     "Measure": ("bench", "tune", "search", "sweep", "report", "compare", "model"),
