@@ -1,9 +1,10 @@
 """Hydra, the `mpiexec` of MPICH, MVAPICH and Intel MPI."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from rankpin.common.getopt import count
 from rankpin.jobs.launchers import rank_lists
-from rankpin.jobs.launchers.dialect import Dialect, mpiexec_grammar
+from rankpin.jobs.launchers.dialect import Dialect, Options, hwloc_objects, mpiexec_grammar
 from rankpin.jobs.launchers.exports import (
     CpuSets,
     Export,
@@ -15,6 +16,7 @@ from rankpin.jobs.launchers.exports import (
 from rankpin.jobs.launchers.hosts import known_hosts
 from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
 from rankpin.jobs.launchers.mpi import MPICH
+from rankpin.jobs.launchers.rank_lists import Ids
 from rankpin.jobs.shape import JobShape
 from rankpin.mapper.binding import local_rank
 from rankpin.mapper.node import Node
@@ -36,6 +38,21 @@ class HydraDialect(Dialect):
     cpu_option = "bind-to"
     lists = (("user", lambda text: rank_lists.ids(text.replace("+", ",")), ","),)
     rank_variables = ("MV2_COMM_WORLD_LOCAL_RANK",)
+    mentions = r"mpich|mvapich|hydra|intel-?mpi|\bimpi|I_MPI_"
+
+    def bind(self, options: Options, node: Node, ranks: int, total: int) -> Sequence[Ids] | None:
+        """Without -bind-to, MPICH binds nothing, but Intel MPI and MVAPICH have their own ways."""
+        level, _, number = options.get("bind-to", "").partition(":")
+        if level == "none":
+            return [node.cpus] * ranks
+        objects, width = hwloc_objects(node, level), count(number) or 1
+        if not objects or "map-by" in options or (width > 1 and width * ranks > len(objects)):
+            return None
+        firsts = (rank * width % len(objects) for rank in range(ranks))
+        return [frozenset[int]().union(*objects[first : first + width]) for first in firsts]
+
+    def width_flags(self, options: Options, node: Node, cores: int) -> tuple[Options, int]:
+        return {"bind-to": f"-bind-to core:{cores}"}, cores * len(node.cores[0].cpus)
 
     def cpu_flag(self, cpus: CpuSets, kind: str) -> str:
         return f"-bind-to user:{hydra_list(cpus)}"

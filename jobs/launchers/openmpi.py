@@ -1,16 +1,18 @@
 """Open MPI's `mpirun`."""
 
+import collections
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rankpin.common.getopt import count
 from rankpin.common.idlist import format_ids
-from rankpin.jobs.launchers.dialect import Dialect, Options, mpiexec_grammar
+from rankpin.jobs.launchers.dialect import Dialect, Options, hwloc_objects, mpiexec_grammar
 from rankpin.jobs.launchers.exports import Export, first_touch_suffices, omissions
 from rankpin.jobs.launchers.hosts import known_hosts
 from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
 from rankpin.jobs.launchers.mpi import OPEN_MPI
+from rankpin.jobs.launchers.rank_lists import Ids
 from rankpin.jobs.shape import JobShape
 from rankpin.mapper.binding import local_rank
 from rankpin.mapper.node import Node
@@ -47,14 +49,77 @@ class OpenMpiDialect(Dialect):
         **dict.fromkeys(("mca", "gmca", "prtemca", "pmixmca"), 2),
     )
     cpu_option = "bind-to"
+    mentions = r"open-?mpi|OMPI_|hpc-?x"
+    option_variables = (
+        ("bind-to", "OMPI_MCA_hwloc_base_binding_policy"),
+        ("map-by", "OMPI_MCA_rmaps_base_mapping_policy"),
+    )
 
-    def ranks_per_node(self, options: Options) -> int | None:
-        mapped = re.match(r"ppr:(\d+):node", options.get("map-by", ""))
-        return count(mapped[1]) if mapped else super().ranks_per_node(options)
+    def ranks_per_node(self, options: Options, node: Node | None) -> int | None:
+        level, each = _mapping(options)
+        if not each:
+            return super().ranks_per_node(options, node)
+        objects = hwloc_objects(node, level) if node else None
+        return each if level == "node" else each * len(objects or ()) or None
+
+    def spreads_over_nodes(self, options: Options) -> bool:
+        by_node = _mapping(options) == ("node", None) or options.get("rank-by") == "node"
+        return by_node or ":span" in options.get("map-by", "").lower()
 
     def cpus_per_rank(self, options: Options) -> int | None:
         elements = re.search(r"pe=(\d+)", options.get("map-by", ""), re.IGNORECASE)
         return count(elements[1]) if elements else None
+
+    def bind(self, options: Options, node: Node, ranks: int, total: int) -> Sequence[Ids] | None:
+        """Each rank is mapped to an object, and bound to the least used ones that meet it."""
+        if any(name in options for name in ("rank-by", "rankfile", "cpu-set", "cpu-list")):
+            return None
+        unit = "hwthread" if "use-hwthread-cpus" in options else "core"
+        default = unit if total <= 2 else "numa"
+        level, each = _mapping(options)
+        width = self.cpus_per_rank(options)
+        binding = options.get("bind-to", "").lower().partition(":")[0]
+        if not binding:
+            binding = unit if width else default if each or level in ("", "slot", "node") else level
+        if binding == "none":
+            return [node.cpus] * ranks
+        homes = [node.cpus] if level in ("slot", "node") else hwloc_objects(node, level or default)
+        objects = hwloc_objects(node, binding)
+        if not homes or not objects:
+            return None
+        uses = collections.Counter[Ids]()
+        masks = []
+        for rank in range(ranks):
+            home = homes[rank // (each or 1) % len(homes)]
+            taken = sorted((cpus for cpus in objects if cpus & home), key=uses.__getitem__)
+            taken = taken[: width or 1]
+            uses.update(taken)
+            masks.append(frozenset[int]().union(*taken))
+        overloaded = binding == unit and uses.total() > len(uses)
+        return None if overloaded else masks
+
+    def assumption(self, options: Options) -> str:
+        is_default = "map-by" not in options and options.get("bind-to") != "none"
+        return "Open MPI 4 and its default mapping" if is_default else ""
+
+    def width_flags(self, options: Options, node: Node, cores: int) -> tuple[Options, int]:
+        level, each = _mapping(options)
+        mapping = f"ppr:{each}:{level}" if each else "node" if level == "node" else "slot"
+        flags = {"map-by": f"--map-by {mapping}:PE={cores}"}
+        if "ntasks-per-node" in options:  # it is a mapping too, and mpirun takes only one
+            flags = {"ntasks-per-node": f"--map-by {mapping}:PE={cores}"}
+        if options.get("bind-to", "core") != "core":
+            flags["bind-to"] = "--bind-to core"
+        return flags, cores * len(node.cores[0].cpus)
+
+
+def _mapping(options: Options) -> tuple[str, int | None]:
+    """The level that ranks are mapped to, and with ppr, how many go to each object there."""
+    words = options.get("map-by", "").lower().split(":")
+    if words[0] == "ppr" and words[2:]:
+        return words[2], count(words[1])
+    per_node = count(options.get("ntasks-per-node"))
+    return ("node", per_node) if per_node and not words[0] else (words[0], None)
 
 
 class OpenMpi(Launcher):

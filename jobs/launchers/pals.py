@@ -37,18 +37,24 @@ class PalsDialect(Dialect):
         "depth cpu-bind mem-bind gpu-bind env envlist hosts path pmi",
     )
     lists = (("list", rank_lists.ids, ":"),)
+    mentions = r"PALS_|cray-pals"
     rank_variables = ("PMI_LOCAL_RANK",)
     size_variables = ("PMI_LOCAL_SIZE",)
 
     def cpus_per_rank(self, options: Options) -> int | None:
         return count(options.get("depth"))
 
-    def bind(self, options: Options, node: Node, ranks: int) -> Sequence[Ids] | None:
+    def bind(self, options: Options, node: Node, ranks: int, total: int) -> Sequence[Ids] | None:
+        if "none" in options.get("cpu-bind", ""):
+            return [node.cpus] * ranks
         depth = self.cpus_per_rank(options)
         by_depth = "depth" in options.get("cpu-bind", "").split(",")
         if not by_depth or not depth or depth * ranks > len(node.core_of):
             return None
         return [frozenset(range(rank * depth, (rank + 1) * depth)) for rank in range(ranks)]
+
+    def width_flags(self, options: Options, node: Node, cores: int) -> tuple[Options, int]:
+        return {"depth": f"--depth={cores}"}, cores
 
     def cpu_flag(self, cpus: CpuSets, kind: str) -> str:
         return f"--cpu-bind=list:{colon_list(cpus)}"

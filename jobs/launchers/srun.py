@@ -89,11 +89,14 @@ class SrunDialect(Dialect):
     grammar = Grammar(_ALIASES, _SWITCHES)
     lists = (("map", rank_lists.single, ","), ("mask", rank_lists.mask, ","))
 
+    def spreads_over_nodes(self, options: Options) -> bool:
+        return re.split("[:,]", options.get("distribution", ""))[0] not in ("", "*", "block")
+
     def cpus_per_rank(self, options: Options) -> int | None:
         return count(options.get("cpus-per-task"))
 
     def cpu_flag(self, cpus: CpuSets, kind: str) -> str:
-        if kind == "map_cpu":
+        if kind == "map_cpu" and all(len(set(each)) == 1 for each in cpus):
             return "--cpu-bind=map_cpu:" + ",".join(str(min(each)) for each in cpus)
         return f"--cpu-bind=mask_cpu:{mask_list(cpus)}"
 

@@ -1,76 +1,97 @@
 """Follows a job script, and puts each launch that it meets to the rules."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rankpin.common.errors import RankpinError, unknown
+from rankpin.common.errors import RankpinError
 from rankpin.common.files import read_text
 from rankpin.jobs.lint.bash.context import MAX_BYTES, Context, ExhaustedError
 from rankpin.jobs.lint.bash.interpreter import Invocation, Shell
 from rankpin.jobs.lint.bash.sources import Sources, line_at
 from rankpin.jobs.lint.bash.syntax import ShellSyntaxError, parse
 from rankpin.jobs.lint.bash.variables import UNKNOWN
-from rankpin.jobs.lint.prediction.header import VARIABLES, Header, read_header
+from rankpin.jobs.lint.prediction.command_line import launchers_called
+from rankpin.jobs.lint.prediction.header import Header, read_header
+from rankpin.jobs.lint.prediction.job import BatchJob
 from rankpin.jobs.lint.prediction.machine import Machine
-from rankpin.jobs.lint.prediction.ranks import predict
-from rankpin.jobs.lint.prediction.step import JobStep, launchers_called
+from rankpin.jobs.lint.prediction.ranks import PredictedRank, predict
+from rankpin.jobs.lint.prediction.step import JobStep
+from rankpin.jobs.lint.prediction.utilities import is_utility
+from rankpin.jobs.lint.prediction.workers import worker_launcher
 from rankpin.jobs.lint.prediction.wrappers import enter_script, runs_in_shell, without_env
 from rankpin.jobs.lint.result import LintResult, collect
-from rankpin.jobs.lint.rules import cpus, directives, gpu_choice, gpu_isolation, steps
-from rankpin.jobs.lint.rules.verdicts import RULES, Unevaluated, Verdict
+from rankpin.jobs.lint.rules.directives import check_header
+from rankpin.jobs.lint.rules.idle import check_use
+from rankpin.jobs.lint.rules.launch import check_launch
+from rankpin.jobs.lint.rules.verdicts import Assumption, Unevaluated, Verdict
 
 _PREFIXES = ("command", "nice", "nohup", "stdbuf", "time", "timeout")
-_OTHER_LAUNCHERS = ("aprun", "flux", "ibrun", "jsrun", "lrun", "torchrun")
+_OTHER_LAUNCHERS = ("aprun", "flux", "ibrun", "jsrun", "lrun", "parallel", "rankpin", "ssh")
 
 
-def lint_file(path: Path, machine: Machine, ignored: Collection[str] = ()) -> LintResult:
-    for rule in ignored:
-        if rule not in RULES:
-            raise RankpinError(unknown("rule", rule, RULES))
+@dataclass(frozen=True)
+class Submission:
+    """A script, and what `sbatch OPTIONS SCRIPT ARGUMENTS` adds to it."""
+
+    text: str
+    folder: Path  # where wrappers and sourced files are looked for
+    options: Sequence[str] = ()
+    arguments: Sequence[str] | None = None  # None is unknown
+    variables: Mapping[str, str] = field(default_factory=dict)
+    edited: Mapping[str, str] = field(default_factory=dict)  # files, as --fix would leave them
+
+    @property
+    def header(self) -> Header:
+        return read_header(self.text, self.options)
+
+
+def read_script(path: Path) -> str:
     text = read_text(Path("/dev/stdin") if path == Path("-") else path, MAX_BYTES)
     if not text.strip() or "\0" in text or not runs_in_shell(text.lstrip()):
         raise RankpinError(f"{path} is not a script for sh or bash; give the file for sbatch")
-    try:
-        found = lint(text, machine, path.parent)
-    except RankpinError as error:
-        raise RankpinError(f"{path}, {error}") from error
-    return replace(found, findings=tuple(f for f in found.findings if f.rule not in ignored))
+    return text
 
 
-def lint(text: str, machine: Machine, folder: Path) -> LintResult:
-    """Wrappers and sourced files are looked for in `folder`. Nothing is run or written."""
+def lint(submission: Submission, machine: Machine, ignored: Collection[str] = ()) -> LintResult:
+    """Nothing is run or written."""
+    text, folder = submission.text, submission.folder
     try:
         script = parse(text)
     except ShellSyntaxError as error:
         raise RankpinError(f"line {line_at(text, error.position)}: {error}") from error
-    header = read_header(text)
-    linter = _Linter(header, machine, list(directives.check_header(header)))
-    variables = header.variables(machine)
-    for name in ("PWD", "SLURM_SUBMIT_DIR"):
-        variables.export(name, str(folder.absolute()))
-    sources = Sources(text)
-    shell = Shell(Context(folder, sources), linter.start, variables, arguments=[UNKNOWN, UNKNOWN])
+    header = submission.header
+    if header.value("core-spec") == "0":
+        machine = machine.without_reserved_cores()
+    job = BatchJob(header, machine)
+    linter = _Linter(job, list(check_header(job.header)))
+    variables = job.variables()
+    here = dict.fromkeys(("PWD", "SLURM_SUBMIT_DIR"), str(folder.absolute()))
+    for name, value in {**here, **submission.variables}.items():
+        variables.export(name, value)
+    arguments = [UNKNOWN, *([UNKNOWN] if submission.arguments is None else submission.arguments)]
+    context = Context(folder, Sources(text), job_arguments=arguments, edited=submission.edited)
+    shell = Shell(context, linter.start, variables, arguments)
     try:
         shell.follow(script)
+        linter.finish()
     except (ExhaustedError, RecursionError, ShellSyntaxError):
-        linter.results.append(
-            Unevaluated(shell.site, "the script from here on, which is too involved")
-        )
-    if not linter.launches:
-        linter.results.append(
-            Unevaluated(0, "any binding, since no srun, mpiexec or mpirun was found")
-        )
-    return collect(sources, len(linter.launches), linter.results)
+        what = "the script from here on, which is too involved"
+        linter.verdicts.append(Unevaluated(shell.site, what))
+    for name, (position, default) in context.defaults.items():
+        if default and UNKNOWN not in default:
+            linter.verdicts.append(Assumption(position, f"the default ${name}={default}"))
+    return collect(context.sources, linter.launches, linter.verdicts, ignored)
 
 
 @dataclass
 class _Linter:
-    header: Header
-    machine: Machine
-    results: list[Verdict]
-    launches: set[int] = field(default_factory=set)  # their positions
+    job: BatchJob
+    verdicts: list[Verdict]
+    launches: list[tuple[JobStep, Sequence[PredictedRank]]] = field(default_factory=list)
+    last_program: tuple[Invocation, int] | None = None  # of the batch shell, with its position
+    sees_all: bool = True  # no command so far may have started ranks out of sight, or at once
 
     def start(self, call: Invocation) -> None:
         names = [os.path.basename(argument.text) for argument in call.argv]
@@ -78,62 +99,62 @@ class _Linter:
         if not names:
             return
         if launchers_called(names[0]):
-            step = JobStep.of(call, self.header, self.machine)
-            if step.program:
-                self.launches.add(site)
-                self.results += self._judge(step)
+            self._judge(JobStep.of(call, site, self.job))
         elif names[0] == "env":
             self.start(without_env(call))
         elif names[0] in _PREFIXES:
             inner = (i for i, name in enumerate(names) if launchers_called(name) or name == "env")
-            self.start(replace(call, argv=call.argv[next(inner, len(names)) :]))
+            if index := next(inner, 0):
+                self.start(replace(call, argv=call.argv[index:]))
+            else:
+                self._run_directly(call)
         elif names[0] in ("source", "."):
             name = call.argv[1].word.text if names[1:] and call.argv[1].word else "a sourced file"
-            self.results.append(Unevaluated(site, f"what {name} sets, since it could not be read"))
+            self.verdicts.append(Unevaluated(site, f"what {name} sets, since it could not be read"))
         elif names[0] in _OTHER_LAUNCHERS:
-            self.results.append(Unevaluated(site, f"the binding of {names[0]}"))
-        elif not enter_script(call, self.start) and names[0] == UNKNOWN and call.argv[0].word:
-            self.results.append(Unevaluated(site, f"the command {call.argv[0].word.text}"))
+            self._lose_sight(site, f"the binding of {names[0]}")
+        elif names[0] == "wait":
+            self.sees_all = False
+        elif enter_script(call, self.start) or is_utility(names[0]):
+            return
+        elif names[0] == UNKNOWN and call.argv[0].word:
+            self._lose_sight(site, f"the command {call.argv[0].word.text}")
+        elif script := next((name for name in names[:2] if name.endswith(".sh")), None):
+            self._lose_sight(site, f"what {script} starts, since it could not be read")
+        else:
+            self._run_directly(call)
 
-    def _judge(self, step: JobStep) -> Iterator[Verdict]:
-        node, position = self.machine.node, step.position
+    def finish(self) -> None:
+        if not self.launches and self.last_program and self.sees_all and self.job.is_described:
+            self._judge(JobStep.of(*self.last_program, self.job))
+        if not self.launches:
+            what = "any binding, since no srun, mpiexec or mpirun was found"
+            self.verdicts.append(Unevaluated(0, what))
+        real = [each for each in self.launches if not all(r.program.is_utility for r in each[1])]
+        unknown = any(not ranks for _, ranks in self.launches)
+        if real and self.sees_all and not unknown:
+            self.verdicts += check_use(real)
+
+    def _run_directly(self, call: Invocation) -> None:
+        """One that starts workers is a launch. Of the others, the last is the job's program."""
+        if any(worker_launcher(call.argv, index) for index in range(len(call.argv))):
+            self._judge(JobStep.of(call, call.shell.site, self.job))
+        elif any(launchers_called(argument.text) for argument in call.argv):
+            self._lose_sight(call.shell.site, f"the launch inside {call.argv[0].text}")
+        else:
+            self.last_program = (call, call.shell.site)
+
+    def _lose_sight(self, position: int, what: str) -> None:
+        self.sees_all = False
+        self.verdicts.append(Unevaluated(position, what))
+
+    def _judge(self, step: JobStep) -> None:
+        if not step.program:
+            return
         if ":" in (argument.text for argument in step.program) or "multi-prog" in step.flags:
-            yield Unevaluated(position, "a launch of several programs")
+            self.launches.append((step, []))
+            self.verdicts.append(Unevaluated(step.position, "a launch of several programs"))
             return
         ranks = predict(step)
-        yield from _unknown_options(step)
-        yield from steps.check_step(step, ranks)
-        yield from gpu_isolation.check_isolation(step, ranks)
-        if not step.ranks or not ranks:
-            assumed = f"; took it to be {len(ranks)}, as in the list" if ranks else ""
-            yield Unevaluated(position, f"the number of ranks on a node{assumed}")
-        yield from steps.check_threads(step, ranks)
-        if all(rank.program.is_rankpin for rank in ranks):
-            return
-        yield from gpu_choice.check_choice(step, ranks)
-        kind, entries = step.cpu_list
-        if wrapper := next((rank.program.opaque for rank in ranks if rank.program.opaque), ""):
-            yield Unevaluated(position, f"what {wrapper} does to each rank")
-        if kind and not entries and UNKNOWN not in step.value("cpu-bind"):
-            yield Unevaluated(position, f"the {kind} list, which has an entry that is not valid")
-        elif not node:
-            yield Unevaluated(
-                position, "cores, GPUs and memory; give a node with --topology or --site"
-            )
-        elif all(rank.cpus is not None for rank in ranks):
-            yield from cpus.check_cpus(step, node, ranks)
-        elif not kind and not wrapper:
-            yield Unevaluated(
-                position, "which cores each rank gets; `rankpin check` shows them in a job"
-            )
-
-
-def _unknown_options(step: JobStep) -> Iterator[Unevaluated]:
-    if step.hides_options:
-        word = step.program[0].word if step.program else None
-        yield Unevaluated(
-            step.position, f"any options in {word.text if word else 'an unknown word'}"
-        )
-    for name in (*VARIABLES, "depth", "bind-to", "map-by"):
-        if UNKNOWN in step.value(name) and name not in ("nodes", "ntasks"):
-            yield Unevaluated(step.position, f"the value of --{name}")
+        self.launches.append((step, ranks))
+        self.verdicts += check_launch(step, ranks)

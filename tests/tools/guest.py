@@ -36,10 +36,10 @@ class Guest:
 
 
 @contextlib.contextmanager
-def booted(folder, *variables):
+def booted(folder, *variables, reserved=1):
     """A guest whose SMT siblings are n and n+8, and whose Slurm keeps the core of CPUs 7 and 15."""
     agent = ["env", *variables, sys.executable, "-I", "-S", __file__]
-    slurm = ["env", "SPEC=CoreSpecCount=1", TOOLS / "slurm-in-vm.sh"]
+    slurm = ["env", f"SPEC=CoreSpecCount={reserved}", TOOLS / "slurm-in-vm.sh"]
     knobs = {"INTERLEAVE": "1", "VM_TIMEOUT": str(PATIENCE_SECONDS)}
     with (
         (folder / "log").open("w") as log,

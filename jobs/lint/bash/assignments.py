@@ -55,7 +55,7 @@ def declare(
             assign(expander, word, offset)
         elif joined:
             variables.assign(name, value)
-        elif declarer != "export":
-            variables.setdefault(name, Variable())
+        elif declarer != "export" and name not in variables:
+            variables.unset(name)
         if declarer == "export" or "x" in flags:
             variables.export(name)

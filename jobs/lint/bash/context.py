@@ -1,6 +1,7 @@
 """What all the shells of one script share: its files, and a limit on the work of following it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,9 @@ class Context:
     sources: Sources
     written: dict[str, str] = field(default_factory=dict)  # files that the script makes
     steps: int = 0
+    job_arguments: list[str] = field(default_factory=list)  # the batch shell's, from $0 on
+    defaults: dict[str, tuple[int, str]] = field(default_factory=dict)  # taken: where, and what
+    edited: Mapping[str, str] = field(default_factory=dict)  # by absolute path; read instead of it
 
     def spend(self, steps: int) -> None:
         self.steps += steps
@@ -37,6 +41,8 @@ class Context:
         """A text file that the script wrote or that is there already."""
         if self._key(name) in self.written:
             return self.written[self._key(name)]
+        if self._key(name) in self.edited:
+            return self.edited[self._key(name)]
         if UNKNOWN in name or not os.path.isfile(self._key(name)):
             return None
         try:

@@ -30,6 +30,7 @@ class Expander:
     arguments: Sequence[str]  # from $0 on
     capture: Callable[[str], str]  # what these commands would print
     spend: Callable[[int], None]  # see Context
+    assume: Callable[[str, str], bool]  # whether to take this parameter's default
 
     def fields(self, word: str) -> list[str]:
         if numbers := _RANGE.fullmatch(word):
@@ -100,7 +101,15 @@ class Expander:
         name, operator, operand = parameter.group("name", "operator", "operand")
         values = self._lookup(name, parameter["index"])
         if operator[-1:] in ("-", "=", "+"):
-            # A script that gives a default is judged by it, whatever the job may inherit.
+            # A script that gives a default is judged by it, whatever the job may be given.
+            given_outside = values is None or (values == [UNKNOWN] and name.isdecimal())
+            if given_outside and operator[-1] != "+":
+                default = self.string(operand)
+                if not self.assume(name, default):
+                    return [UNKNOWN]
+                if operator[-1] == "=":
+                    self.variables.assign(name, default)
+                return [default]
             present = any(values or ()) if operator[0] == ":" else bool(values)
             if present == (operator[-1] == "+"):
                 values = [self.string(operand)]

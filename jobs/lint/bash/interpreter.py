@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -33,9 +34,13 @@ class Invocation:
     """A program that the script would start."""
 
     argv: Sequence[Argument]
-    environment: Variables
+    variables: Variables  # its parent's, exported or not
     shell: Shell
     final: bool  # started by exec
+
+    @functools.cached_property
+    def environment(self) -> Variables:
+        return self.variables.for_child()
 
 
 class _ControlFlow(Exception):
@@ -63,7 +68,7 @@ class Shell:
             return None
 
     def _fork(self, **changes: object) -> Shell:
-        self.context.spend(len(self.variables) // 500)
+        self.context.spend(len(self.variables) // 1000)
         child = replace(self, variables=Variables(self.variables), functions=dict(self.functions))
         vars(child).update(changes)
         return child
@@ -116,21 +121,20 @@ class Shell:
         """Follow each way, and keep what is true after all those that come back."""
         outcomes, left = [], _ControlFlow()
         for way in ways:
-            shell = self._fork(stdout=[], functions=self.functions)
-            try:
-                shell._run(way)
-                outcomes.append(shell)
-            except _ControlFlow as leaving:
-                left = leaving
+            shell = replace(self, stdout=[])
+            with self.variables.trial() as changes:
+                try:
+                    shell._run(way)
+                    outcomes.append((changes, shell.arguments))
+                except _ControlFlow as leaving:
+                    left = leaving
             if shell.stdout:
                 self.stdout.append(UNKNOWN)
         if not outcomes:
             raise left
-        self.variables, self.arguments = outcomes[0].variables, outcomes[0].arguments
-        for other in outcomes[1:]:
-            self.variables.merge(other.variables)
-            if other.arguments != self.arguments:
-                self.arguments = [self.arguments[0], UNKNOWN]
+        self.variables.merge([changes for changes, _ in outcomes])
+        first, *others = (arguments for _, arguments in outcomes)
+        self.arguments = first if all(each == first for each in others) else [first[0], UNKNOWN]
         return None
 
     def _case(self, case: tree.Case) -> Status:
@@ -170,7 +174,16 @@ class Shell:
 
     @property
     def _expander(self) -> Expander:
-        return Expander(self.variables, self.arguments, self._capture, self.context.spend)
+        return Expander(
+            self.variables, self.arguments, self._capture, self.context.spend, self._assume
+        )
+
+    def _assume(self, name: str, default: str) -> bool:
+        """Whether to take the default of a parameter that the job may have been given."""
+        if name.isdecimal() and self.arguments is not self.context.job_arguments:
+            return False
+        self.context.defaults.setdefault(name, (self.site, default))
+        return True
 
     def _capture(self, text: str) -> str:
         shell = self._fork(stdout=[], offset=None)
@@ -262,9 +275,9 @@ class Shell:
             case _ if name in FILTERS:
                 self.stdout.append(FILTERS[name](rest, self.stdin))
             case _:
-                self.context.spend(len(self.variables) // 50)
+                self.context.spend(len(self.variables) // 1000)
                 self.stdout.append(UNKNOWN)
-                self.start(Invocation(argv, self.variables.for_child(), self, final))
+                self.start(Invocation(argv, Variables(self.variables), self, final))
                 return None
         return True
 
@@ -279,7 +292,7 @@ class Shell:
                 raise
             return None
         finally:
-            self.variables.update(self.shadowed)
+            self.variables.restore(self.shadowed)
             self.arguments, self.offset, self.shadowed = caller
 
 

@@ -3,14 +3,18 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from rankpin.common.getopt import Grammar, ParsedOption, names, pairs
+from rankpin.common.getopt import Grammar, ParsedOption, count, names, pairs
 from rankpin.jobs.lint.bash.interpreter import Argument, Invocation, Shell, parsed
-from rankpin.jobs.lint.bash.variables import UNKNOWN, Variables
+from rankpin.jobs.lint.bash.variables import UNKNOWN, Variable, Variables
+from rankpin.jobs.lint.prediction.command_line import span_of, spelled
+from rankpin.jobs.lint.prediction.gpus import filters_in
 from rankpin.jobs.lint.prediction.header import Flag
-from rankpin.jobs.lint.prediction.step import span_of, spelled
+from rankpin.jobs.lint.prediction.utilities import is_utility
+from rankpin.jobs.lint.prediction.workers import WorkerLauncher, worker_launcher
+from rankpin.mapper.binding.thread_flags import OwnThreads, own_threads
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 _ENV = Grammar(pairs("u:unset C:chdir"), names("i v ignore-environment debug"))
@@ -22,8 +26,17 @@ BINDERS = {
     ),
     "taskset": Grammar({"c": "cpu-list"}, names("a all-tasks cpu-list")),
 }
-# These move the program, or start several, in ways that are not followed.
-_OPAQUE = re.compile(r"hwloc-bind|likwid-pin|mpibind|omplace|dplace|torchrun|flux|.*\.(ba)?sh")
+_CONTAINER = Grammar(
+    pairs("e:cleanenv C:containall B:bind H:home o:overlay W:workdir S:scratch"),
+    values=dict.fromkeys(
+        names("bind env env-file home mount no-mount overlay pwd cwd scratch workdir"), 1
+    ),
+)
+CONTAINER_PREFIXES = {"apptainer": "APPTAINERENV_", "singularity": "SINGULARITYENV_"}
+_SCRIPT = re.compile(r".*\.(ba)?sh")
+# These move the program in ways that are not followed.
+_MOVING = re.compile(r"likwid-pin|omplace|dplace|flux|hwloc-bind|mpibind")
+_MOVING_SCRIPT = re.compile(r"bind|affinity|numa|(\b|_)pin")
 
 
 @dataclass(frozen=True)
@@ -33,15 +46,38 @@ class Program:
     rebinding: tuple[Flag, ...] = ()  # the options of numactl and taskset
     binder: range | None = None  # where the first of the two stands, with its options
     opaque: str = ""  # a wrapper that could not be followed
+    moved: bool = False  # and that one is there to bind the program
+    launcher: WorkerLauncher | None = None
+    # GPU variables that were set for it but do not reach it, and the option that drops them.
+    dropped: Mapping[str, Variable] = field(default_factory=dict)
+    dropped_by: str = ""
 
     def latest(self, names: Collection[str]) -> Flag | None:
         return next((each for each in reversed(self.rebinding) if each.name in names), None)
 
     @property
-    def is_rankpin(self) -> bool:
-        words = [os.path.basename(argument.text) for argument in self.argv]
-        pairs = set(itertools.pairwise(words))
-        return bool(pairs & {("rankpin", "exec"), ("rankpin.cli", "exec")})
+    def exec_arguments(self) -> list[str]:
+        """Those of `rankpin exec`, if the program is started through it."""
+        words = [argument.text for argument in self.argv]
+        for index, (name, command) in enumerate(itertools.pairwise(words)):
+            if os.path.basename(name) in ("rankpin", "rankpin.cli") and command == "exec":
+                return words[index + 2 :]
+        return []
+
+    @property
+    def is_utility(self) -> bool:
+        return not self.argv or is_utility(self.argv[0].text)
+
+    @property
+    def thread_flag(self) -> OwnThreads | None:
+        return own_threads([argument.text for argument in self.argv])
+
+    @property
+    def threads(self) -> int | None:
+        """By its own flags, or else the outermost level of OMP_NUM_THREADS."""
+        if (own := self.thread_flag) and own.count:
+            return own.count
+        return count((self.environment.value("OMP_NUM_THREADS") or "").partition(",")[0].strip())
 
 
 def runs_in_shell(text: str) -> bool:
@@ -82,13 +118,15 @@ def without_env(call: Invocation) -> Invocation:
     options, end = _ENV.parse([argument.text for argument in call.argv[1:]])
     environment, argv = Variables(call.environment), list(call.argv[1 + end :])
     for option in options:
+        if option.name in ("i", "ignore-environment"):
+            environment = Variables(dict.fromkeys(environment, Variable()))
         if option.name == "unset":
             environment.unset(option.value)
     while argv and "=" in argv[0].text:
         setting = argv.pop(0)
         name, _, value = setting.text.partition("=")
         environment.export(name, value, setting.word if setting.alone else None)
-    return replace(call, argv=argv, environment=environment)
+    return replace(call, argv=argv, variables=environment)
 
 
 def follow(call: Invocation, rebinding: tuple[Flag, ...] = ()) -> Program:
@@ -99,17 +137,69 @@ def follow(call: Invocation, rebinding: tuple[Flag, ...] = ()) -> Program:
         if name.startswith("rankpin"):
             break
         if name == "env":
-            return follow(without_env(inner), rebinding)
+            return _through_filter(inner, without_env(inner), "env -i", rebinding)
+        if name in CONTAINER_PREFIXES and call.argv[index + 1 :]:
+            return _through_filter(inner, _in_container(inner), f"{name} --cleanenv", rebinding)
         if name in BINDERS:
             return _through_binder(name, inner, rebinding)
+        if launcher := worker_launcher(call.argv, index):
+            return replace(program, launcher=launcher)
         started: list[Invocation] = []
         written = index == 0 or name in _SHELLS or argument.text.endswith(".sh")
         if written and enter_script(inner, started.append):
             return _main_among(started, inner, rebinding)
-        if _OPAQUE.fullmatch(name) or (index == 0 and name == UNKNOWN and call.argv[1:]):
-            spelling = name.replace(UNKNOWN, "") or "a wrapper"
-            return replace(program, opaque=argument.word.text if argument.word else spelling)
+        if _MOVING.fullmatch(name):
+            return replace(program, opaque=name, moved=True)
+        if _SCRIPT.fullmatch(name) or (index == 0 and name == UNKNOWN and call.argv[1:]):
+            spelling = argument.word.text if argument.word else argument.text
+            return replace(program, opaque=spelling, moved=bool(_MOVING_SCRIPT.search(name)))
     return program
+
+
+def unknown_variable(arguments: Sequence[Argument], variables: Variables) -> str:
+    """The first that these words use and whose value is unknown, as `$NAME`; empty if none."""
+    pending = [argument.word.text for argument in arguments if argument.word]
+    seen = set()
+    while pending:
+        for name in re.findall(r"(?<!\\)\$\{?(\w+)", pending.pop(0)):
+            variable = variables.get(name, Variable({0: UNKNOWN}))
+            if name not in seen and UNKNOWN in "".join(variable.items.values()):
+                seen.add(name)
+                if not variable.origin or variables.value(name) == UNKNOWN:
+                    return f"${name}"
+                pending.append(variable.origin.text)
+    return ""
+
+
+def _in_container(call: Invocation) -> Invocation:
+    """What `apptainer exec OPTIONS IMAGE PROGRAM` starts."""
+    words = [argument.text for argument in call.argv]
+    start = next((i for i, word in enumerate(words) if word in ("exec", "run")), 0) + 1
+    options, end = _CONTAINER.parse(words[start:])
+    given = {option.name for option in options}
+    environment = Variables(call.environment)
+    if given & {"cleanenv", "containall", "compat"} and "env-file" not in given:
+        environment = Variables(dict.fromkeys(environment, Variable()))
+    for name, variable in call.environment.items():
+        if name.startswith(tuple(CONTAINER_PREFIXES.values())) and variable.items:
+            environment[name.partition("_")[2]] = variable
+    for option in options:
+        for setting in re.split(r",(?=\w+=)", option.value) if option.name == "env" else ():
+            environment.export(*setting.partition("=")[::2])
+    return replace(call, argv=call.argv[start + end + 1 :], variables=environment)
+
+
+def _through_filter(
+    outer: Invocation, inner: Invocation, option: str, rebinding: tuple[Flag, ...]
+) -> Program:
+    """Follow a wrapper that may empty the environment."""
+    program = follow(inner, rebinding)
+    lost = filters_in(outer.environment)
+    if not lost or filters_in(inner.environment) or filters_in(program.environment):
+        return program
+    own_words = " ".join(each.text for each in outer.argv[: len(outer.argv) - len(inner.argv)])
+    dropped = {name: outer.environment[name] for name in lost if name not in own_words}
+    return replace(program, dropped=dropped, dropped_by=option)
 
 
 def _through_binder(name: str, call: Invocation, rebinding: tuple[Flag, ...]) -> Program:
@@ -131,6 +221,7 @@ def _main_among(
     candidates = (
         [call for call in started if call.final]
         or [call for call in started if handed & {argument.text for argument in call.argv}]
+        or [call for call in started if not is_utility(call.argv[0].text)][-1:]
         or started[-1:]
     )
     if not candidates:
@@ -138,9 +229,14 @@ def _main_among(
     first, *others = (follow(call, rebinding) for call in candidates)
     environment = Variables(first.environment)
     for other in others:
-        environment.merge(other.environment)
+        theirs = other.environment
+        environment.merge([{}, {name: theirs.get(name) for name in (*environment, *theirs)}])
         if _values(other) != _values(first):
-            return replace(first, opaque=wrapper.argv[0].text)
+            return replace(first, opaque=wrapper.argv[0].text, moved=True)
+    if UNKNOWN in first.opaque and (
+        name := unknown_variable(wrapper.argv, wrapper.shell.variables)
+    ):
+        first = replace(first, opaque=first.opaque.replace(UNKNOWN, name, 1))
     return replace(first, environment=environment)
 
 

@@ -9,9 +9,17 @@ from rankpin.common.formatting import numbered
 from rankpin.common.idlist import format_ids
 from rankpin.jobs.launchers.exports import colon_list
 from rankpin.jobs.launchers.rank_lists import Ids
+from rankpin.jobs.lint.bash.sources import Edit
 from rankpin.jobs.lint.prediction.ranks import PredictedRank
 from rankpin.jobs.lint.prediction.step import JobStep
-from rankpin.jobs.lint.rules.rebinding import better_cpus, cpus_beside_gpus, local_memory, rebinding
+from rankpin.jobs.lint.rules.rebinding import (
+    better_cpus,
+    cpus_beside_gpus,
+    is_small,
+    local_memory,
+    rebinding,
+)
+from rankpin.jobs.lint.rules.resizing import filling_the_node
 from rankpin.jobs.lint.rules.verdicts import Faults, Mistake, Unevaluated, Verdict, summary
 from rankpin.mapper.locality import gpu_distance, is_far
 from rankpin.mapper.node import Core, Node
@@ -39,18 +47,24 @@ class RankBindings:
 
 
 def check_cpus(step: JobStep, node: Node, ranks: Sequence[PredictedRank]) -> Iterator[Verdict]:
-    if any(rank.gpus == () for rank in ranks):  # distances mean little until that is put right
+    # Distances mean little while a rank has no GPU, or workers outnumber the GPUs.
+    surplus = ranks[0].workers != 1 and len(ranks) > len(step.gpus or ())
+    if surplus or any(rank.gpus == () for rank in ranks):
         ranks = [replace(rank, gpus=None) for rank in ranks]
     bindings = RankBindings(node, ranks)
     faults = bindings.faults()
-    better = _repaired(bindings) if faults else None
-    edits = rebinding(step, node, bindings.moved_to(better).ranks) if better else []
-    advice = f"; these CPUs would do: {colon_list(better)}" if better and not edits else ""
+    edits, advice = _correction(step, bindings) if faults else ([], "")
     for rule, found in faults.items():
         message = summary(found) + (_wrapping(step, ranks) if rule == "overlap" else "")
-        yield Mistake(rule, step.position, message + advice, edits)
+        mistake = Mistake(rule, step.position, message + advice, edits)
+        if rule == "split-rank" and not ranks[0].named and not edits:
+            yield mistake.unless("that many ranks cannot be placed otherwise")
+        else:
+            yield mistake
     yield from _check_memory(step, node, ranks)
-    if not any(rank.gpu_choice for rank in ranks) and len(ranks) == len(node.gpus) > 1:
+    unchosen = all(rank.gpus in (None, node.gpus) and not rank.gpu_choice for rank in ranks)
+    may_use_gpus = step.asks_for_gpus or not step.job.is_described
+    if unchosen and may_use_gpus and len(ranks) == len(node.gpus) > 1:
         guess = [replace(rank, gpus=(gpu,)) for rank, gpu in zip(ranks, node.gpus, strict=True)]
         if not step.picks_gpus and (far := dict(_far_gpus(RankBindings(node, guess)))):
             yield Unevaluated(
@@ -60,13 +74,23 @@ def check_cpus(step: JobStep, node: Node, ranks: Sequence[PredictedRank]) -> Ite
             )
 
 
-def _repaired(bindings: RankBindings) -> list[Ids] | None:
-    """The first lists that have none of the faults."""
-    sound = (cpus for cpus in _candidates(bindings) if cpus and all(cpus))
-    return next((cpus for cpus in sound if not bindings.moved_to(cpus).faults()), None)
+def _correction(step: JobStep, bindings: RankBindings) -> tuple[list[Edit], str]:
+    """The first lists that have none of the faults: as edits, or else in words."""
+    ranks = bindings.ranks
+    if step.job.may_share_nodes and not (ranks[0].named or ranks[0].rebound):
+        return [], ""  # no mask is safe there
+    if ranks[0].workers != 1:  # a launcher's list has no entry for a worker
+        return filling_the_node(step) if is_small(step) and not ranks[0].named else [], ""
+    for cpus in _candidates(step, bindings):
+        if cpus and all(cpus) and not (moved := bindings.moved_to(cpus)).faults():
+            edits = rebinding(step, bindings.node, moved.ranks)
+            return edits, "" if edits else f"; these CPUs would do: {colon_list(cpus)}"
+    return [], ""
 
 
-def _candidates(bindings: RankBindings) -> Iterator[list[Ids] | None]:
+def _candidates(step: JobStep, bindings: RankBindings) -> Iterator[list[Ids] | None]:
+    if is_small(step) and not bindings.ranks[0].named:
+        yield better_cpus(bindings.node, bindings.ranks, step.cpus_on_node, step.cpus_per_core)
     yield [bindings.node.cpus & (rank.cpus or frozenset()) for rank in bindings.ranks]
     yield better_cpus(bindings.node, bindings.ranks)
     yield cpus_beside_gpus(bindings.node, bindings.ranks)
@@ -96,7 +120,7 @@ def _overlaps(bindings: RankBindings) -> Iterator[tuple[int, str]]:
     owners: dict[Core, PredictedRank] = {}
     for rank, cores in zip(bindings.ranks, bindings.cores, strict=True):
         ordered = sorted(cores, key=lambda core: core.cpus) if rank.named else []
-        if shared := [core for core in ordered if owners.setdefault(core, rank) is not rank]:
+        if shared := [core for core in ordered if owners.setdefault(core, rank).task != rank.task]:
             owner = owners[shared[0]]
             both = (rank.cpus or frozenset()) & (owner.cpus or frozenset())
             what = (
@@ -136,9 +160,12 @@ def _far_gpus(bindings: RankBindings) -> Iterator[tuple[int, str]]:
 
 
 def _splits(bindings: RankBindings) -> Iterator[tuple[int, str]]:
+    """Ranks that share one mask are unbound, not split."""
     packages = {core.package for core in bindings.node.cores}
+    if len({rank.cpus for rank in bindings.ranks}) < len(packages):
+        return
     for rank, cores in zip(bindings.ranks, bindings.cores, strict=True):
-        if len(bindings.ranks) >= len(packages) and len({core.package for core in cores}) > 1:
+        if len({core.package for core in cores}) > 1:
             yield rank.index, f"has CPUs {format_ids(rank.cpus or ())}, in more than one package"
 
 

@@ -11,19 +11,23 @@ from rankpin.jobs.slurm.options import GPU_BINDINGS, PER_TASK_GPUS, gpu_count
 
 
 def check_isolation(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Mistake]:
-    if not step.picks_gpus or step.machine.per_task_gpus or step.ranks == 1:
+    if not step.confines_ranks or step.machine.per_task_gpus or step.hides_options:
         return
-    if "allow-task-sharing" in step.value("gres-flags") or step.hides_options:
+    if step.ranks == 1 or (ranks and ranks[0].workers != 1):
         return
-    causes = [name for name in PER_TASK_GPUS + GPU_BINDINGS if step.isolates_by(name)]
+    causes = [name for name in PER_TASK_GPUS + GPU_BINDINGS if _asks_for_gpus(step, name)]
     yield Mistake(
         "gpu-isolation",
         step.position,
-        f"where cgroups confine devices, --{causes[0]} hides each rank's GPU from its peers, which"
+        f"--{causes[0]} hides each rank's GPU from its peers, which"
         " breaks CUDA IPC and NCCL's NVLink; ask for GPUs per node and choose them in the rank,"
         " or from Slurm 23.11.4 add --gres-flags=allow-task-sharing",
         _per_node(step, causes, ranks),
     )
+
+
+def _asks_for_gpus(step: JobStep, name: str) -> bool:
+    return "gpu" in step.value(name) if name.startswith("tres") else bool(step.value(name))
 
 
 def _per_node(step: JobStep, causes: Sequence[str], ranks: Sequence[PredictedRank]) -> list[Edit]:
@@ -38,7 +42,7 @@ def _per_node(step: JobStep, causes: Sequence[str], ranks: Sequence[PredictedRan
             if not setting.span or (asked and not gpus):
                 return step.before_program("--gres-flags=allow-task-sharing")
             edits.append(Edit(setting.span, f"--gpus-per-node={model}{gpus}" if asked else ""))
-    if ranks and (ranks[0].program.is_rankpin or "=" in (ranks[0].gpu_choice or "")):
+    if ranks and (ranks[0].program.exec_arguments or "=" in (ranks[0].gpu_choice or "")):
         return edits
     chooser = step.before_program("rankpin exec --")
     return edits + chooser if edits and chooser else []

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import format_ids
@@ -12,6 +13,7 @@ from rankpin.jobs.lint.prediction.ranks import MEMORY_OPTIONS, PredictedRank
 from rankpin.jobs.lint.prediction.step import JobStep
 from rankpin.jobs.lint.prediction.wrappers import BINDERS
 from rankpin.jobs.lint.rules.per_rank import for_each_rank
+from rankpin.jobs.lint.rules.resizing import filling_the_node
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Rank
 from rankpin.mapper.planner.planning import plan
@@ -20,8 +22,14 @@ from rankpin.mapper.request import Request
 _CPU_OPTIONS = ("physcpubind", "cpunodebind", "cpu-list", "mask")  # of numactl, then of taskset
 
 
-def better_cpus(node: Node, ranks: Sequence[PredictedRank]) -> list[Ids] | None:
-    """Each rank keeps its GPUs and, where they fit, its numbers of cores and hardware threads."""
+def better_cpus(
+    node: Node, ranks: Sequence[PredictedRank], cpus: int = 0, threads_per_core: int = 1
+) -> list[Ids] | None:
+    """Each rank keeps its GPUs and, where they fit, its cores' number and hardware threads.
+
+    With `cpus`, each gets that many instead, or as many as its share of the node has.
+    """
+    ranks = [replace(rank, gpus=None) if rank.gpus == node.gpus else rank for rank in ranks]
     gpus = sorted({gpu.index for rank in ranks for gpu in rank.gpus or ()})
     request = (
         Request(len(ranks), gpus=tuple(gpus)) if gpus else Request(len(ranks), gpus_per_rank=0)
@@ -34,7 +42,7 @@ def better_cpus(node: Node, ranks: Sequence[PredictedRank]) -> list[Ids] | None:
     for rank in ranks:
         place = max(free, key=functools.partial(_fit, rank))
         free.remove(place)
-        better.append(_trimmed(node, place, rank))
+        better.append(_trimmed(node, place, rank, cpus, threads_per_core))
     return better
 
 
@@ -50,11 +58,17 @@ def cpus_beside_gpus(node: Node, ranks: Sequence[PredictedRank]) -> list[Ids]:
     return better
 
 
+def is_small(step: JobStep) -> bool:
+    """Whether srun takes only a part of the node, so that masks could not name the rest."""
+    return step.is_srun and bool(step.allocation and not step.allocation.is_whole_node)
+
+
 def rebinding(step: JobStep, node: Node, ranks: Sequence[PredictedRank]) -> list[Edit]:
     """Edits that move `ranks` to their CPUs, wherever the script sets those."""
     if not any(rank.rebound for rank in ranks):
         flag = step.dialect.cpu_flag([rank.cpus or () for rank in ranks], step.cpu_list[0])
-        return step.with_flag(step.dialect.cpu_option, flag) if flag else []
+        edits = step.with_flag(step.dialect.cpu_option, flag) if flag else []
+        return edits + filling_the_node(step) if edits and is_small(step) else edits
     if _binds_inline(step):
         binder = ranks[0].program.binder
         return [Edit(binder, "rankpin exec --")] if binder else []
@@ -109,12 +123,15 @@ def _fit(rank: PredictedRank, place: Rank) -> tuple[int, int]:
     return len(gpus), len((rank.cpus or frozenset()).intersection(place.cpus))
 
 
-def _trimmed(node: Node, place: Rank, rank: PredictedRank) -> Ids:
+def _trimmed(node: Node, place: Rank, rank: PredictedRank, cpus: int, threads_per_core: int) -> Ids:
     """Of the planned cores, as many as the rank had: first those by its GPU, then its own."""
     old = rank.cpus or frozenset()
     near = {cpu for gpu in rank.gpus or () for cpu in gpu.cpus}
     had = {node.core_of.get(cpu, cpu) for cpu in old}
-    cores = [node.core_of[cpu] for cpu in place.cpus]
+    cores = list(dict.fromkeys(node.core_of[cpu] for cpu in place.cpus))
     cores.sort(key=lambda core: (near.isdisjoint(core.cpus), core not in had))
+    if cpus:
+        threads = min(threads_per_core, -(-cpus // len(cores)))
+        return frozenset(cpu for core in cores[:cpus] for cpu in core.cpus[:threads])
     threads = -(-len(old) // len(had)) if had else 1
     return frozenset(cpu for core in cores[: len(had) or None] for cpu in core.cpus[:threads])

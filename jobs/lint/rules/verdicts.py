@@ -19,9 +19,24 @@ RULES = (
     "gpu-isolation",
     "gpu-choice",
     "late-directive",
+    "one-cpu",
+    "no-launcher",
+    "idle-nodes",
+    "idle-gpus",
+    "idle-cores",
 )
 
 Faults = dict[int, str]  # what is wrong with each local rank
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What may be intended, or is wrong only at some sites."""
+
+    rule: str
+    position: int
+    message: str
+    edits: Sequence[Edit] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,15 @@ class Mistake:
     message: str
     edits: Sequence[Edit] = ()
 
+    def unless(self, condition: str) -> Advice:
+        return Advice(self.rule, self.position, f"{self.message} (unless {condition})", self.edits)
+
+
+@dataclass(frozen=True)
+class Assumption:
+    position: int
+    message: str
+
 
 @dataclass(frozen=True)
 class Unevaluated:
@@ -38,7 +62,7 @@ class Unevaluated:
     message: str
 
 
-Verdict = Mistake | Unevaluated
+Verdict = Mistake | Advice | Assumption | Unevaluated
 
 
 def summary(faults: Faults) -> str:

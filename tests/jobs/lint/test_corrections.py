@@ -49,7 +49,7 @@ IN_WRAPPERS = [
         "srun -c 8 ./wrap.sh ./app",
         f"export OMP_NUM_THREADS=64\n{EXEC}",
         "64 threads on 8 CPUs",
-        "export OMP_NUM_THREADS=8\n",
+        "export OMP_NUM_THREADS=32\n",
     ),
     (
         "gpu-choice",
@@ -70,7 +70,7 @@ IN_WRAPPERS = [
         "mpirun -np 8 ./wrap.sh ./app",
         f"{OWN_GPU}\n{EXEC}",
         "only srun counts ranks in SLURM_LOCALID",
-        "=${OMPI_COMM_WORLD_LOCAL_RANK:-",
+        " - ${OMPI_COMM_WORLD_LOCAL_RANK:-",
     ),
     (
         "gpu-choice",
@@ -150,7 +150,7 @@ def test_a_wrapper_is_corrected(tmp_path, rule, launch, wrapper, cause, fixed, d
         (
             "threads",
             "OMP_NUM_THREADS=128 srun rankpin exec -- ./app",
-            "OMP_NUM_THREADS=32 srun rankpin exec -- ./app",
+            "OMP_NUM_THREADS=16 srun rankpin exec -- ./app",
         ),
     ],
 )
@@ -179,6 +179,9 @@ def test_only_the_faulty_launch_is_corrected(tmp_path):
         "srun sh -c 'CUDA_VISIBLE_DEVICES=$((SLURM_PROCID % 4)) ./app'",
         "srun -N1 -n4 sh -c 'CUDA_VISIBLE_DEVICES=$SLURM_PROCID ./app'",
         "srun env CUDA_VISIBLE_DEVICES= ./app",
+        "srun python fit.py --launcher deepspeed --num_gpus 4",
+        "srun sh -c 'export CUDA_VISIBLE_DEVICES=$SLURM_LOCALID; apptainer exec a.sif ./app -e'",
+        "srun sh -c 'APPTAINERENV_CUDA_VISIBLE_DEVICES=$SLURM_LOCALID apptainer run -e a.sif'",
         f"{OWN_GPU}; srun -N1 -n1 ./app",
     ],
 )

@@ -26,7 +26,9 @@ WRONG = job(LUMI_JOB, "export OMP_NUM_THREADS=8", f"{RIGHT} ./app")
         (f"srun --cpu-bind=mask_cpu:{MASKS_IN_CPU_ORDER} ./app", "ranks 0-1,4-7 are far"),
         ("srun --cpu-bind=mask_cpu:fe,xyz ./app", "an entry that is not valid"),
         ("srun -n $N ./app", "the number of ranks"),
-        ("srun ./app", "which cores each rank gets"),
+        ("srun -c 64 ./app", "the step asks for more CPUs than the job has"),
+        ("srun -c7 torchrun --nproc-per-node=$N a.py", "how many workers torchrun starts"),
+        ('srun -c7 sh -c "$PROFILER ./app"', "what $PROFILER does"),
         ("srun -n1 ./a : -n1 ./b", "several programs"),
         ("jsrun ./app", "the binding of jsrun"),
         ("f() { f; }; f", "too involved"),
@@ -35,7 +37,7 @@ WRONG = job(LUMI_JOB, "export OMP_NUM_THREADS=8", f"{RIGHT} ./app")
 def test_what_cannot_be_evaluated_is_said_and_is_no_mistake(line, what):
     report = linted(job(LUMI_JOB, line))
     assert report.findings == ()
-    assert [number for number, text in report.unevaluated if what in text] == [6]
+    assert [each.line for each in report.unevaluated if what in each.message] == [6]
 
 
 def test_launches_in_loops_branches_and_functions_are_found_once():
@@ -91,6 +93,11 @@ def test_a_script_on_standard_input():
 def test_json_and_ignoring(rankpin, tmp_path):
     (path := tmp_path / "job.sh").write_text(WRONG)
     document = json.loads(rankpin("lint", path, "--json").stdout)
+    assert document["placements"][0]["ranks"][4] == {
+        "cpus": [*range(1, 8)],
+        "threads": 8,
+        "gpus": None,
+    }
     (finding,) = document["findings"]
     assert (document["format"], finding["line"], finding["rule"]) == (1, 7, "threads")
     assert finding["corrections"] == [

@@ -1,12 +1,16 @@
 """Lint's verdicts are held to a real Slurm: the mistake shows there, and the correction runs."""
 
+import json
+
 import pytest
 
-from rankpin.jobs.lint.linter import lint
-from rankpin.jobs.lint.prediction.machine import Machine
+from rankpin.common.idlist import format_ids
+from rankpin.jobs.launchers.launcher import RANKPIN
+from rankpin.jobs.lint.fixing import applied
+from rankpin.jobs.lint.result import Correction
 from rankpin.mapper import load_node
 from rankpin.mapper.topology.narrowing import narrow
-from tests.jobs.lint.scripts import corrected, job
+from tests.jobs.lint.scripts import job
 from tests.tools.cluster import on_slurm
 
 pytestmark = on_slurm
@@ -14,10 +18,21 @@ pytestmark = on_slurm
 SHOW = "grep Cpus_allowed_list /proc/self/status 2>&1 | cut -f2 | sort -n | xargs"
 
 
+def linted_there(cluster, folder, script, *flags):
+    """On the cluster's login node, where lint asks Slurm."""
+    done = cluster.run(
+        *RANKPIN, "lint", "-", "--json", *flags, stdin=script, cwd=folder, timeout=300
+    )
+    return json.loads(done.stdout or pytest.fail(done.stderr))
+
+
 def before_and_after(cluster, folder, script, rule, node=None):
-    (finding,) = lint(script, Machine(node or load_node()), folder).findings
-    assert finding.rule == rule
-    return [cluster.batch(text, folder).strip() for text in (script, corrected(script, finding))]
+    (folder / "node.json").write_text(json.dumps((node or load_node()).to_json()))
+    result = linted_there(cluster, folder, script, "--topology=node.json")
+    (finding,) = result["findings"]
+    assert finding["rule"] == rule
+    fixed = applied(script, [Correction(**each) for each in finding["corrections"]])
+    return [cluster.batch(text, folder).strip() for text in (script, fixed)]
 
 
 def inherits_cpus_per_task(cluster):
@@ -70,15 +85,26 @@ def test_a_gpu_chosen_by_the_wrong_rank(cluster, tmp_path, variable, wrong):
     assert outputs == [wrong, "0 0 1 1"]
 
 
-def test_the_version_trap(cluster, tmp_path):
+def test_the_clusters_version_decides_whether_srun_inherits_cpus_per_task(cluster, tmp_path):
     script = job("-n1 -c2", "srun --cpu-bind=threads env -u OMP_NUM_THREADS nproc")
-    before, after = before_and_after(cluster, tmp_path, script, "cpus-per-task")
-    assert (before, after) == ("2" if inherits_cpus_per_task(cluster) else "1", "2")
+    if inherits_cpus_per_task(cluster):
+        assert linted_there(cluster, tmp_path, script)["findings"] == []
+    else:
+        assert before_and_after(cluster, tmp_path, script, "cpus-per-task") == ["1", "2"]
 
 
 def test_masks_under_an_inherited_cpus_per_task(cluster, tmp_path, last_cpu):
-    launch = f"srun --cpu-bind=map_cpu:{last_cpu} {SHOW}"
-    script = job("-n1 -c1 --exclusive", "export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK", launch)
-    before, after = before_and_after(cluster, tmp_path, script, "small-step")
-    assert ("outside of job step allocation" in before) == inherits_cpus_per_task(cluster)
-    assert after == str(last_cpu)
+    script = job("-n1 -c1 --exclusive", f"srun --cpu-bind=map_cpu:{last_cpu} {SHOW}")
+    result = linted_there(cluster, tmp_path, script)
+    refused = "outside of job step allocation" in cluster.batch(script, tmp_path)
+    assert bool(result["findings"] + result["advice"]) == refused
+
+
+def test_without_a_site_the_partition_gives_the_node(cluster, tmp_path):
+    script = job("-N1 -n2 --gpus-per-task=2", f"srun -c1 --cpu-bind=cores {SHOW}")
+    result = linted_there(cluster, tmp_path, script)
+    ranks = result["placements"][0]["ranks"]
+    assert [format_ids(r["cpus"]) for r in ranks] == cluster.batch(script, tmp_path).split()
+    assert [rank["gpus"] for rank in ranks] == [[0, 1], [2, 3]]
+    elsewhere = linted_there(cluster, tmp_path, script, "--sbatch=--partition=another")
+    assert elsewhere["placements"][0]["ranks"][0]["cpus"] is None

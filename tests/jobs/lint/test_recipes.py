@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankpin.jobs.lint.linter import lint
+from rankpin.jobs.lint.linter import Submission, lint
 from rankpin.jobs.lint.prediction.machine import Machine
 from rankpin.mapper import load_node
 from rankpin.mapper.topology.sites import known_sites
@@ -87,7 +87,7 @@ RECIPES = [
 def test_a_centres_recipe_is_clean(site, script):
     report = linted(script, site)
     assert (report.launches, report.findings) == (1, ())
-    assert [what for _, what in report.unevaluated if "Slurm's version" not in what] == []
+    assert report.unevaluated == ()
 
 
 @pytest.mark.parametrize("form", [(), ("--native",), ("--shared", "-c", 2)], ids=str)
@@ -110,5 +110,5 @@ def test_native_scripts_are_clean_on_real_nodes(rankpin, tmp_path):
     assert nodes
     for path in nodes:
         script = rankpin("script", "--topology", path, "--native", "--mpi=pmix", "./app")
-        report = lint(script.stdout, Machine(load_node(path)), tmp_path)
+        report = lint(Submission(script.stdout, tmp_path), Machine(load_node(path)))
         assert (report.launches, report.findings) == (1, ()), path.name
