@@ -36,6 +36,13 @@ def name(pid: int) -> str:
     return read(pid, "comm").rstrip("\n")
 
 
+def executable(pid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/exe")
+    except OSError:
+        return ""
+
+
 def is_running(pid: int) -> bool:
     return status(pid, "State")[:1] not in ("", "Z", "X")
 

@@ -127,13 +127,22 @@ class _Table:
 
 def _open_table() -> int:
     # Process ids mean nothing outside their namespace.
-    namespace = os.stat("/proc/self/ns/pid").st_ino
+    link = "/proc/self/ns/pid"
+    namespace = os.readlink(link).strip("pid:[]") if os.path.islink(link) else ""
     name = f"rankpin-claims{_LAYOUT}-{os.getuid()}-{namespace}"
-    folder = next((each for each in FOLDERS if os.access(each, os.W_OK)), FOLDERS[0])
-    file = os.open(f"{folder}/{name}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    for folder in FOLDERS[:-1]:
+        try:
+            return _open_own(f"{folder}/{name}")
+        except OSError:
+            continue  # in containers that map every user to root, it may be another's
+    return _open_own(f"{FOLDERS[-1]}/{name}")
+
+
+def _open_own(path: str) -> int:
+    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     if os.fstat(file).st_uid != os.geteuid():  # anyone can create this name first
         os.close(file)
-        raise PermissionError(0, "it is another user's", f"{folder}/{name}")
+        raise PermissionError(0, "it is another user's", path)
     return file
 
 

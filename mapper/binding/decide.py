@@ -135,7 +135,7 @@ def keep(earlier: Assignment, *, strict: bool, program: Sequence[str]) -> Bindin
         cpus=list(earlier.rank.cpus),
         policy=None,
         nodes=[],
-        gpus=[],
+        gpus=[gpu.pci for gpu in earlier.rank.gpus if gpu.pci],
         lineage=[*earlier.lineage, f"kept:{earlier.rank.rank}"],
         mps={},
         changes={},

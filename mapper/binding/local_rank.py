@@ -88,6 +88,7 @@ SLOTS = LauncherEnv("slots", local=("", ""))  # a task of `rankpin exec --slots`
 
 # Innermost first, as they usually nest. The order decides only where the process tree cannot.
 LAUNCHER_ENVS = (MANUAL, TORCHRUN, DEEPSPEED, OPEN_MPI, HYDRA, MPIRUN_RSH, PALS, JSRUN, FLUX, SLURM)
+_SHELLS = ("/sh", "/bash", "/dash", "/zsh")
 
 
 class LocalRank:
@@ -118,6 +119,8 @@ def find_local_rank(pid: int, environ: dict[str, str]) -> LocalRank:
             f"{launcher.rank}={index} does not fit the {size} ranks that {launcher.size} gives"
             f" this node; unset the stale one, or set {MANUAL.rank} and {MANUAL.size}"
         )
+    if launcher.rank == TORCHRUN.rank and (outer := _passed_on(index, size, daemon)):
+        return outer
     if launcher is TORCHRUN and index == 0:
         index = _behind_virtual_rank(size, environ)
     elif launcher is HYDRA and daemon and environ.get(HYDRA.world_size, str(size)) != str(size):
@@ -143,6 +146,17 @@ def find_launcher(pid: int, environ: dict[str, str]) -> tuple[LauncherEnv, int]:
     return present[0], 0
 
 
+def _passed_on(index: int, size: int, daemon: int) -> LocalRank | None:
+    """The real place, where `daemon` is only a rank's shell that copied it for PyTorch."""
+    if size == 1 or not procfs.executable(daemon).endswith(_SHELLS):
+        return None
+    try:
+        outer = find_local_rank(daemon, procfs.environment(daemon))
+    except RankpinError:
+        return None
+    return outer if (outer.index, outer.size) == (index, size) else None
+
+
 def _behind_virtual_rank(size: int, environ: dict[str, str]) -> int:
     """With --virtual-local-rank, torchrun tells every worker that it is local rank 0."""
     # A worker's log folder is named after its real local rank.
@@ -152,7 +166,8 @@ def _behind_virtual_rank(size: int, environ: dict[str, str]) -> int:
     # Without logs, the world rank tells, as long as all nodes have as many workers.
     rank, world = (environ.get(name, "") for name in (TORCHRUN.world_rank, TORCHRUN.world_size))
     uniform = rank.isdecimal() and world.isdecimal() and int(world) % size == 0
-    return int(rank) % size if uniform else 0
+    has_own_gpu = "," not in environ.get("CUDA_VISIBLE_DEVICES", ",")
+    return int(rank) % size if uniform and has_own_gpu else 0
 
 
 def _refuse_rank_without_size(environ: dict[str, str]) -> None:

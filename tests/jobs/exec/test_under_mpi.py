@@ -59,3 +59,10 @@ def test_a_host_that_hydra_is_given_twice_is_planned_once(crossed, tmp_path):
     done = run("mpiexec.hydra", *hosts, *rank)
     assert sorted(done.stdout.splitlines()) == ["0 0,1", "1 0,1", "2 2,3", "3 2,3"]
     assert done.stderr == ""
+
+
+def test_a_shell_that_copies_its_place_for_pytorch_is_no_launcher(crossed, probe):
+    wrapper = 'LOCAL_RANK=$MPI_LOCALRANKID LOCAL_WORLD_SIZE=2 "$@"; true'
+    rank = ("sh", "-c", wrapper, "-", "rankpin", "exec", crossed.flag, "--gpus=1,2", probe)
+    ranks = said(run(*HYDRA, "-bind-to", "core", *rank))
+    assert (cpus_of(ranks), [rank["gpus"] for rank in ranks]) == (crossed.cpus(), ["1,2"] * 2)

@@ -55,6 +55,7 @@ class Processes:
             return [child for child, process in self.table.items() if process.parent == pid]
 
         monkeypatch.setattr(procfs, "name", entry("name", ""))
+        monkeypatch.setattr(procfs, "executable", entry("name", ""))
         monkeypatch.setattr(procfs, "parent", entry("parent", 0))
         monkeypatch.setattr(procfs, "environment", entry("environ", {}))
         monkeypatch.setattr(procfs, "read", entry("cmdline", ""))

@@ -108,4 +108,6 @@ def test_deepspeeds_ranks_are_counted_inside_another_launchers_one(processes, ou
     ],
 )
 def test_torchruns_virtual_local_rank_is_seen_through(text, index):
-    assert place(0, variables(f"LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 {text}")) == ("torchrun", index, 2)
+    assert place(
+        0, variables(f"LOCAL_RANK=0 LOCAL_WORLD_SIZE=2 CUDA_VISIBLE_DEVICES=1 {text}")
+    ) == ("torchrun", index, 2)
