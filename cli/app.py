@@ -19,7 +19,7 @@ from rankpin.common.errors import RankpinError
 COMMANDS = {
     "Place": ("topo", "plan", "order"),
     "Launch": ("exec", "run", "script"),
-    "Prove": ("check", "lint", "doctor"),
+    "Prove": ("check", "lint", "doctor", "accept"),
     "Measure": ("bench", "tune", "search", "sweep", "report", "compare", "model"),
     "Set up": ("init", "env", "examples"),
 }

@@ -1,4 +1,5 @@
-# Node acceptance: every rank does the same work at once, so a slow node or GPU stands out.
+# The same work on every rank, to compare a cluster before and after a change. For a verdict on each
+# node, use `rankpin accept`.
 #
 #   rankpin sweep examples/acceptance.yaml --out results/before --submit
 #   rankpin report results/before --html acceptance.html

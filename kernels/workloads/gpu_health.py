@@ -46,7 +46,7 @@ def read(pci: str) -> GpuHealth:
     def ask(query: str, *arguments: int) -> Any:
         try:
             return getattr(library, f"nvmlDeviceGet{query}")(gpu, *arguments)
-        except library.NVMLError:
+        except (library.NVMLError, AttributeError):  # not for this card, or newer than pynvml
             return None
 
     def ecc_errors(kind: int) -> Any:
@@ -57,6 +57,9 @@ def read(pci: str) -> GpuHealth:
     active = [link for link, state in enumerate(states) if state]
     recovery = library.NVML_NVLINK_ERROR_DL_RECOVERY
     recoveries = [ask("NvLinkErrorCounter", link, recovery) for link in active]
+    # A Grace CPU reaches its GPU over NVLink-C2C, beside a PCIe link that carries no data.
+    chip_to_chip = ask("C2cModeInfoV")
+    on_pcie = not (chip_to_chip and chip_to_chip.isC2cEnabled)
     processes = ask("ComputeRunningProcesses")
     return GpuHealth(
         pci,
@@ -66,9 +69,9 @@ def read(pci: str) -> GpuHealth:
         vbios=ask("VbiosVersion"),
         memory_bytes=memory.total if memory else None,
         power_limit_watts=milliwatts and milliwatts / 1e3,
-        pcie_lanes=ask("CurrPcieLinkWidth"),
+        pcie_lanes=ask("CurrPcieLinkWidth") if on_pcie else None,
         pcie_max_lanes=ask("MaxPcieLinkWidth"),
-        pcie_generation=ask("CurrPcieLinkGeneration"),
+        pcie_generation=ask("CurrPcieLinkGeneration") if on_pcie else None,
         pcie_max_generation=ask("MaxPcieLinkGeneration"),
         pcie_replays=ask("PcieReplayCounter"),
         ecc_corrected=ecc_errors(library.NVML_MEMORY_ERROR_TYPE_CORRECTED),

@@ -1,0 +1,1 @@
+"""Acceptance tests: a verdict on every node and GPU."""
