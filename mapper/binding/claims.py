@@ -17,14 +17,45 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    # The process's id and start time, its launcher's daemon, RANKPIN_CACHE, the Slurm node's name,
-    # the binding's lineage, a mask of its CPUs, and its GPUs.
-    Claim = tuple[int, str, int, str, str, list[str], int, list[str]]
-
 # Always on the node and the same for every job, unlike $TMPDIR and RANKPIN_CACHE.
 FOLDERS = ("/dev/shm", "/tmp")
 _LAYOUT = 1  # of a Claim; a release with another keeps a table of its own
 _LONGEST_PAUSE = 0.2  # seconds between looks for a free slot
+
+
+class Claim:
+    def __init__(
+        self,
+        pid: int,
+        started: str,
+        daemon: int,
+        cache: str,
+        node: str,
+        lineage: list[str],
+        cpus: int,
+        gpus: list[str],
+    ) -> None:
+        self.pid, self.started = pid, started
+        self.daemon = daemon  # its launcher's, or 0
+        self.cache, self.node = cache, node  # RANKPIN_CACHE, and Slurm's name for the node
+        self.lineage, self.gpus = lineage, gpus  # as in Binding
+        self.cpus = cpus  # a bit for each
+
+    def fields(self) -> tuple[object, ...]:
+        owner = (self.pid, self.started, self.daemon, self.cache, self.node)
+        return (*owner, self.lineage, self.cpus, self.gpus)
+
+    def conflicts_with(self, other: "Claim") -> bool:
+        """Whether they share a CPU or a GPU, and no plan intended that."""
+        if not self.cpus & other.cpus and set(self.gpus).isdisjoint(other.gpus):
+            return False
+        # Several slurmd may run on one host, each for a node that has all its CPUs.
+        if self.cache != other.cache or (self.node and other.node and self.node != other.node):
+            return False
+        for ours, theirs in zip(self.lineage, other.lineage, strict=False):
+            if ours != theirs:  # different ranks of one plan may share
+                return ours.partition(":")[0] != theirs.partition(":")[0]
+        return len(self.lineage) == len(other.lineage)  # or one was bound inside the other
 
 
 def claim(binding: Binding, daemon: int, environ: dict[str, str]) -> list[str]:
@@ -33,9 +64,10 @@ def claim(binding: Binding, daemon: int, environ: dict[str, str]) -> list[str]:
         return []
     try:
         with _Table(environ, daemon) as table:
-            other = table.overlapping(binding)
+            ours = table.claim_for(binding)
+            other = table.overlapping(ours)
             if not (other and binding.strict):
-                table.add(binding)
+                table.add(ours)
     except OSError as error:
         problem = f"{_cannot_claim(error)}, so an overlap between ranks would go unnoticed"
         if not (binding.reports or binding.strict):
@@ -43,7 +75,7 @@ def claim(binding: Binding, daemon: int, environ: dict[str, str]) -> list[str]:
     else:
         if other is None:
             return []
-        problem = _describe(binding, daemon, other)
+        problem = _describe(ours, other)
     if binding.strict:
         raise RankpinError(problem)
     return [problem]
@@ -59,14 +91,17 @@ def claim_free(
         try:
             with _Table(environ, daemon=0) as table:
                 for slot in slots:
-                    if (other := table.overlapping(slot)) is None:
-                        table.add(slot)
+                    ours = table.claim_for(slot)
+                    if (other := table.overlapping(ours)) is None:
+                        table.add(ours)
                         return slot
                     others.append(other)
         except OSError as error:
             raise RankpinError(f"{_cannot_claim(error)}, which --slots needs") from error
-        if not warned and all(other[5] != slots[at].lineage for at, other in enumerate(others)):
-            warn(f"waiting for {_name(others[0][0])}, which is no task of these slots, to end")
+        if not warned and all(
+            other.lineage != slots[at].lineage for at, other in enumerate(others)
+        ):
+            warn(f"waiting for {_name(others[0].pid)}, which is no task of these slots, to end")
             warned = True
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
@@ -78,51 +113,43 @@ class _Table:
     def __init__(self, environ: dict[str, str], daemon: int) -> None:
         self.pid, self.daemon = os.getpid(), daemon
         self.started = procfs.start_time(self.pid)
-        self.cache = environ.get("RANKPIN_CACHE", "")
-        self.node = environ.get("SLURMD_NODENAME", "")
+        self.scope = environ.get("RANKPIN_CACHE", ""), environ.get("SLURMD_NODENAME", "")
 
     def __enter__(self) -> "_Table":
         self.file = _open_table()
         try:
             os.lockf(self.file, os.F_LOCK, 0)
-            claims: list[Claim] = marshal.loads(os.read(self.file, os.fstat(self.file).st_size))
+            stored = marshal.loads(os.read(self.file, os.fstat(self.file).st_size))
+            self.claims = [Claim(*fields) for fields in stored]
         except (EOFError, ValueError, TypeError):  # new, or its last writer was killed
-            claims = []
+            self.claims = []
         except OSError:
             os.close(self.file)
             raise
-        self.own = [claim for claim in claims if claim[:2] == (self.pid, self.started)]
-        self.claims = [claim for claim in claims if claim[0] != self.pid and _exists(claim[0])]
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self.file)
 
-    def overlapping(self, binding: Binding) -> "Claim | None":
-        """A live claim that shares a CPU or a GPU with `binding`, where no plan intended that."""
-        lineage, mask, gpus = self._lineage(binding), _mask(binding.cpus), set(binding.gpus)
-        for claim in self.claims.copy():
-            pid, started, _, cache, node, their_lineage, their_mask, their_gpus = claim
-            if not mask & their_mask and gpus.isdisjoint(their_gpus):
-                continue
-            # Several slurmd may run on one host, each for a node that has all its CPUs.
-            elsewhere = node and self.node and node != self.node
-            if elsewhere or cache != self.cache or _intended(lineage, their_lineage):
-                continue
-            if procfs.start_time(pid) != started:
-                self.claims.remove(claim)
-            elif not _descends_from(self.pid, pid):
-                return claim
+    def claim_for(self, binding: Binding) -> Claim:
+        lineage, cpus = binding.lineage, sum(1 << cpu for cpu in binding.cpus)
+        for earlier in self.claims:
+            if earlier.pid == self.pid and earlier.started == self.started:
+                lineage = earlier.lineage  # bound again, it is still the rank that it was
+        return Claim(self.pid, self.started, self.daemon, *self.scope, lineage, cpus, binding.gpus)
+
+    def overlapping(self, ours: Claim) -> Claim | None:
+        """The first claim of a live process, other than an ancestor, that conflicts with `ours`."""
+        for other in list(filter(ours.conflicts_with, self.claims)):
+            if procfs.start_time(other.pid) != other.started:
+                self.claims.remove(other)
+            elif not _descends_from(self.pid, other.pid):
+                return other
         return None
 
-    def add(self, binding: Binding) -> None:
-        who = (self.pid, self.started, self.daemon, self.cache, self.node)
-        claim = (*who, self._lineage(binding), _mask(binding.cpus), binding.gpus)
-        os.pwrite(self.file, marshal.dumps([*self.claims, claim]), 0)
-
-    def _lineage(self, binding: Binding) -> list[str]:
-        """A process that binds itself again is still the rank that it was."""
-        return self.own[0][5] if self.own else binding.lineage
+    def add(self, ours: Claim) -> None:
+        others = [other for other in self.claims if other.pid != self.pid and _exists(other.pid)]
+        os.pwrite(self.file, marshal.dumps([each.fields() for each in (*others, ours)]), 0)
 
 
 def _open_table() -> int:
@@ -146,14 +173,6 @@ def _open_own(path: str) -> int:
     return file
 
 
-def _intended(ours: list[str], theirs: list[str]) -> bool:
-    """Whether they are different ranks of one plan, or one was bound inside the other."""
-    for our_step, their_step in zip(ours, theirs, strict=False):
-        if our_step != their_step:
-            return our_step.partition(":")[0] == their_step.partition(":")[0]
-    return len(ours) != len(theirs)
-
-
 def _descends_from(pid: int, ancestor: int) -> bool:
     while pid and pid != ancestor:
         pid = procfs.parent(pid)
@@ -161,16 +180,12 @@ def _descends_from(pid: int, ancestor: int) -> bool:
 
 
 def _exists(pid: int) -> bool:
-    """A quick first test, which keeps the table short."""
+    """Quicker than comparing start times, and enough to keep the table short."""
     try:
         os.kill(pid, 0)
     except OSError:
         return False
     return True
-
-
-def _mask(cpus: list[int]) -> int:
-    return sum(1 << cpu for cpu in cpus)
 
 
 def _cannot_claim(error: OSError) -> str:
@@ -181,19 +196,18 @@ def _name(pid: int) -> str:
     return f"process {pid} ({ascii(procfs.name(pid))[1:-1]})"
 
 
-def _describe(binding: Binding, daemon: int, other: "Claim") -> str:
+def _describe(ours: Claim, other: Claim) -> str:
     from rankpin.common.formatting import listed, numbered
 
-    pid, _, their_daemon, _, _, lineage, mask, gpus = other
-    shared = [f"GPU {gpu}" for gpu in binding.gpus if gpu in gpus]
-    if cpus := [cpu for cpu in binding.cpus if mask >> cpu & 1]:
-        shared.insert(0, numbered("CPU", cpus))
-    ours, theirs = (each[-1].partition(":")[2] for each in (binding.lineage, lineage))
+    shared = [f"GPU {gpu}" for gpu in ours.gpus if gpu in other.gpus]
+    if both := ours.cpus & other.cpus:
+        shared.insert(0, numbered("CPU", (c for c in range(both.bit_length()) if both >> c & 1)))
+    rank, theirs = (each.lineage[-1].partition(":")[2] for each in (ours, other))
     overlap = (
-        f"local rank {ours} overlaps {_name(pid)}, which rankpin bound as local rank {theirs},"
-        f" on {listed(shared)} of {os.uname().nodename}"
+        f"local rank {rank} overlaps {_name(other.pid)}, which rankpin bound as local rank"
+        f" {theirs}, on {listed(shared)} of {os.uname().nodename}"
     )
-    if daemon and daemon == their_daemon and ours != theirs:
+    if ours.daemon and ours.daemon == other.daemon and rank != theirs:
         return (
             f"{overlap}; ranks of one launch need the same flags and variables, so describe"
             " unlike ranks with --group"
