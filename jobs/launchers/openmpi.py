@@ -60,7 +60,9 @@ class OpenMpiDialect(Dialect):
         if not each:
             return super().ranks_per_node(options, node)
         objects = hwloc_objects(node, level) if node else None
-        return each if level == "node" else each * len(objects or ()) or None
+        if level == "node":
+            return each
+        return each * len(objects) if objects else None
 
     def spreads_over_nodes(self, options: Options) -> bool:
         by_node = _mapping(options) == ("node", None) or options.get("rank-by") == "node"
@@ -79,8 +81,10 @@ class OpenMpiDialect(Dialect):
         level, each = _mapping(options)
         width = self.cpus_per_rank(options)
         binding = options.get("bind-to", "").lower().partition(":")[0]
-        if not binding:
-            binding = unit if width else default if each or level in ("", "slot", "node") else level
+        if not binding and width:
+            binding = unit
+        elif not binding:
+            binding = default if each or level in ("", "slot", "node") else level
         if binding == "none":
             return [node.cpus] * ranks
         homes = [node.cpus] if level in ("slot", "node") else hwloc_objects(node, level or default)
@@ -104,10 +108,12 @@ class OpenMpiDialect(Dialect):
 
     def width_flags(self, options: Options, node: Node, cores: int) -> tuple[Options, int]:
         level, each = _mapping(options)
-        mapping = f"ppr:{each}:{level}" if each else "node" if level == "node" else "slot"
-        flags = {"map-by": f"--map-by {mapping}:PE={cores}"}
-        if "ntasks-per-node" in options:  # it is a mapping too, and mpirun takes only one
-            flags = {"ntasks-per-node": f"--map-by {mapping}:PE={cores}"}
+        mapping = "node" if level == "node" else "slot"
+        if each:
+            mapping = f"ppr:{each}:{level}"
+        # -npernode is a mapping too, and mpirun takes only one.
+        replaced = "ntasks-per-node" if "ntasks-per-node" in options else "map-by"
+        flags = {replaced: f"--map-by {mapping}:PE={cores}"}
         if options.get("bind-to", "core") != "core":
             flags["bind-to"] = "--bind-to core"
         return flags, cores * len(node.cores[0].cpus)

@@ -87,7 +87,7 @@ class BatchJob:
         if gpus and (per_gpu := count(self.options.get("ntasks-per-gpu"))):
             return gpus * per_gpu
         per_task = gpu_count(self.options.get("gpus-per-task"))
-        return gpus // per_task or None if gpus and per_task else None
+        return max(1, gpus // per_task) if gpus and per_task else None
 
     @property
     def gpus_per_node(self) -> int | None:

@@ -27,26 +27,37 @@ def check_threads(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Ver
     ]
     if not crowded:
         return
-    group, cpus = crowded[0]
-    if len(group) == 1:
-        faults = {
-            g[0].index: f"starts {_threads(g)} threads on {counted(n, 'CPU')}" for g, n in crowded
-        }
-        message = summary(faults)
-    else:
-        who = numbered("rank", (rank.index for rank in group))
-        message = f"local {who} start {len(group)} × {counted(group[0].threads or 1, 'thread')}"
-        message += f" on {counted(cpus, 'CPU')}"
+    culprit = crowded[0][0][0]
     each = min(max(1, cpus // _tasks(group)) for group, cpus in crowded)
-    mistake = Mistake("threads", step.position, message, _correction(step, ranks, group[0], each))
-    # Whatever a site gives such a job, one that sets its threads should ask for their CPUs.
-    unasked = step.job.may_share_nodes and not step.job.cpus_per_task and not step.cpus_per_rank
-    unsure = step.machine.slurm.whole_nodes is None and not (
-        step.machine.node and group[0].threads != 1
-    )
-    yield (
-        mistake.unless("the site gives more than was asked for") if unasked and unsure else mistake
-    )
+    edits = _correction(step, ranks, culprit, each)
+    mistake = Mistake("threads", step.position, _message(crowded), edits)
+    if _may_get_more(step, culprit):
+        yield mistake.unless("the site gives more than was asked for")
+    else:
+        yield mistake
+
+
+def _message(crowded: Sequence[tuple[Sequence[PredictedRank], int]]) -> str:
+    group, cpus = crowded[0]
+    if len(group) > 1:
+        who = numbered("rank", (rank.index for rank in group))
+        threads = counted(group[0].threads or 1, "thread")
+        return f"local {who} start {len(group)} × {threads} on {counted(cpus, 'CPU')}"
+    faults = {
+        group[0].index: f"starts {_threads(group)} threads on {counted(cpus, 'CPU')}"
+        for group, cpus in crowded
+    }
+    return summary(faults)
+
+
+def _may_get_more(step: JobStep, rank: PredictedRank) -> bool:
+    """Without -c, a site may give a job whole nodes, or CPUs for each of its GPUs."""
+    if not step.job.may_share_nodes or step.job.cpus_per_task or step.cpus_per_rank:
+        return False
+    if step.machine.slurm.whole_nodes is not None:
+        return False
+    # On a given node, a script that sets its threads is held to asking for their CPUs.
+    return not step.machine.node or rank.threads == 1
 
 
 def _threads(ranks: Sequence[PredictedRank]) -> int:
@@ -79,13 +90,14 @@ def _correction(
     """More CPUs for each task while there are idle ones, and only then fewer threads."""
     workers = culprit.workers or 1
     wanted = max(rank.threads or 1 for rank in ranks) * workers
-    edits: list[Edit] = []
-    if not culprit.program.exec_arguments:
-        widen = (
-            _wider_lists if culprit.named or culprit.rebound or step.cpu_list[0] else _wider_tasks
-        )
-        edits, more = widen(step, ranks, wanted)
-        edits, cpus = (edits, more) if edits and more > cpus else ([], cpus)
+    if culprit.named or culprit.rebound or step.cpu_list[0]:
+        edits, more = _wider_lists(step, ranks, wanted)
+    else:
+        edits, more = _wider_tasks(step, ranks, wanted)
+    if edits and more > cpus and not culprit.program.exec_arguments:
+        cpus = more
+    else:
+        edits = []
     if wanted <= cpus:
         return edits
     fewer = _fewer_threads(step, culprit, cpus // workers) if cpus >= workers else []

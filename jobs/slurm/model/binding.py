@@ -90,7 +90,7 @@ def _lay_out(step: Allocation, sockets: list[list[Core]], binding: str) -> Itera
                 turn = (turn + 1) % len(queues)
         core_tasks[core] += 1
         socket_tasks[socket_of[core]] += 1
-        if binding == "cores" or request.tasks_per_core == 1:
+        if binding == "cores" or request.hints_cores or request.tasks_per_core == 1:
             for _ in range(min(skipped, len(queues[turn]))):
                 queues[turn].popleft()
         if request.distribution != "fcyclic":

@@ -33,6 +33,7 @@ class TaskRequest:
     tasks_per_socket: int | None = None
     distribution: str = ""  # over sockets: block, cyclic or fcyclic
     binding: str = ""  # a value of _BINDINGS
+    hints_cores: bool = False  # which shapes the layout even where `binding` is another
     gpus: int | None = None
     gpus_per_task: int | None = None
     cpus_per_gpu: int | None = None
@@ -41,7 +42,8 @@ class TaskRequest:
     @classmethod
     def of(cls, options: Mapping[str, str], tasks: int, gpus: int | None) -> Self:
         """`options` are by long name, and hold a hint only where it counts."""
-        hinted_threads, binding = _HINTS.get(options.get("hint", ""), (None, ""))
+        hinted_threads, hinted = _HINTS.get(options.get("hint", ""), (None, ""))
+        binding = hinted
         threads = count(options.get("threads-per-core"))
         if threads:
             binding = "threads"
@@ -62,6 +64,7 @@ class TaskRequest:
             tasks_per_socket=count(options.get("ntasks-per-socket")),
             distribution=over_sockets if over_sockets in ("block", "cyclic", "fcyclic") else "",
             binding=binding,
+            hints_cores=hinted == "cores",
             gpus=gpus,
             gpus_per_task=gpu_count(options.get("gpus-per-task")),
             cpus_per_gpu=count(options.get("cpus-per-gpu")),

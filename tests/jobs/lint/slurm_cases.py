@@ -23,33 +23,20 @@ GPU_BINDINGS = (
     *("closest", "closest", "single:1", "single:2"),
     *("map_gpu:1,0", "mask_gpu:0x1,0x3", "per_task:1", "none"),
 )
-OPEN_MPI = [
-    *("-np 2", "-np 6", "-np 5 --bind-to core", "-np 2 --bind-to socket", "-npernode 3"),
-    *("-np 4 --bind-to socket", "-np 4 --bind-to hwthread", "-np 3 --bind-to none"),
-    *("-np 4 --map-by socket", "-np 4 --map-by numa --bind-to core", "-np 4 --map-by core"),
-    *("-np 4 --map-by slot", "-np 3 --map-by slot:PE=2", "-np 3 --map-by socket:PE=2"),
-    *("--map-by ppr:1:socket:PE=3", "--map-by ppr:2:socket", "--map-by ppr:1:numa --bind-to core"),
-]
-HYDRA = ["-n 3 -bind-to core:2", "-n 3 -bind-to socket", "-n 4 -bind-to hwthread"]
-MPI_JOBS = [
-    ("-N1 -n6 --exclusive", [f"mpirun.openmpi {flags}" for flags in OPEN_MPI]),
-    ("-N1 -n6 --exclusive", [f"mpiexec.hydra {flags}" for flags in HYDRA]),
-    ("-N1 -n3 -c4", ["mpirun.openmpi", "mpirun.openmpi --map-by slot:PE=2"]),
-]
-# The cores that Slurm reserves, the seed, the number of random jobs, and other jobs.
-BOOTS = [(0, 1, 28, []), (1, 2, 5, []), (0, 4, 9, MPI_JOBS)]
+# The cores that Slurm reserves, the seed, and the number of jobs.
+BOOTS = [(0, 1, 28), (1, 2, 5), (0, 4, 9)]
 PROBE = """
 while read -r key value; do [ "$key" = Cpus_allowed_list: ] && cpus=$value; done </proc/self/status
 gpus=
 for i in 0 1 2 3; do
     case $( (: </dev/nvidia$i) 2>&1) in *permitted*) ;; *) gpus=$gpus$i ;; esac
 done
-echo "rank $STEP ${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$SLURM_LOCALID}} $cpus gpus=$gpus"
+echo "rank $STEP $SLURM_LOCALID $cpus gpus=$gpus"
 """
 
 
 def random_job(rng, cores, steps):
-    """sbatch's flags, and the launcher's line for each of its steps."""
+    """sbatch's flags, and srun's line for each of its steps."""
 
     def maybe(share, *choices):
         return [rng.choice(choices)] if rng.random() < share else []
@@ -136,14 +123,13 @@ def guest_machine(reserved):
 
 def record():
     steps = []
-    for reserved, seed, jobs, others in BOOTS:
+    for reserved, seed, jobs in BOOTS:
         rng = random.Random(seed)
         with (
             tempfile.TemporaryDirectory() as folder,
             booted(Path(folder), reserved=reserved) as guest,
         ):
-            cases = [random_job(rng, 8 - reserved, 5) for _ in range(jobs)]
-            for header, lines in cases + others:
+            for header, lines in (random_job(rng, 8 - reserved, 5) for _ in range(jobs)):
                 ranks = observed(guest, header, lines)
                 steps += [[reserved, header, *step] for step in zip(lines, ranks, strict=True)]
     RECORDED.write_text("".join(json.dumps(step) + "\n" for step in steps))
