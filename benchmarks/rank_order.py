@@ -3,11 +3,12 @@
     python benchmarks/rank_order.py [--scale] [FILE.mtx:RANKS_PER_NODE ...]
 
 Needs Scotch's scotch_gmap and the `order` extra; gpmetis is used if it is installed. Files, such
-as recordings, are added to the generated inputs. --scale times 32,768 ranks and ten times as many.
+as recordings, are added to the generated inputs. --scale adds 32,768 ranks and ten times as many.
 Exits 1 if a target is missed. Times are CPU seconds of the whole command.
 
-Each peer must fill every node exactly: Scotch runs with -b0 and KaHIP with --enforce_balance. What
-is still overfull is marked *, and gets rankpin's rebalancing but none of its refinement.
+Each peer must fill every node exactly: Scotch runs with -b0, and KaHIP's eco with --enforce_balance
+if that ends within 15 s. What is still overfull is marked *, and gets rankpin's rebalancing but
+none of its refinement.
 """
 
 import itertools
@@ -22,6 +23,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.tri import Triangulation
 
+from rankpin.common.programs import output_of
 from rankpin.mapper.ordering import kahip
 from rankpin.mapper.ordering.balance import rebalance
 from rankpin.mapper.ordering.graph import Graph, ranges
@@ -29,6 +31,13 @@ from rankpin.mapper.ordering.grid import Grid
 from rankpin.mapper.ordering.matrix_market import read_traffic
 
 RANDOM = np.random.default_rng(0)
+# A child's peak memory starts at its parent's, so a small process stands between.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1e3, file=sys.stderr)
+"""
 
 
 def shuffled(graph):
@@ -66,12 +75,9 @@ def cloud(ranks):
 
 def measured(*argv):
     """Standard output, CPU seconds and peak megabytes, with those of the command's children."""
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(list(map(str, argv)), stdout=output, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, argv
-        output.seek(0)
-        return output.read(), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
+    done = subprocess.run([sys.executable, "-c", METER, *map(str, argv)], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, *map(float, done.stderr.split()[-2:])
 
 
 def by_rankpin(graph, per_node):
@@ -104,10 +110,12 @@ def by_others(graph, nodes):
     if shutil.which("gpmetis"):
         measured("gpmetis", "-ptype=rb", "graph", nodes)
         yield "METIS", np.loadtxt(f"graph.part.{nodes}", dtype=np.int64)
-    if graph.size <= 4096:  # beyond that, --enforce_balance takes many minutes
-        options = ["--preconfiguration=eco", "--imbalance=0", "--enforce_balance"]
-        measured(kahip.find_kaffpa(), "graph", f"--k={nodes}", *options, "--output_filename=parts")
-        yield "KaHIP", np.loadtxt("parts", dtype=np.int64)
+    kaffpa = [kahip.find_kaffpa(), "graph", f"--k={nodes}", "--preconfiguration=eco"]
+    kaffpa.append("--output_filename=parts")
+    exactly = [*kaffpa, "--imbalance=0", "--enforce_balance"]
+    if graph.size > 4096 or output_of(exactly, timeout=15) is None:  # it can take many minutes
+        measured(*kaffpa)
+    yield "KaHIP", np.loadtxt("parts", dtype=np.int64)
 
 
 def compare(name, graph, per_node):
@@ -155,7 +163,9 @@ def main(arguments):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         results = [compare(*each)[0] for each in given]
-        results += scale() if "--scale" in arguments else quality()
+        if "--scale" in arguments:
+            results += scale()
+        results += quality()
     return all(results)
 
 

@@ -12,9 +12,10 @@ from rankpin.jobs.launchers.exports import Export, first_touch_suffices, omissio
 from rankpin.jobs.launchers.hosts import known_hosts
 from rankpin.jobs.launchers.launcher import MPIEXEC, Launcher
 from rankpin.jobs.launchers.mpi import OPEN_MPI
+from rankpin.jobs.launchers.ordering import host_file, local_ranks_variable
 from rankpin.jobs.launchers.rank_lists import Ids
 from rankpin.jobs.shape import JobShape
-from rankpin.mapper.binding import local_rank
+from rankpin.mapper.binding import local_rank, reordered
 from rankpin.mapper.node import Node
 from rankpin.mapper.placement import Plan
 
@@ -136,6 +137,7 @@ class OpenMpi(Launcher):
     starts = (OPEN_MPI,)
     host_lists = ("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile")
     exports = (("rankfile", _rankfile),)
+    follows_orders = True
     dialect = OpenMpiDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
@@ -147,10 +149,19 @@ class OpenMpi(Launcher):
 
     def arguments(self, shape: JobShape) -> list[str]:
         arguments = super().arguments(shape)
-        if not shape.fills_in_order:
+        if order := shape.order_across_nodes:
+            hosts, extra = known_hosts(OpenMpiDialect.grammar, self.extra, self.host_lists)
+            # A rankfile would bind the ranks too. Open MPI 4's seq knows this host only by name.
+            here = os.uname().nodename.partition(".")[0]
+            hosts = [here if host in ("localhost", "127.0.0.1") else host for host in hosts]
+            mapping = ["--map-by", "seq:oversubscribe", "--hostfile", host_file(order, hosts)]
+            arguments = ["-n", str(shape.ranks), *mapping, "--bind-to", "none", *extra]
+        elif not shape.fills_in_order:
             hosts, extra = known_hosts(OpenMpiDialect.grammar, self.extra, self.host_lists)
             if len(hosts) > shape.nodes:
                 arguments = [*self.flags(shape), "--host", ",".join(hosts[: shape.nodes]), *extra]
+        if shape.order and local_ranks_variable(shape.order, self.env):
+            arguments += ["-x", reordered.VARIABLE]
         if self.typed_name == self.path:
             # Called by its path, Open MPI puts its own folder first on the ranks' PATH.
             arguments += ["env", f"PATH={os.environ.get('PATH', os.defpath)}"]

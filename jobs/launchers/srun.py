@@ -3,7 +3,8 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from rankpin.common.getopt import Grammar, count, names, pairs
 from rankpin.common.programs import messages_of
@@ -17,8 +18,17 @@ from rankpin.jobs.launchers.exports import (
     mask_list,
     omissions,
 )
-from rankpin.jobs.launchers.launcher import Launcher
+from rankpin.jobs.launchers.hosts import known_hosts
+from rankpin.jobs.launchers.launcher import Command, Launcher
 from rankpin.jobs.launchers.mpi import Mpi
+from rankpin.jobs.launchers.ordering import (
+    SRUN_ARBITRARY,
+    SRUN_HOSTS,
+    SRUN_NODELIST,
+    host_file,
+    kept_file,
+    node_of_each_rank,
+)
 from rankpin.jobs.shape import JobShape
 from rankpin.mapper.binding import local_rank
 from rankpin.mapper.node import Node
@@ -29,6 +39,12 @@ INHERITED_SETTINGS = (
     *("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK"),
     *("SLURM_EXACT", "SLURM_HINT", "SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_GPU_BIND"),
     *("SLURM_TRES_BIND", "SLURMD_TRES_BIND"),
+)
+
+# srun's options that describe an allocation, and so are salloc's too.
+_OF_A_JOB = names(
+    "account constraint exclude exclusive gpus gpus-per-node gres job-name mem mem-per-cpu"
+    " mem-per-gpu cpus-per-task partition qos reservation switches time"
 )
 
 
@@ -110,6 +126,7 @@ class Srun(Launcher):
     env = local_rank.SLURM
     job_variable = "SLURM_JOB_ID"
     exports = (("srun", _export),)
+    follows_orders = True
     dialect = SrunDialect()
 
     def flags(self, shape: JobShape) -> list[str]:
@@ -125,6 +142,27 @@ class Srun(Launcher):
         if plugin := mpi_plugin(self.path, self.mpi):
             flags.append(f"--mpi={plugin}")
         return flags
+
+    def command(
+        self, shape: JobShape, program: Sequence[str], placement: Sequence[str] | None = ()
+    ) -> Command:
+        command = super().command(shape, program, placement)
+        if not (order := shape.order_across_nodes):
+            return command
+        name, *arguments = command.argv
+        if "SLURM_JOB_ID" in os.environ:
+            hosts, _ = known_hosts(SrunDialect.grammar, (), ())
+            placing = [SRUN_ARBITRARY, f"--nodelist={host_file(order, hosts)}"]
+            return replace(command, argv=(name, *placing, *arguments))
+        # The hosts must be named, so they are allocated first.
+        nodes = kept_file(map(str, node_of_each_rank(order)))
+        placing_words = f"{SRUN_ARBITRARY} {SRUN_NODELIST}"
+        step = f'{SRUN_HOSTS}; nodes=($(<"$0")); exec "$1" {placing_words} "${{@:2}}"'
+        options = SrunDialect.grammar.parse(self.extra)[0]
+        job = [self.extra[at] for each in options if each.name in _OF_A_JOB for at in each.words]
+        counts = [flag for flag in self.flags(shape) if flag.startswith(("--nodes", "--ntasks"))]
+        salloc = ("salloc", "--quiet", *counts, *job, "bash", "-c", step, nodes)
+        return replace(command, argv=(*salloc, *command.argv))
 
     def variables(self) -> Mapping[str, str | None]:
         replaced = (*INHERITED_SETTINGS, "SLURM_NTASKS_PER_")  # the flags give counts of their own

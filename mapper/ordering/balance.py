@@ -10,7 +10,7 @@ def rebalance(graph: Graph, parts: Ints, sizes: Ints) -> Ints:
     parts = parts.copy()
     while (excess := np.bincount(parts, minlength=len(sizes)) - sizes).any():
         inside = parts[graph.sources] == parts[graph.targets]
-        attachment = sums(graph.sources[inside], graph.weights[inside], graph.size)
+        attachment = sums(graph.sources, np.where(inside, graph.weights, 0), graph.size)
         vertices, targets, losses = _moves(graph.keeping(~inside), attachment, parts, len(sizes))
         next_move = _towards_room(parts[vertices], targets, losses, excess)
         if not _pass_along(parts, excess, next_move.tolist(), vertices.tolist(), targets.tolist()):

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,28 +51,34 @@ def _bisect(graph: Graph, occupants: Ints, cuts: Ints, coordinates: Sequence[Int
     segment[vertices] = slot_sides // 2
     inner = graph.within(segment)
 
-    def orders() -> Iterator[Ints]:
-        yield vertices  # first, so that it wins ties
-        largest = int(np.ptp(cuts, axis=1).max())
-        keys: Sequence[Ints | Floats] = coordinates
-        for key in keys or [_fiedler(inner, segment + 1, largest)]:
-            yield vertices[np.lexsort((vertices, key[vertices], slot_sides // 2))]
-
-    best_sides, best_cuts = segment, np.full(len(cuts), np.inf)
-    for order in orders():
+    def sides_by(key: Ints | Floats) -> Ints:
         sides = np.full(graph.size, -1)
-        sides[order] = slot_sides
-        for _ in range(_PASSES):
-            sides, before = swap_in_pairs(inner, sides), sides
-            if np.array_equal(sides, before):
-                break
-        crossing = inner.keeping(sides[inner.sources] < sides[inner.targets])
-        weights = sums(segment[crossing.sources], crossing.weights, len(cuts))
-        best_sides = np.where((weights < best_cuts)[segment], sides, best_sides)
-        best_cuts = np.minimum(weights, best_cuts)
+        sides[vertices[np.lexsort((vertices, key[vertices], slot_sides // 2))]] = slot_sides
+        return sides
+
+    def best_of(candidates: list[Ints]) -> Ints:
+        """For each segment, the first candidate of those that cut least."""
+        crossing = (inner.keeping(each[inner.sources] < each[inner.targets]) for each in candidates)
+        weights = [sums(segment[each.sources], each.weights, len(cuts)) for each in crossing]
+        return np.asarray(np.choose(np.argmin(weights, axis=0)[segment], candidates))
+
+    as_they_are = sides_by(np.argsort(occupants))
+    if coordinates:
+        best_sides = _refined(inner, best_of([as_they_are, *map(sides_by, coordinates)]))
+    else:
+        spectral = sides_by(_fiedler(inner, segment + 1, int(np.ptp(cuts, axis=1).max())))
+        best_sides = best_of([_refined(inner, as_they_are), _refined(inner, spectral)])
     occupants = occupants.copy()
     occupants[slots] = vertices[np.argsort(best_sides[vertices], kind="stable")]
     return occupants
+
+
+def _refined(graph: Graph, sides: Ints) -> Ints:
+    for _ in range(_PASSES):
+        sides, before = swap_in_pairs(graph, sides), sides
+        if np.array_equal(sides, before):
+            break
+    return sides
 
 
 def _fiedler(graph: Graph, groups: Ints, largest: int) -> Floats:
@@ -80,7 +86,7 @@ def _fiedler(graph: Graph, groups: Ints, largest: int) -> Floats:
     degrees = np.maximum(sums(graph.sources, graph.weights, graph.size), np.finfo(float).tiny)
     sizes = np.maximum(1, np.bincount(groups))
     values = previous = np.arange(graph.size) ** 2 * (math.sqrt(5) - 1) / 2 % 1  # scattered
-    for _ in range(min(200, 3 * math.isqrt(largest))):
+    for _ in range(min(200, 6 * math.isqrt(largest))):
         around = sums(graph.sources, graph.weights * values[graph.targets], graph.size) / degrees
         values, previous = around + _MOMENTUM * (values - previous), values
         mean = (sums(groups, values, len(sizes)) / sizes)[groups]

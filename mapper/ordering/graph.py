@@ -41,10 +41,11 @@ class Graph:
 
     def cut(self, parts: Ints) -> float:
         """The traffic between parts, given the part of each vertex."""
-        return float(self.weights[parts[self.sources] != parts[self.targets]].sum()) / 2
+        return float(self.keeping(parts[self.sources] != parts[self.targets]).weights.sum()) / 2
 
     def keeping(self, edges: npt.NDArray[np.bool_]) -> "Graph":
-        return Graph(self.size, self.sources[edges], self.targets[edges], self.weights[edges])
+        kept = np.flatnonzero(edges)  # once, which is several times quicker than three masks
+        return Graph(self.size, self.sources[kept], self.targets[kept], self.weights[kept])
 
     def within(self, groups: Ints) -> "Graph":
         """The edges inside each group. A vertex of group -1 is in none."""
@@ -53,9 +54,10 @@ class Graph:
 
     def quotient(self, parts: Ints) -> "Graph":
         """The graph whose vertices are the parts."""
-        sources, targets = parts[self.sources], parts[self.targets]
-        once = sources < targets
-        return Graph.of(int(parts.max()) + 1, sources[once], targets[once], self.weights[once])
+        once = self.keeping(parts[self.sources] < parts[self.targets])
+        return Graph.of(
+            int(parts.max()) + 1, parts[once.sources], parts[once.targets], once.weights
+        )
 
 
 def sum_by_key(keys: Ints, values: Floats) -> tuple[Ints, Floats]:

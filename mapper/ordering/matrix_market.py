@@ -27,7 +27,7 @@ _SUPPORTED = {
 
 def read_traffic(path: Path) -> Graph:
     """Row i, column j holds the bytes that rank i - 1 sent to rank j - 1."""
-    text = read_text(path, MAX_BYTES)
+    text = read_text(path, MAX_BYTES).replace("\xa0", " ")  # as copied from a web page
     try:
         return _graph(text)
     except RankpinError as error:

@@ -5,9 +5,10 @@ import numpy as np
 from rankpin.mapper.ordering.graph import Graph, Ints, ranges, sums
 
 _PATIENCE = 12  # swaps that a pair may make without finding a better cut
+_MOST_SWAPS = 128  # in one pass, which would otherwise be quadratic in the size of a part
 _SWEEPS = 8
 _PARTNERS = 16  # each part is refined against this many of its heaviest neighbours, at most
-_WORTHWHILE = 1e-3  # the share of the cut that a sweep must save to be followed by another
+_WORTHWHILE = 3e-3  # the share of the cut that a sweep must save to be followed by another
 
 
 def refine(graph: Graph, parts: Ints) -> Ints:
@@ -65,7 +66,7 @@ def swap_in_pairs(graph: Graph, sides: Ints) -> Ints:
     moved_at = np.full(graph.size, width)
     active = np.arange(pairs)
     possible = counts.reshape(pairs, 2).min(axis=1)
-    for step in range(width):
+    for step in range(min(width, _MOST_SWAPS)):
         active = active[(step < possible[active]) & (step - best_step[active] <= _PATIENCE)]
         if not len(active):
             break
