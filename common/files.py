@@ -8,7 +8,6 @@ import os
 import pwd
 import stat
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError, warn
@@ -81,18 +80,12 @@ def cache_directory(name: str) -> Path | None:
             folder.mkdir(_CACHE_MODE, exist_ok=True)
             if os.access(folder, os.W_OK):
                 return folder
-    return _private_temporary_directory(name)
+    return private_temporary_directory(name)
 
 
 def cache_folders(name: str) -> list[Path]:
     """Where to read: the writable folder, then a cache that is read-only from here."""
     return list(dict.fromkeys(filter(None, [cache_directory(name), _chosen_cache(name)])))
-
-
-def cached_versions(name: str, entry: str) -> Iterator[bytes]:
-    for folder in cache_folders(name):
-        with contextlib.suppress(OSError):
-            yield (folder / entry).read_bytes()
 
 
 def _chosen_cache(name: str) -> Path | None:
@@ -133,7 +126,7 @@ def _warn_of_cache(folder: Path) -> None:
     )
 
 
-def _private_temporary_directory(name: str) -> Path | None:
+def private_temporary_directory(name: str) -> Path | None:
     try:
         folder = Path(tempfile.gettempdir(), f"rankpin-{name}-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rankpin.common.errors import RankpinError
 from rankpin.kernels.bench import telemetry
 from rankpin.kernels.bench.ceilings import compute_ceiling, memory_ceiling
-from rankpin.kernels.bench.timing import BURST, Ratio, Regime, interleave
+from rankpin.kernels.bench.timing import BURST, SUSTAINED, Ratio, Regime, interleave
 from rankpin.kernels.bench.trial import Case, Contender, Trial
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.errors import NoKernel
@@ -21,6 +21,7 @@ class Timing:
     implementation: str
     seconds: float  # the median for a call
     relative_error: float
+    joules: float | None = None  # for a call, by the whole card; only long spans can tell
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,14 @@ def _compare(case: Case, regime: Regime) -> Result:
     if (peer := trial.peer()) and not contenders[0].name.startswith(peer.name):
         contenders.append(peer)
     errors = [trial.check(contender) for contender in contenders]
+    meters = [telemetry.EnergyMeter() for _ in contenders]
     with telemetry.watch() as readings:
-        samples = interleave(contenders, regime)
+        samples = interleave(contenders, regime, meters if regime == SUSTAINED else ())
     ours, *others = (
-        Timing(contender.name, statistics.median(seconds), error)
-        for contender, seconds, error in zip(contenders, samples, errors, strict=True)
+        Timing(contender.name, seconds, error, meter.watts and meter.watts * seconds)
+        for contender, seconds, error, meter in zip(
+            contenders, map(statistics.median, samples), errors, meters, strict=True
+        )
     )
     floor = max(case.flops / compute_ceiling(case.dtype), case.bytes / memory_ceiling())
     return Result(

@@ -1,8 +1,9 @@
 """A GEMM as something to check, time and tune."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,17 @@ from rankpin.common.errors import RankpinError, unknown
 from rankpin.kernels.bench import cublas, reference
 from rankpin.kernels.bench.shapes import gemm_sizes
 from rankpin.kernels.bench.trial import Contender, Groups, Variant, buffer_sets
-from rankpin.kernels.matmul.call import CHOOSER, prepare, problem_of, sources_of
+from rankpin.kernels.matmul.call import CHOOSER, choosable_sources, prepare, problem_of, sources_of
 from rankpin.kernels.matmul.product import RESULT_TYPES, Arguments, Product
+from rankpin.kernels.matmul.replay import replay
+from rankpin.kernels.runtime.addresses import placeholder
 from rankpin.kernels.runtime.compiler import Source
-from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.dtypes import DTYPES, FP8, FP32, TF32, DType
 from rankpin.kernels.runtime.errors import DeviceFault, NoKernel
 from rankpin.kernels.runtime.memory import numpy_type
 from rankpin.kernels.runtime.packages import cupy
+from rankpin.kernels.runtime.replay import ScheduleReplay
 from rankpin.kernels.runtime.views import View, inspect, view_of
 from rankpin.kernels.runtime.winners import TuningKey
 
@@ -75,6 +79,24 @@ class GemmCase:
 
     def prepare(self) -> "GemmTrial":
         return GemmTrial(self)
+
+    def on_paper(self) -> Arguments:
+        """Dense arrays at symbolic addresses."""
+
+        def view(position: int, dtype: DType, rows: int, columns: int, letter: str) -> View:
+            steps = (1, rows) if letter == "t" else (columns, 1)
+            strides = tuple(dtype.size * step for step in (rows * columns, *steps))
+            return View(placeholder(position), dtype, (self.batch, rows, columns), strides, 0)
+
+        return Arguments(
+            view(0, self.operand_type, self.m, self.k, self.layout[0]),
+            view(1, self.operand_type, self.k, self.n, self.layout[1]),
+            view(2, self.result_type, self.m, self.n, "n"),
+        )
+
+    def replay(self, device: Device) -> ScheduleReplay:
+        problem = problem_of(self.on_paper().product())
+        return replay(CHOOSER.choose(problem, device, self.portable), problem, device)
 
 
 class GemmTrial:
@@ -158,6 +180,15 @@ def case_of(shape: str, variant: Variant) -> GemmCase:
     batch, m, n, k = gemm_sizes(shape)
     layout = (variant.layout or GemmCase.layout).lower()
     return GemmCase(m, n, k, variant.dtype.lower(), layout, batch, variant.portable)
+
+
+def choosable(variant: Variant, device: Device) -> Iterator[Source]:
+    for layout in [variant.layout] if variant.layout else LAYOUTS:
+        case = GemmCase(1, 1, 1, variant.dtype.lower(), layout.lower())
+        # Sizes on which no operand is copied, unless the kernel cannot take its layout at all.
+        large = dataclasses.replace(case, m=1024, n=1024, k=1024)
+        problem = problem_of(large.on_paper().product())
+        yield from choosable_sources(problem, device, variant.portable, variant.every_epilogue)
 
 
 USUAL_SHAPES: Sequence[str] = ("4096", "8192")

@@ -1,15 +1,20 @@
 """The current GPU's clocks, power and throttling, from NVML."""
 
 import contextlib
+import itertools
 import statistics
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from rankpin.common.nvml import library
 from rankpin.kernels.runtime.packages import cupy
 
+Value = TypeVar("Value")
+
+_ENERGY_POLL_SECONDS = 0.004
 # NVML's clock event bits, less those that only mean "idle" or "as configured".
 _THROTTLE_REASONS = {
     0x04: "power cap",
@@ -33,11 +38,17 @@ class Reading:
 def watch(address: str | None = None, poll_seconds: float = 0.02) -> Iterator[list[Reading]]:
     """Collect readings while the block runs, from the GPU at a PCI address or the current one."""
     gpu = address or cupy.cuda.Device().pci_bus_id
-    readings: list[Reading] = []
+    with _polling(lambda: _read(gpu), poll_seconds) as readings:
+        yield readings
+
+
+@contextlib.contextmanager
+def _polling(read: Callable[[], Value | None], poll_seconds: float) -> Iterator[list[Value]]:
+    readings: list[Value] = []
     done = threading.Event()
 
     def poll() -> None:
-        while reading := _read(gpu):
+        while reading := read():
             readings.append(reading)
             if done.wait(poll_seconds):
                 break
@@ -87,3 +98,37 @@ def _milliwatts(nvml: Any, gpu: Any) -> float:
     """The usual query averages over a second, which is longer than most measurements."""
     (instant,) = nvml.nvmlDeviceGetFieldValues(gpu, [nvml.NVML_FI_DEV_POWER_INSTANT])
     return float(nvml.nvmlDeviceGetPowerUsage(gpu) if instant.nvmlReturn else instant.value.uiVal)
+
+
+class EnergyMeter:
+    """The mean power of the current GPU within `with` blocks, from NVML's energy counter.
+
+    The counter ticks about ten times a second, so only the time between ticks counts.
+    """
+
+    def __init__(self) -> None:
+        self._gpu = cupy.cuda.Device().pci_bus_id
+        self._joules = self._seconds = 0.0
+
+    @property
+    def watts(self) -> float | None:
+        return self._joules / self._seconds if self._seconds else None
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        with _polling(self._read, _ENERGY_POLL_SECONDS) as readings:
+            yield
+        ticks = [now for before, now in itertools.pairwise(readings) if now[1] != before[1]]
+        if ticks:
+            self._seconds += ticks[-1][0] - ticks[0][0]
+            self._joules += ticks[-1][1] - ticks[0][1]
+
+    def _read(self) -> tuple[float, float] | None:
+        if (nvml := library()) is None:
+            return None
+        try:
+            gpu = nvml.nvmlDeviceGetHandleByPciBusId(self._gpu)
+            joules = nvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1e3
+        except nvml.NVMLError:
+            return None
+        return time.monotonic(), joules

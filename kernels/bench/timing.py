@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rankpin.kernels.bench.telemetry import EnergyMeter
 from rankpin.kernels.bench.trial import Contender
 from rankpin.kernels.runtime.packages import cupy
 
@@ -23,7 +24,7 @@ class Regime:
 # In a burst the contenders share one clock. Sustained, each settles at the clock that its own
 # power draw allows.
 BURST = Regime(span_seconds=2e-3, rounds=30, warm_up_rounds=4)
-SUSTAINED = Regime(span_seconds=0.25, rounds=8, warm_up_rounds=4)
+SUSTAINED = Regime(span_seconds=1.0, rounds=4, warm_up_rounds=1)
 
 
 class Replay:
@@ -81,13 +82,24 @@ class Span:
         return float(cupy.cuda.get_elapsed_time(self.start, self.stop)) / 1e3 / self.calls
 
 
-def interleave(contenders: Sequence[Contender], regime: Regime = BURST) -> list[list[float]]:
-    """Seconds per call, for each contender and round. Every other round runs them in reverse."""
+def interleave(
+    contenders: Sequence[Contender], regime: Regime = BURST, meters: Sequence[EnergyMeter] = ()
+) -> list[list[float]]:
+    """Seconds per call, for each contender and round. Every other round runs them in reverse.
+
+    With a meter for each contender, the host waits for every span, which only suits long ones.
+    """
     replays = [Replay(each, timing_stream(), regime.span_seconds) for each in contenders]
     spans: dict[Replay, list[Span]] = {replay: [] for replay in replays}
     for number in range(regime.warm_up_rounds + regime.rounds):
         for replay in reversed(replays) if number % 2 else replays:
-            spans[replay].append(replay.enqueue())
+            if meters and number >= regime.warm_up_rounds:
+                timing_stream().synchronize()
+                with meters[replays.index(replay)].measuring():
+                    spans[replay].append(replay.enqueue())
+                    timing_stream().synchronize()
+            else:
+                spans[replay].append(replay.enqueue())
     return [[span.seconds() for span in row[regime.warm_up_rounds :]] for row in spans.values()]
 
 

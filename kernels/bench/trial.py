@@ -72,6 +72,7 @@ class Variant:
     layout: str | None = None
     causal: bool = False
     portable: bool = False
+    every_epilogue: bool = False  # for compiling ahead: with beta, and every type of result
 
 
 def buffer_sets(set_bytes: float, device: Device) -> int:

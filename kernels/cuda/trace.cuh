@@ -6,7 +6,7 @@
 
 namespace rankpin {
 
-// Both are mirrored in bench/trace/timeline.py.
+// Both are mirrored in kernels/trace/timeline.py.
 enum class Role { kProducer, kConsumer };
 enum class Activity { kLoad, kWait, kMultiply, kSoftmax, kReduce, kStore };
 
@@ -38,18 +38,24 @@ struct TrackHeader {
 // writes. `begin` and `wait` branch only within their assembly, or ptxas would serialise wgmma.
 class Tracer {
  public:
+  // Before `wait_on_dependencies`, under which the slow global timer and constant are read.
+  RANKPIN_DEVICE Tracer() : start_ns_(nanoseconds()), start_clock_(clock()) {
+    const u32 warpgroups = blockDim.x / kWarpgroupThreads;
+    first_ = (blockIdx.x * warpgroups + threadIdx.x / kWarpgroupThreads) * trace_buffer.track_words;
+    asm volatile("" : "+r"(first_));
+  }
+
   // After `wait_on_dependencies`. `hidden_cycles` of each wait cost nothing, since the tensor cores
   // still have that much queued. Pass `writes` if the role is run by one elected thread.
   RANKPIN_DEVICE void start(Role role, int hidden_cycles = 0,
                             bool writes = threadIdx.x % kWarpgroupThreads == 0) {
+    role_ = role;
     if (!writes || !trace_buffer.words) return;
-    const u32 warpgroups = blockDim.x / kWarpgroupThreads;
-    next_ = (blockIdx.x * warpgroups + threadIdx.x / kWarpgroupThreads) * trace_buffer.track_words;
+    next_ = first_ + sizeof(TrackHeader) / 4;
     TrackHeader& track = header();
-    track.start_ns = nanoseconds(), track.start_clock = clock();
+    track.start_ns = start_ns_, track.start_clock = start_clock_;
     asm("mov.u32 %0, %%smid;" : "=r"(track.sm));
     track.role = u32(role), track.hidden_cycles = hidden_cycles;
-    next_ += sizeof(TrackHeader) / 4;
   }
 
   // It lasts until the next one begins.
@@ -76,7 +82,8 @@ class Tracer {
   RANKPIN_DEVICE void finish() {
     if (next_ == kIdle) return;
     TrackHeader& track = header();
-    track.stop_clock = clock(), track.stop_ns = nanoseconds();
+    if (role_ == Role::kProducer) track.stop_ns = nanoseconds();  // a consumer's exit would wait
+    track.stop_clock = clock();
     track.used_words = next_ & (trace_buffer.track_words - 1);
   }
 
@@ -94,7 +101,9 @@ class Tracer {
     return now;
   }
 
-  u32 next_ = kIdle;
+  u64 start_ns_;
+  u32 start_clock_, first_, next_ = kIdle;
+  Role role_ = Role::kConsumer;
 };
 
 #else

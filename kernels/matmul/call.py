@@ -1,25 +1,27 @@
 """From a product to the launches that compute it: copies, the GEMM, and a reduction."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from rankpin.kernels.matmul import hopper, portable, repack, split_k
-from rankpin.kernels.matmul.problem import Problem, layout_of
-from rankpin.kernels.matmul.product import COLUMNS, Arguments, Product
+from rankpin.kernels.matmul import hopper, hopper_fp64, portable, repack, split_k
+from rankpin.kernels.matmul.problem import Major, Problem, layout_of
+from rankpin.kernels.matmul.product import COLUMNS, RESULT_TYPES, Arguments, Product
 from rankpin.kernels.runtime.addresses import SCRATCH
 from rankpin.kernels.runtime.backend import Chooser
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.dtypes import FP32, FP64
+from rankpin.kernels.runtime.dtypes import FP32, FP64, TF32
 from rankpin.kernels.runtime.launch import KernelLaunch
 from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.rounding import round_up
 from rankpin.kernels.runtime.views import View
 
 # Every back end's configuration has `splits`. Above 1, its kernel writes split-K's partial sums.
+# Its `choosable` lists the configurations that `best` can give, one for each compiled kernel.
 CHOOSER: Chooser[Problem, Any, Product] = Chooser(
-    [hopper, portable],
+    [hopper, hopper_fp64, portable],
     "{problem.dtype.name} GEMM for the {device.name}: bf16, fp16 and fp64 need an NVIDIA GPU "
     "from sm_80 on, and fp8 and tf32 need Hopper",
 )
@@ -57,6 +59,31 @@ def sources_of(problem: Problem, config: Any, device: Device, portable: bool) ->
     if config.splits > 1:
         sources.append(split_k.source(problem.accumulator, problem.result))
     return sources
+
+
+def choosable_sources(
+    problem: Problem, device: Device, portable: bool, every_epilogue: bool
+) -> Iterator[Source]:
+    """All that an untuned call with these operands' types and layouts can get, at any size."""
+    results = RESULT_TYPES[FP32 if problem.dtype is TF32 else problem.dtype]
+    copied = problem.a._replace(major=Major.K)
+    variations = itertools.product(
+        (1, 1 << 14),  # a back end may serve only large products
+        results if every_epilogue else results[:1],
+        {problem.a, copied},
+        {problem.b, copied},
+        (True, False),  # whether the result is aligned
+        {False, every_epilogue},  # whether there is a beta
+    )
+    for side, *kind in variations:
+        varied = Problem._make((1, side, side, side, problem.dtype, *kind))
+        backend: Any = CHOOSER.backend(varied, device, portable)
+        for config in backend.choosable(varied, device):
+            yield from sources_of(varied, config, device, portable)
+    for result in results:
+        yield split_k.source(problem.accumulator, result)
+    for first, second in itertools.product(Major, Major):
+        yield repack.source(problem.dtype.size, first, second)
 
 
 def parts_of(product: Product) -> Iterator[Product]:

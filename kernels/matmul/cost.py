@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from rankpin.kernels.matmul.cost_features import Features, OperandTraffic, features_of
-from rankpin.kernels.matmul.hopper_config import HopperConfig
-from rankpin.kernels.matmul.problem import ROW_BYTES, Problem
-from rankpin.kernels.runtime.device import Device
+import numpy as np
+
+from rankpin.kernels.matmul.cost_features import Array, ConfigTable, Work
+from rankpin.kernels.matmul.problem import ROW_BYTES
+from rankpin.kernels.matmul.split_k import LOADS_IN_FLIGHT
 
 
 @dataclass(frozen=True)
@@ -13,161 +14,201 @@ class Constants:
     """Fitted on an H100 by benchmarks/gemm_fit.py. A line is a cache line of 128 bytes."""
 
     # The mainloop
-    cycle_ns: float = 0.512
-    power_throttle_ns_per_cycle: float = 0.195  # more, when every SM multiplies
+    cycle_ns: float = 0.523
+    power_throttle_ns_per_cycle: float = 0.0693  # more, when every SM multiplies
     fp8_promotion_cycles: float = 73.7
-    min_k_tile_ns: float = 131.0
-    sm_fill_ns_per_line: float = 0.763
-    sm_fill_lines_per_misaligned_row: float = 0.265  # more
-    load_latency_ns: float = 1000.0
-    latency_share_per_cluster_peer: float = 0.111  # more
-    prefilled_k_tiles_per_stage: float = 0.996  # which wait for no earlier load
-    mainloop_overlap_exponent: float = 9.39
+    min_k_tile_ns: float = 115.0
+    sm_fill_ns_per_line: float = 0.786
+    sm_fill_lines_per_misaligned_row: float = 0.269  # more
+    load_latency_ns: float = 772.0
+    latency_share_per_cluster_peer: float = 0.0127  # more
+    prefilled_k_tiles_per_stage: float = 1.17  # which wait for no earlier load
     # L2, and the merging of nearby SMs' requests for one line
-    l2_ns_per_line: float = 0.0201  # for the whole GPU
-    l2_share_lost_with_idle_sms: float = 0.351  # of their bandwidth, which the others cannot use
-    l2_lines_per_misaligned_row: float = 0.104  # more
-    l2_same_line_ns_per_request: float = 0.609
-    merging_clusters_fast_operand: float = 28.0
-    merging_clusters_slow_operand: float = 34.8
-    merging_share_multicast: float = 0.0644
-    merging_share_stream_k: float = 0.175
-    merging_share_misaligned: float = 0.0608
-    merging_half_life_k_tiles: float = 543.0  # after which half of the clusters are out of step
-    min_unmerged_share: float = 0.257
+    l2_ns_per_line: float = 0.016  # for the whole GPU
+    l2_share_lost_with_idle_sms: float = 0.632  # of their bandwidth, which the others cannot use
+    l2_lines_per_misaligned_row: float = 0.335  # more
+    l2_same_line_ns_per_request: float = 1.09
+    merging_clusters_fast: float = 35.2  # for the operand that changes from cluster to cluster
+    merging_clusters_slow: float = 24.6
+    merging_share_multicast: float = 0.0555
+    merging_share_stream_k: float = 0.0383
+    merging_share_misaligned: float = 0.0539
+    merging_half_life_k_tiles: float = 43.5  # after which half of the clusters are out of step
+    min_unmerged_share: float = 0.281
     # DRAM
-    dram_efficiency: float = 0.995
-    dram_slowdown_idle_sms: float = 0.155  # with no SM at work
-    dram_overfetch_misaligned_row: float = 0.133
-    dram_overfetch_split_line: float = 0.566
-    stream_k_exposed_miss_share: float = 0.538
-    stream_k_half_miss_distance_l2_sizes: float = 0.416
-    dram_overlap_exponent: float = 4.93
+    dram_exposed_share: float = 0.562  # of its time: the rest is alike for all configurations
+    dram_slowdown_idle_sms: float = 0.154  # with no SM at work
+    dram_overfetch_misaligned_row: float = 0.107
+    dram_overfetch_split_line: float = 0.151
+    stream_k_exposed_miss_share: float = 0.612
+    stream_k_half_miss_distance_l2_sizes: float = 0.251
     # The epilogue
-    epilogue_ns: float = 352.0
-    epilogue_ns_per_box: float = 62.4
-    store_ns_per_request: float = 0.202
-    unbuffered_store_ns_per_line: float = 2.07
-    transpose_ns_per_box: float = 25.1
+    epilogue_ns: float = 301.0
+    epilogue_ns_per_box: float = 43.3
+    store_ns_per_request: float = 0.376
+    unbuffered_store_ns_per_line: float = 1.51
+    transpose_ns_per_box: float = 10.9
     direct_store_ns_per_line: float = 4.0
     # The start and end of a launch
-    launch_ns: float = 909.0
-    cluster_launch_ns: float = 185.0  # more
-    first_load_ns_per_line: float = 3.21
-    last_epilogue_ns_per_box: float = 57.3
-    last_store_ns_per_line: float = 0.0208  # for the whole GPU
-    blocked_next_launch_ns: float = 414.0
+    launch_ns: float = 594.0
+    cluster_launch_ns: float = 322.0  # more
+    first_load_ns_per_line: float = 2.21
+    last_epilogue_ns_per_box: float = 59.5
+    last_store_ns_per_line: float = 0.0276  # for the whole GPU
+    blocked_next_launch_ns: float = 331.0
     # Stream-K's fixup and split-K's reduction
-    fixup_ns: float = 339.0
-    fixup_ns_per_line: float = 1.88
-    reduce_launch_ns: float = 613.0
-    reduce_ns_per_round: float = 367.0
-    reduce_ns_per_line: float = 0.0542
+    fixup_ns: float = 335.0
+    fixup_ns_per_line: float = 3.87
+    reduce_launch_ns: float = 1210.0
+    reduce_ns_per_round: float = 233.0
+    reduce_ns_per_line: float = 0.0622
 
 
 FITTED = Constants()
 
-
-def estimate(config: HopperConfig, problem: Problem, device: Device) -> float:
-    return nanoseconds(features_of(config, problem, device), FITTED)
-
-
-def nanoseconds(work: Features, gpu: Constants) -> float:
-    """Features that are 0 or 1 stand in for branches, so that every one can be an array."""
-    start = gpu.launch_ns + gpu.cluster_launch_ns * work.has_clusters
-    start += gpu.first_load_ns_per_line * work.sm_lines
-    end = gpu.last_epilogue_ns_per_box * work.boxes + _slow_stores(work, gpu)
-    end += gpu.last_store_ns_per_line * work.final_blocks * work.tile_lines
-    end += _reduction(work, gpu) + gpu.blocked_next_launch_ns * work.blocks_next_launch
-    return start + _waves(work, gpu) + end
+# Not fitted, since contenders that take short turns share one clock. At the power limit, loads
+# take energy from the tensor cores: in spans of 0.2 s, 128×256 tiles ran 3.3% slower on 384 lines
+# a k-tile than, with multicast, on 256. Only products that are long enough to matter are charged.
+_THROTTLE_NS_PER_LINE = 0.19
+_HALF_THROTTLED_CYCLES = 2e5
 
 
-def _waves(work: Features, gpu: Constants) -> float:
-    """The full waves and then the tail, each overlapped with its share of the DRAM traffic."""
-    full = work.full_waves * work.k_tiles * _k_tile(work.resident_clusters, 1, work, gpu)
-    full += work.inner_epilogues * _epilogue(work, gpu)
-    merging = gpu.merging_share_stream_k**work.staggered
-    tail = work.tail_k_tiles * _k_tile(work.tail_clusters, merging, work, gpu)
+class CostModel:
+    """The terms that do not depend on a problem's sizes are worked out once."""
 
-    idle_share = (1 - work.final_blocks / work.sms) / (1 + work.full_waves)
-    waste = gpu.dram_slowdown_idle_sms * idle_share
-    waste += gpu.dram_overfetch_misaligned_row * work.misaligned_share
-    waste += gpu.dram_overfetch_split_line * work.split_line_share
-    byte_ns = (1 + waste) / (gpu.dram_efficiency * work.dram_bytes_per_ns)
-    distance = work.reuse_distance_bytes / gpu.stream_k_half_miss_distance_l2_sizes / work.l2_bytes
-    missed_bytes = work.stream_k_reused_bytes * distance**2 / (1 + distance**2)
+    def __init__(self, table: ConfigTable, gpu: Constants = FITTED) -> None:
+        self.table, self._gpu = table, gpu
+        cycles = table.mmas_m * 2 * table.tile_n + gpu.fp8_promotion_cycles * table.promotes
+        shared_memory_cycles = table.mmas_m * (64 + table.tile_n)
+        self._mma_cycles = cycles
+        self._cycles_8 = _power_8(cycles) + _power_8(shared_memory_cycles)
+        self._sm_share = table.cluster_blocks / table.sms
+        peers = table.cluster_blocks - 1
+        latency = gpu.load_latency_ns * (1 + gpu.latency_share_per_cluster_peer * peers)
+        self._latency_ns = latency / (table.stages - 1)
+        self._prefilled_k_tiles = gpu.prefilled_k_tiles_per_stage * table.stages
 
-    dram = byte_ns * work.operand_bytes
-    tail_work = work.tail_clusters * work.tail_k_tiles
-    tail_share = tail_work / (tail_work + work.full_waves * work.resident_clusters * work.k_tiles)
-    tail_dram = dram * tail_share + byte_ns * gpu.stream_k_exposed_miss_share * missed_bytes
-    power = gpu.dram_overlap_exponent
-    return _overlapped(power, full, dram * (1 - tail_share)) + _overlapped(power, tail, tail_dram)
+        self._merging = gpu.merging_share_misaligned**table.misaligned_share / table.sms
+        self._merging *= np.where(table.multicast_blocks > 1, gpu.merging_share_multicast, 1)
+        l2_lines = 1 + gpu.l2_lines_per_misaligned_row * table.misaligned_share
+        self._l2_ns_per_line = gpu.l2_ns_per_line * l2_lines
+        self._idle_l2_clusters = gpu.l2_share_lost_with_idle_sms * table.resident_clusters
+        misaligned_rows = table.misaligned_share * table.multicast_blocks / table.cluster_blocks
+        self._extra_sm_lines = gpu.sm_fill_lines_per_misaligned_row * misaligned_rows
+
+        self._dram_ns_per_byte = gpu.dram_exposed_share / table.dram_bytes_per_ns
+        self._overfetch = 1 + gpu.dram_overfetch_misaligned_row * table.misaligned_share
+        self._split_lines = gpu.dram_overfetch_split_line * table.misaligned_share * table.min_lines
+        self._half_miss_lines = (
+            gpu.stream_k_half_miss_distance_l2_sizes * table.l2_bytes / ROW_BYTES
+        )
+
+        transposing = gpu.transpose_ns_per_box * table.swapped * table.boxes
+        self._direct_ns_per_line = gpu.direct_store_ns_per_line * table.stores_directly
+        self._epilogue_ns = gpu.epilogue_ns + gpu.epilogue_ns_per_box * table.boxes + transposing
+        self._store_ns_per_line = (
+            gpu.store_ns_per_request * table.box_requests_per_line
+            + gpu.unbuffered_store_ns_per_line * table.unbuffered_share
+            + self._direct_ns_per_line
+        )
+        self._is_split = np.minimum(table.split_clusters, 1)
+        self._fixed_ns = (
+            gpu.launch_ns
+            + gpu.cluster_launch_ns * np.minimum(peers, 1)
+            + gpu.last_epilogue_ns_per_box * table.boxes
+            + transposing
+            + gpu.reduce_launch_ns * self._is_split
+        )
+        partial_lines = 2 * table.mmas_m * table.tile_n
+        self._fixup_ns = table.stream_k * (gpu.fixup_ns + gpu.fixup_ns_per_line * partial_lines)
+
+    def nanoseconds(self, work: Work) -> Array:
+        table, gpu = self.table, self._gpu
+        has_tail = work.tail_clusters > 0.0
+        final_clusters = np.where(has_tail, work.tail_clusters, table.resident_clusters)
+        full_k_tiles = work.full_waves * work.k_tiles
+
+        # The full waves and then the tail, each overlapped with its share of the DRAM traffic.
+        clusters = np.array((table.resident_clusters, work.tail_clusters))
+        k_tiles = np.array((full_k_tiles, work.tail_k_tiles))
+        compute = k_tiles * self._k_tile_ns(work, clusters, full_k_tiles + work.tail_k_tiles)
+        line_ns = self._store_ns_per_line + gpu.store_ns_per_request * work.misaligned_store_share
+        inner_epilogues = work.full_waves + has_tail - 1.0
+        compute[0] += inner_epilogues * (self._epilogue_ns + line_ns * work.tile_lines)
+        dram = self._dram_ns(work, clusters * k_tiles, final_clusters)
+        phases = np.sqrt(np.sqrt(np.square(np.square(compute)) + np.square(np.square(dram))))
+
+        last_line_ns = gpu.last_store_ns_per_line * final_clusters * table.cluster_blocks
+        rounds = np.ceil(work.splits / LOADS_IN_FLIGHT)
+        split_k = rounds * gpu.reduce_ns_per_round + work.result_lines * gpu.reduce_ns_per_line
+        blocks_next_launch = work.launched_clusters * self._sm_share + self._is_split > 0.5
+        return (
+            self._fixed_ns
+            + gpu.first_load_ns_per_line * work.sm_lines
+            + phases[0]
+            + phases[1]
+            + (last_line_ns + self._direct_ns_per_line) * work.tile_lines
+            + self._fixup_ns * np.ceil(work.k_tiles / np.maximum(work.tail_k_tiles, 1.0))
+            + self._is_split * split_k
+            + np.where(blocks_next_launch, gpu.blocked_next_launch_ns, 0.0)
+        )
+
+    def _k_tile_ns(self, work: Work, clusters: Array, all_k_tiles: Array) -> Array:
+        """In each phase. The units that work at once are joined by an 8-norm, a soft maximum."""
+        gpu = self._gpu
+        # Nearby clusters' requests for one line merge on their way to L2, while they keep in step.
+        nearby = np.where(work.is_fast, gpu.merging_clusters_fast, gpu.merging_clusters_slow)
+        merged = (
+            nearby * self._merging * np.maximum(work.launched_clusters - work.distinct_tiles, 0.0)
+        )
+        merged /= work.distinct_tiles * (1.0 + work.k_tiles / gpu.merging_half_life_k_tiles)
+        staggered = np.where(work.stagger, gpu.merging_share_stream_k, 1.0)
+        merged = np.array((merged, merged * staggered))  # by phase and operand
+        unmerged = gpu.min_unmerged_share + (1 - gpu.min_unmerged_share) / (1.0 + merged)
+
+        l2_ns = unmerged * (work.lines * self._l2_ns_per_line)
+        l2_clusters = (1 - gpu.l2_share_lost_with_idle_sms) * clusters + self._idle_l2_clusters
+        requests = unmerged * (work.requests_per_line / work.distinct_tiles)
+        queue = np.maximum(requests[:, 0], requests[:, 1]) * clusters
+        cycle_ns = gpu.cycle_ns + gpu.power_throttle_ns_per_cycle * self._sm_share * clusters
+        cycles = all_k_tiles * self._mma_cycles
+        throttle = _THROTTLE_NS_PER_LINE * cycles / (cycles + _HALF_THROTTLED_CYCLES)
+        lines_per_cycle = (work.lines[0] + work.lines[1]) / self._mma_cycles / self.table.sms
+        cycle_ns += throttle * lines_per_cycle * clusters
+        extra_lines = self._extra_sm_lines * work.lines
+        fill_ns = gpu.sm_fill_ns_per_line * (work.sm_lines + extra_lines[0] + extra_lines[1])
+        latency_ns = self._latency_ns * all_k_tiles / (all_k_tiles + self._prefilled_k_tiles)
+
+        l2, same_line, cycle = _power_8(
+            np.array(
+                (
+                    (l2_ns[:, 0] + l2_ns[:, 1]) * l2_clusters,
+                    gpu.l2_same_line_ns_per_request * queue,
+                    cycle_ns,
+                )
+            )
+        )
+        fill, latency = _power_8(np.array((fill_ns, latency_ns)))
+        total = l2 + same_line + cycle * self._cycles_8 + (fill + latency + gpu.min_k_tile_ns**8)
+        return np.sqrt(np.sqrt(np.sqrt(total)))
+
+    def _dram_ns(self, work: Work, loads: Array, final_clusters: Array) -> Array:
+        """In each phase, given the k-tiles that all clusters load in it."""
+        gpu = self._gpu
+        fetched = work.operand_bytes * (self._overfetch + self._split_lines / work.lines)
+        idle_share = (1.0 - final_clusters * self._sm_share) / (1.0 + work.full_waves)
+        dram_bytes = loads * ((fetched[0] + fetched[1]) / (loads[0] + loads[1]))
+        # Stream-K's clusters ask for the lines that they share at different times, so some miss L2.
+        shared = work.lines - work.lines / work.tiles[::-1]
+        drift = np.minimum(work.stagger, work.tail_k_tiles / np.maximum(*work.tiles))
+        distance = drift * work.launched_clusters * (work.lines[0] + work.lines[1])
+        distance = np.square(distance / self._half_miss_lines)
+        missed_lines = loads[1] * (shared[0] + shared[1]) * distance / (1.0 + distance)
+        dram_bytes[1] += gpu.stream_k_exposed_miss_share * ROW_BYTES * missed_lines
+        return dram_bytes * (
+            self._dram_ns_per_byte * (1.0 + gpu.dram_slowdown_idle_sms * idle_share)
+        )
 
 
-def _k_tile(clusters: float, merging: float, work: Features, gpu: Constants) -> float:
-    merging = merging / (1 + work.k_tiles / gpu.merging_half_life_k_tiles)
-    l2_lines, misaligned_rows, queues = 0.0, 0.0, []
-    for operand, nearby in (
-        (work.fast_operand, gpu.merging_clusters_fast_operand),
-        (work.slow_operand, gpu.merging_clusters_slow_operand),
-    ):
-        share = _unmerged_share(operand, nearby * merging, gpu)
-        misaligned = operand.lines * operand.misaligned_share
-        l2_lines += share * (operand.lines + gpu.l2_lines_per_misaligned_row * misaligned)
-        misaligned_rows += misaligned * operand.multicast_blocks / work.cluster_blocks
-        queues.append(share * operand.requests_per_line * clusters / operand.distinct_tiles)
-    busy_share = clusters * work.cluster_blocks / work.sms
-    cycle_ns = gpu.cycle_ns + gpu.power_throttle_ns_per_cycle * busy_share
-    mma_cycles = work.mmas_m * 2 * work.tile_n + gpu.fp8_promotion_cycles * work.promotes
-    shared_memory_cycles = work.mmas_m * (64 + work.tile_n)
-    sm_lines = work.sm_lines + gpu.sm_fill_lines_per_misaligned_row * misaligned_rows
-    l2_clusters = clusters + gpu.l2_share_lost_with_idle_sms * (work.resident_clusters - clusters)
-    latency = gpu.load_latency_ns
-    latency *= 1 + gpu.latency_share_per_cluster_peer * (work.cluster_blocks - 1)
-    k_tiles = work.full_waves * work.k_tiles + work.tail_k_tiles
-    waiting_share = k_tiles / (k_tiles + gpu.prefilled_k_tiles_per_stage * work.stages)
-    return _overlapped(
-        gpu.mainloop_overlap_exponent,
-        gpu.min_k_tile_ns,
-        cycle_ns * mma_cycles,
-        cycle_ns * shared_memory_cycles,
-        gpu.sm_fill_ns_per_line * sm_lines,
-        gpu.l2_ns_per_line * l2_lines * l2_clusters,
-        *(gpu.l2_same_line_ns_per_request * queue for queue in queues),
-        latency / (work.stages - 1) * waiting_share,
-    )
-
-
-def _unmerged_share(operand: OperandTraffic, nearby_clusters: float, gpu: Constants) -> float:
-    """The share of a cluster's requests that no neighbour's request for the same line serves."""
-    merging = gpu.merging_share_multicast**operand.is_multicast
-    merging *= gpu.merging_share_misaligned**operand.misaligned_share
-    merged = nearby_clusters * operand.reusing_sm_share * merging
-    distinct: float = operand.distinct_tiles / (operand.distinct_tiles + merged)
-    return gpu.min_unmerged_share + (1 - gpu.min_unmerged_share) * distinct
-
-
-def _epilogue(work: Features, gpu: Constants) -> float:
-    line_ns = gpu.store_ns_per_request * work.store_requests_per_line
-    line_ns += gpu.unbuffered_store_ns_per_line * work.unbuffered_share
-    stores = gpu.epilogue_ns_per_box * work.boxes + line_ns * work.tile_lines
-    return gpu.epilogue_ns + stores + _slow_stores(work, gpu)
-
-
-def _slow_stores(work: Features, gpu: Constants) -> float:
-    transposing = gpu.transpose_ns_per_box * work.swapped * work.boxes
-    return transposing + gpu.direct_store_ns_per_line * work.stores_directly * work.tile_lines
-
-
-def _reduction(work: Features, gpu: Constants) -> float:
-    fixup = gpu.fixup_ns + gpu.fixup_ns_per_line * 2 * work.mmas_m * work.tile_n
-    reduce = gpu.reduce_launch_ns + gpu.reduce_ns_per_line * work.result_bytes / ROW_BYTES
-    split_k = work.is_split * reduce + work.reduce_rounds * gpu.reduce_ns_per_round
-    return work.fixup_parts * fixup + split_k
-
-
-def _overlapped(exponent: float, *times: float) -> float:
-    """A p-norm: the sum for an exponent of 1, and nearer the maximum the higher it is."""
-    joined: float = sum(time**exponent for time in times) ** (1 / exponent)
-    return joined
+def _power_8(value: Array) -> Array:
+    return np.square(np.square(np.square(value)))

@@ -1,11 +1,12 @@
 """The GEMM's back end for sm_90: TMA and wgmma, in every type but fp64."""
 
 import ctypes
+import functools
 import secrets
 from ctypes import c_int, c_uint64
 
-from rankpin.kernels.matmul import cost
-from rankpin.kernels.matmul.hopper_config import PANEL, HopperConfig, configurations
+from rankpin.kernels.matmul import hopper_choice
+from rankpin.kernels.matmul.hopper_config import Buffers, HopperConfig, panel
 from rankpin.kernels.matmul.params import Output, TileSchedule, element_strides
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
 from rankpin.kernels.matmul.product import Product
@@ -19,6 +20,9 @@ from rankpin.kernels.runtime.views import View
 
 HEADER = "gemm/sm90_gemm.cuh"
 
+best, ranked, choosable = hopper_choice.best, hopper_choice.ranked, hopper_choice.choosable
+
+_REMEMBERED_KERNELS = 4096
 _TOKEN = secrets.randbits(64) | 1
 # Prefetching more than four k-tiles delays the first product, unless memory sets the pace anyway.
 _PREFETCH_K_TILES, _MEMORY_BOUND_PREFETCH_K_TILES = 4, 10
@@ -37,7 +41,7 @@ class _Params(ctypes.Structure):
     _fields_ = (
         ("a", _OperandMaps),
         ("b", _OperandMaps),
-        ("staged_output", TensorMap),
+        ("output_map", TensorMap),
         ("output", Output),
         ("schedule", TileSchedule),
         ("stream_k", _StreamKWorkspace),
@@ -51,61 +55,55 @@ def serves(problem: Problem, device: Device) -> bool:
     return device.capability == 90 and problem.dtype is not FP64
 
 
-def best(problem: Problem, device: Device) -> HopperConfig:
-    return ranked(problem, device)[0]
-
-
-def ranked(problem: Problem, device: Device) -> list[HopperConfig]:
-    legal = configurations(problem, device)
-    return sorted(legal, key=lambda config: cost.estimate(config, problem, device))
-
-
 def sources(config: HopperConfig, problem: Problem, device: Device) -> list[Source]:
-    problem = config.kernel_problem(problem)
+    return [_instantiate(config, problem.kind, device)[0]]
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_KERNELS)
+def _instantiate(config: HopperConfig, kind: Problem, device: Device) -> tuple[Source, Buffers]:
+    kind = config.kernel_problem(kind)
+    buffers = config.buffers(kind, device)
     kernel = template(
         "gemm::Sm90Gemm",
-        *(problem.dtype.name, problem.result.name, problem.a.major, problem.b.major),
+        *(kind.dtype.name, kind.result.name, kind.a.major, kind.b.major),
         *(config.tile_m, config.tile_n, config.consumers, config.cluster_m, config.cluster_n),
-        *config.buffers(problem, device),
-        *(config.swapped, config.stream_k, problem.has_beta),
+        *buffers,
+        *(config.swapped, config.stream_k, kind.has_beta),
     )
-    return [Source("rankpin_sm90_gemm", HEADER, kernel)]
+    return Source("rankpin_sm90_gemm", HEADER, kernel), buffers
 
 
 def scratch_bytes(config: HopperConfig, problem: Problem, device: Device) -> int:
-    """For stream-K: a tile of sums for each SM, then a flag for each of its consumer warps."""
+    """For stream-K: a tile of partial sums for each SM, then a flag for each consumer warp."""
     flag_bytes = 4 * config.consumers * ctypes.sizeof(c_uint64)
-    return _sums_bytes(config, device) + device.sms * flag_bytes if config.stream_k else 0
+    return (
+        _partial_bytes(config, problem, device) + device.sms * flag_bytes if config.stream_k else 0
+    )
 
 
-def _sums_bytes(config: HopperConfig, device: Device) -> int:
-    return device.sms * config.tile_m * config.tile_n * 4
+def _partial_bytes(config: HopperConfig, problem: Problem, device: Device) -> int:
+    return device.sms * config.tile_m * config.tile_n * problem.accumulator.size
 
 
 def launches(
     config: HopperConfig, problem: Problem, product: Product, device: Device, scratch: int
 ) -> list[KernelLaunch]:
-    kernel = load(sources(config, problem, device)[0], device)
+    source, buffers = _instantiate(config, problem.kind, device)
     problem = config.kernel_problem(problem)
     schedule, clusters = config.schedule(problem, device)
-    result_map = _result_map(config, product.out, problem) if problem.aligned_result else None
-    a, b = (product.b, product.a) if config.swapped else (product.a, product.b)
-    params = _Params(
-        _operand_maps(a, problem, problem.a.major, config.tile_m, config.cluster_n),
-        _operand_maps(b, problem, problem.b.major, config.tile_n, config.cluster_m),
-        result_map or TensorMap(),
-        Output.of(product.transposed() if config.swapped else product),
-        schedule,
-        _workspace(config, device, scratch),
-        *_cache_hints(problem, schedule, clusters, device),
-    )
-    return [KernelLaunch(kernel, clusters * config.cluster_blocks, params)]
-
-
-def _workspace(config: HopperConfig, device: Device, scratch: int) -> _StreamKWorkspace:
-    if not config.stream_k:
-        return _StreamKWorkspace()
-    return _StreamKWorkspace(scratch, scratch + _sums_bytes(config, device), _TOKEN)
+    params = _Params(schedule=schedule)
+    if buffers.store_buffers:
+        params.output_map = _result_map(config, product.out, problem)
+    if config.swapped:
+        product = product.transposed()
+    params.a = _operand_maps(product.a, problem, problem.a.major, config.tile_m, config.cluster_n)
+    params.b = _operand_maps(product.b, problem, problem.b.major, config.tile_n, config.cluster_m)
+    params.output = Output.of(product)
+    if config.stream_k:
+        params.stream_k = scratch, scratch + _partial_bytes(config, problem, device), _TOKEN
+    hints = _cache_hints(problem, schedule, clusters, device)
+    params.evict_a_first, params.evict_b_first, params.prefetch_k_tiles = hints
+    return [KernelLaunch(load(source, device), clusters * config.cluster_blocks, params)]
 
 
 def _cache_hints(
@@ -131,12 +129,14 @@ def _operand_maps(
     depth = ROW_BYTES // view.dtype.size
     start = problem.dtype, view.pointer
     if major is Major.MN:
-        box = PANEL, depth // sharers
+        box = panel(problem), depth // sharers
         return _OperandMaps(tensor_map(*start, (count, k, batch), (k_stride, batch_stride), box))
     part = extent // sharers
     layout = *start, (k, count, batch), (index_stride, batch_stride)
-    whole, edge = (tensor_map(*layout, (depth, rows)) for rows in (part, count % part or part))
-    return _OperandMaps(whole, edge)
+    maps = _OperandMaps(tensor_map(*layout, (depth, part)))
+    if count % part:
+        maps.edge = tensor_map(*layout, (depth, count % part))
+    return maps
 
 
 def _result_map(config: HopperConfig, out: View, problem: Problem) -> TensorMap:

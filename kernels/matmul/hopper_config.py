@@ -3,26 +3,23 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rankpin.kernels.matmul import split_k
 from rankpin.kernels.matmul.params import TileSchedule
 from rankpin.kernels.matmul.problem import ROW_BYTES, Major, Problem
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.dtypes import FP8
+from rankpin.kernels.runtime.dtypes import FP8, FP64
 from rankpin.kernels.runtime.rounding import ceil_div, round_up
-from rankpin.kernels.runtime.validate import MAX_EXTENT
-
-PANEL = 64  # M or N indices in a row of an MN-major tile
 
 # Tile height: consumer warpgroups, and the most accumulators that each of their threads can hold.
 _CONSUMERS = {64: (1, 192), 128: (2, 192), 192: (3, 96), 256: (2, 192)}
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (1, 4), (4, 1))
-_NEIGHBOURS = 8  # clusters
-_MAX_STAGES = 12
+MERGING_NEIGHBOURS = 8  # clusters
+_MAX_STAGES, _MIN_FP64_STAGES = 12, 3
 _BARRIER_BYTES = 256
-_MIN_STREAM_K_SHARE = 4  # k-tiles
+MIN_STREAM_K_SHARE = 4  # k-tiles
 _STREAM_K_REGISTERS = 24  # to spare, or the fix-up spills
 
 
@@ -63,6 +60,24 @@ class HopperConfig:
     def cluster_blocks(self) -> int:
         return self.cluster_m * self.cluster_n
 
+    @property
+    def kernel(self) -> "HopperConfig":
+        """With 2 for any number of splits, which one compiled kernel serves."""
+        return replace(self, splits=2) if self.splits > 2 else self
+
+    @property
+    def unshared_rows(self) -> tuple[int, int]:
+        """Of A and of B, that a cluster loads without multicast."""
+        a = self.tile_m * self.cluster_m if self.cluster_n == 1 else 0
+        return a, self.tile_n * self.cluster_n if self.cluster_m == 1 else 0
+
+    def takes(self, problem: Problem) -> bool:
+        """Whether the kernel exists for these types and layouts."""
+        if self.swapped and not (problem.aligned_result and problem.result.size == 2):
+            return False
+        stores_directly = self.stream_k and not problem.aligned_result
+        return self.spare_registers(problem) >= (_STREAM_K_REGISTERS if stores_directly else 0)
+
     def kernel_problem(self, problem: Problem) -> Problem:
         """The problem as the kernel has it, which is how the other methods take it."""
         return problem.transposed if self.swapped else split_k.partial_problem(problem, self.splits)
@@ -75,7 +90,7 @@ class HopperConfig:
         return self.tile_m // self.consumers // 64 * self.tile_n // self.box_columns(problem)
 
     def loaded_columns(self, problem: Problem) -> int:
-        return self.tile_n if problem.b.major is Major.K else round_up(self.tile_n, PANEL)
+        return self.tile_n if problem.b.major is Major.K else round_up(self.tile_n, panel(problem))
 
     def spare_registers(self, problem: Problem) -> int:
         mmas_m = self.tile_m // self.consumers // 64
@@ -93,6 +108,11 @@ class HopperConfig:
         box_row_bytes = self.box_columns(problem) * problem.result.size
         stages = min(_MAX_STAGES, (free - rows * min(ROW_BYTES, 2 * box_row_bytes)) // stage_bytes)
         boxes = self.boxes(problem)
+        if problem.dtype is FP64:  # a k-tile takes so long that the room is better spent on stores
+            stages = max(_MIN_FP64_STAGES, (free - boxes * rows * box_row_bytes) // stage_bytes)
+            return Buffers(
+                stages, min(boxes, (free - stages * stage_bytes) // (rows * ROW_BYTES)), 0
+            )
         buffers = min(boxes, (free - stages * stage_bytes) // (rows * box_row_bytes))
         spare = self.spare_registers(problem)
         holding = 0 if self.stream_k and spare < _STREAM_K_REGISTERS else spare
@@ -117,7 +137,7 @@ class HopperConfig:
         )
         group_size = ceil_div(breadth, max(1, round(breadth / math.sqrt(square))))
         streamed = tiles % resident if self.stream_k else 0
-        share = min(k_tiles, max(_MIN_STREAM_K_SHARE, ceil_div(streamed * k_tiles, resident)))
+        share = stream_k_share(streamed, k_tiles, resident)
         whole = tiles - streamed
         clusters = max(min(resident, whole), ceil_div(streamed * k_tiles, share))
         order, shares = (rows, columns, group_size, raster_along_m), (whole, streamed, share)
@@ -126,43 +146,30 @@ class HopperConfig:
     def rasters_along_m(self, rows: int, columns: int) -> bool:
         """Neighbouring clusters' loads of one line are merged on their way to L2, unless they are
         multicast. So raster the way in which neighbours have more of the other loads in common."""
-        a = self.tile_m * self.cluster_m if self.cluster_n == 1 else 0
-        b = self.tile_n * self.cluster_n if self.cluster_m == 1 else 0
-        down = a * min(_NEIGHBOURS, rows) + b * ceil_div(_NEIGHBOURS, rows)
-        return a * ceil_div(_NEIGHBOURS, columns) + b * min(_NEIGHBOURS, columns) < down
+        a, b = self.unshared_rows
+        down = a * min(MERGING_NEIGHBOURS, rows) + b * ceil_div(MERGING_NEIGHBOURS, rows)
+        return (
+            a * ceil_div(MERGING_NEIGHBOURS, columns) + b * min(MERGING_NEIGHBOURS, columns) < down
+        )
 
 
-def configurations(problem: Problem, device: Device) -> Iterator[HopperConfig]:
-    for plain in _tilings(problem, swapped=False):
-        yield from _schedules(plain, problem, device)
-    if problem.aligned_result and problem.result.size == 2:
-        for swapped in _tilings(problem.transposed, swapped=True):
-            yield from _schedules(swapped, problem.transposed, device)
+def stream_k_share(tiles: int, k_tiles: int, clusters: int) -> int:
+    """The k-tiles that each cluster takes of these tiles'."""
+    return min(k_tiles, max(MIN_STREAM_K_SHARE, ceil_div(tiles * k_tiles, clusters)))
 
 
-def _tilings(problem: Problem, swapped: bool) -> Iterator[HopperConfig]:
-    for tile_m, tile_n in itertools.product(_CONSUMERS, range(16, 257, 16)):
-        oversize = tile_m >= problem.m + 64 or tile_n >= problem.n + 16
-        has_mirror = swapped and tile_n in _CONSUMERS
-        if oversize or has_mirror or HopperConfig(tile_m, tile_n).spare_registers(problem) < 0:
-            continue
-        for cluster_m, cluster_n in _CLUSTERS:
-            idle = (cluster_m - 1) * tile_m >= problem.m or (cluster_n - 1) * tile_n >= problem.n
-            if not idle and tile_n % (8 * cluster_m) == 0:
-                yield HopperConfig(tile_m, tile_n, cluster_m, cluster_n, swapped)
+def panel(problem: Problem) -> int:
+    """M or N indices in a row of an MN-major tile."""
+    return ROW_BYTES // problem.dtype.size
 
 
-def _schedules(tiling: HopperConfig, problem: Problem, device: Device) -> Iterator[HopperConfig]:
-    shape = tiling.tile_m, tiling.tile_n, tiling.cluster_m, tiling.cluster_n, tiling.swapped
-    tiles = problem.batch * math.prod(tiling.grid(problem))
-    resident = device.resident_clusters(tiling.cluster_blocks)
-    if tiles > MAX_EXTENT:
-        return
-    yield tiling
-    if not tiling.swapped and 2 * tiles <= resident:
-        for splits in split_k.useful_splits(problem, tiles, resident)[1:]:
-            yield HopperConfig(*shape, splits)
-    fits = problem.aligned_result or tiling.spare_registers(problem) >= _STREAM_K_REGISTERS
-    shortens = 0 < ceil_div(tiles % resident * problem.k_tiles, resident) < problem.k_tiles
-    if fits and shortens and problem.k_tiles >= 2 * _MIN_STREAM_K_SHARE:
-        yield HopperConfig(*shape, stream_k=True)
+def every_kernel() -> Iterator[HopperConfig]:
+    for swapped, tile_m, tile_n in itertools.product((False, True), _CONSUMERS, range(16, 257, 16)):
+        if swapped and tile_n in _CONSUMERS:
+            continue  # its mirror image is not swapped
+        for cluster in _CLUSTERS:
+            if tile_n % (8 * cluster[0]) == 0:
+                yield HopperConfig(tile_m, tile_n, *cluster, swapped)
+                if not swapped:
+                    yield HopperConfig(tile_m, tile_n, *cluster, splits=2)
+                yield HopperConfig(tile_m, tile_n, *cluster, swapped, stream_k=True)

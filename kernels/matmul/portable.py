@@ -1,6 +1,8 @@
 """The GEMM's back end for any GPU from sm_80 on, and for fp64: `cp.async` and `mma.sync`."""
 
 import ctypes
+import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from ctypes import c_int, c_int64
@@ -64,9 +66,23 @@ class PortableConfig:
     stages: int
     splits: int = 1
 
+    cluster_m = cluster_n = 1
+
     def __str__(self) -> str:
         split = f" split {self.splits}" if self.splits > 1 else ""
         return f"{self.tile_m}x{self.tile_n} warps {self.warps_m}x{self.warps_n}{split}"
+
+    def kernel_problem(self, problem: Problem) -> Problem:
+        return split_k.partial_problem(problem, self.splits)
+
+    def schedule(self, problem: Problem, device: Device) -> tuple[TileSchedule, int]:
+        """The schedule, and the blocks to launch: one for each tile."""
+        rows, columns = self.grid(problem)
+        tiles = rows * columns * problem.batch * self.splits
+        square = round(math.sqrt(device.sms * self.blocks_per_sm * self.tile_n / self.tile_m))
+        order = rows, columns, min(square, rows), False
+        k_tiles = ceil_div(problem.k_tiles, self.splits)
+        return TileSchedule(*order, self.splits, k_tiles, problem.k_tiles, tiles), tiles
 
     def grid(self, problem: Problem) -> tuple[int, int]:
         return ceil_div(problem.m, self.tile_m), ceil_div(problem.n, self.tile_n)
@@ -92,8 +108,13 @@ def ranked(problem: Problem, device: Device) -> list[PortableConfig]:
     return sorted(_configurations(problem, device), key=cost)
 
 
+def choosable(problem: Problem, device: Device) -> list[PortableConfig]:
+    tilings = _tilings(problem.dtype.size, device)
+    return [*tilings, *(dataclasses.replace(tiling, splits=2) for tiling in tilings)]
+
+
 def sources(config: PortableConfig, problem: Problem, device: Device) -> list[Source]:
-    problem = split_k.partial_problem(problem, config.splits)
+    problem = config.kernel_problem(problem)
     kernel = template(
         "gemm::Sm80Gemm",
         *(problem.dtype.name, problem.result.name, problem.a.major, problem.b.major),
@@ -110,34 +131,30 @@ def scratch_bytes(config: PortableConfig, problem: Problem, device: Device) -> i
 def launches(
     config: PortableConfig, problem: Problem, product: Product, device: Device, scratch: int
 ) -> list[KernelLaunch]:
-    rows, columns = config.grid(problem)
-    tiles = rows * columns * problem.batch * config.splits
-    group_size = round(math.sqrt(device.sms * config.blocks_per_sm * config.tile_n / config.tile_m))
-    k_tiles = ceil_div(problem.k_tiles, config.splits)
+    schedule, tiles = config.schedule(problem, device)
     params = _Params(
         _Lines.of(product.a, problem.a.major),
         _Lines.of(product.b, problem.b.major),
         Output.of(product),
-        TileSchedule(
-            rows,
-            columns,
-            min(group_size, rows),
-            False,
-            config.splits,
-            k_tiles,
-            problem.k_tiles,
-            tiles,
-        ),
+        schedule,
     )
     return [KernelLaunch(load(sources(config, problem, device)[0], device), tiles, params)]
 
 
 def _configurations(problem: Problem, device: Device) -> Iterator[PortableConfig]:
-    for shape in _SHAPES[problem.dtype.size]:
+    for tiling in _tilings(problem.dtype.size, device):
+        tiles = problem.batch * math.prod(tiling.grid(problem))
+        for splits in split_k.useful_splits(problem, tiles, device.sms * tiling.blocks_per_sm):
+            yield tiling if splits == 1 else dataclasses.replace(tiling, splits=splits)
+
+
+@functools.cache
+def _tilings(element_size: int, device: Device) -> list[PortableConfig]:
+    tilings = []
+    for shape in _SHAPES[element_size]:
         tile_m, tile_n, _, _, blocks = shape
         free = (device.shared_bytes + _RESERVED_SHARED_BYTES) // blocks - _RESERVED_SHARED_BYTES
         stages = min(_STAGES[-1], free // ((tile_m + tile_n) * ROW_BYTES))
         if stages in _STAGES:
-            tiles = problem.batch * math.prod(PortableConfig(*shape, stages).grid(problem))
-            for splits in split_k.useful_splits(problem, tiles, device.sms * blocks):
-                yield PortableConfig(*shape, stages, splits)
+            tilings.append(PortableConfig(*shape, stages))
+    return tilings

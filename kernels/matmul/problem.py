@@ -1,8 +1,6 @@
 """What the choice of a kernel depends on: sizes, types and layouts, but not addresses."""
 
-import functools
 import math
-from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
@@ -30,8 +28,7 @@ class OperandLayout(NamedTuple):
     alignment: int  # bytes, up to a cache line, on which every contiguous line starts
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     batch: int
     m: int
     n: int
@@ -63,10 +60,15 @@ class Problem:
         sizes = f"{self.batch}x{self.m}x{self.n}x{self.k}"
         return f"gemm {sizes} {self.dtype.name} to {self.result.name} {layouts}{flags}"
 
-    @functools.cached_property
+    @property
+    def kind(self) -> "Problem":
+        """Without its sizes, which no kernel's source depends on."""
+        return Problem(1, 1, 1, 1, *self[4:])
+
+    @property
     def transposed(self) -> "Problem":
         """With the operands swapped, so that the result is column-major."""
-        return replace(self, m=self.n, n=self.m, a=self.b, b=self.a)
+        return self._replace(m=self.n, n=self.m, a=self.b, b=self.a)
 
     @property
     def k_tiles(self) -> int:

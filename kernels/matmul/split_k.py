@@ -1,8 +1,10 @@
 """Split-K: the GEMM writes each split's sums to scratch, and a second kernel adds them up."""
 
 import ctypes
-import dataclasses
 from ctypes import c_int
+from typing import Any
+
+import numpy as np
 
 from rankpin.kernels.matmul.params import Output
 from rankpin.kernels.matmul.problem import Problem
@@ -31,9 +33,15 @@ class _Params(ctypes.Structure):
     )
 
 
+def most_splits(problem: Problem) -> Any:
+    """An array, if M is one."""
+    fitting = _MAX_PARTIAL_BYTES // partial_bytes(problem, 1)
+    return np.minimum(problem.k_tiles // _MIN_K_TILES, fitting)
+
+
 def useful_splits(problem: Problem, tiles: int, resident: int) -> list[int]:
     """1, and the splits that fill half or all of the `resident` tiles that run at once."""
-    most = min(problem.k_tiles // _MIN_K_TILES, _MAX_PARTIAL_BYTES // partial_bytes(problem, 1))
+    most = int(most_splits(problem))
     wanted = (max(1, min(most, part // tiles)) for part in (0, resident // 2, resident))
     # Equal shares may cover K with fewer splits than were asked for.
     return sorted({ceil_div(problem.k_tiles, ceil_div(problem.k_tiles, each)) for each in wanted})
@@ -51,9 +59,7 @@ def partial_problem(problem: Problem, splits: int) -> Problem:
     """What is left for the GEMM kernel to do."""
     if splits == 1:
         return problem
-    return dataclasses.replace(
-        problem, result=problem.accumulator, aligned_result=True, has_beta=False
-    )
+    return problem._replace(result=problem.accumulator, aligned_result=True, has_beta=False)
 
 
 def partials_at(out: View, accumulator: DType, splits: int, pointer: int) -> View:

@@ -1,21 +1,31 @@
 """Compiling one instantiation of a kernel template with NVRTC, through a cache on disk."""
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankpin.common.errors import RankpinError
-from rankpin.common.files import cache_directory, cached_versions, write_atomically
+from rankpin.common.errors import RankpinError, warn
+from rankpin.common.files import (
+    cache_directory,
+    cache_folders,
+    private_temporary_directory,
+    write_atomically,
+)
 from rankpin.kernels.runtime.packages import nvrtc
 
 HEADERS = Path(__file__).parent.parent / "cuda"
+SITE_CACHE = "RANKPIN_SITE_CACHE"
 
+_LOCK_FILES = 1024
 _INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 _OPTIONS = ("-std=c++20", "--ptxas-options=--warn-on-spills")
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -94,19 +104,81 @@ def compile_source(source: Source, architecture: str) -> Binary:
 
 
 def cubin_of(source: Source, architecture: str) -> bytes:
-    """From the cache, or compiled into it. Ranks that race each publish the same bytes."""
+    """From the site's cache or the user's, or else compiled into the latter, once on each node."""
+    entry = _entry_name(source, architecture)
+    if cubin := _cached(entry):
+        return cubin
+    if (folder := cache_directory("cubins")) is None:
+        return compile_source(source, architecture).cubin
+    with _node_lock(entry):
+        if cubin := _cached(entry):  # another rank held the lock to compile it
+            return cubin
+        cubin = compile_source(source, architecture).cubin
+        with contextlib.suppress(RankpinError):  # a full disk only costs the next compile
+            _store(cubin, folder / entry)
+    return cubin
+
+
+def compile_into(folder: Path, architecture: str, source: Source) -> bool:
+    """False if the folder had it already."""
+    path = folder / _entry_name(source, architecture)
+    if _read(path):
+        return False
+    _store(compile_source(source, architecture).cubin, path)
+    return True
+
+
+def _entry_name(source: Source, architecture: str) -> str:
     identity = (source.text, source_digest(source.header), compiler_version(), *_OPTIONS)
     key = hashlib.sha256("\0".join(identity).encode()).hexdigest()[:32]
-    entry = f"{source.name}-{architecture}-{key}.v1"
-    for stored in cached_versions("cubins", entry):
-        digest, cubin = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if hashlib.sha256(cubin).digest() == digest:
-            return cubin
-    cubin = compile_source(source, architecture).cubin
-    if folder := cache_directory("cubins"):
-        with contextlib.suppress(RankpinError):  # a full disk only costs the next compile
-            write_atomically(folder / entry, hashlib.sha256(cubin).digest() + cubin)
-    return cubin
+    return f"{source.name}-{architecture}-{key}.v1"
+
+
+def _cached(entry: str) -> bytes | None:
+    folders = [*_site_folders(os.environ.get(SITE_CACHE, "")), *cache_folders("cubins")]
+    return next(filter(None, (_read(folder / entry) for folder in folders)), None)
+
+
+@functools.cache
+def _site_folders(setting: str) -> list[Path]:
+    """Whoever names a folder trusts its owner, but its kernels are run, so not all the world."""
+    folders = []
+    for root in filter(None, setting.split(os.pathsep)):
+        folder = Path(root, "cubins")
+        try:
+            if (folder.stat().st_mode | folder.parent.stat().st_mode) & stat.S_IWOTH:
+                warn(f"ignoring {root} in {SITE_CACHE}, since anyone may write to it")
+            else:
+                folders.append(folder)
+        except OSError as error:
+            warn(f"ignoring {root} in {SITE_CACHE}: cannot read {folder}: {error.strerror}")
+    return folders
+
+
+def _read(path: Path) -> bytes | None:
+    """None if it is missing or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    digest, cubin = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return cubin if hashlib.sha256(cubin).digest() == digest else None
+
+
+def _store(cubin: bytes, path: Path) -> None:
+    write_atomically(path, hashlib.sha256(cubin).digest() + cubin)
+
+
+@contextlib.contextmanager
+def _node_lock(entry: str) -> Iterator[None]:
+    """Under $TMPDIR, since a cache's shared file system may have no locks. Without a lock, ranks
+    that race each publish the same bytes."""
+    with contextlib.ExitStack() as held:
+        if folder := private_temporary_directory("locks"):
+            with contextlib.suppress(OSError):
+                name = str(zlib.crc32(entry.encode()) % _LOCK_FILES)
+                fcntl.flock(held.enter_context(open(folder / name, "w")), fcntl.LOCK_EX)
+        yield
 
 
 def precompile(sources: Iterable[Source], architecture: str) -> None:

@@ -34,6 +34,20 @@ class Device:
         return (self.clusters or _count_clusters(self))[cluster_blocks - 1]
 
 
+# A GPU of each architecture, for compiling and planning on a machine that has none.
+ON_PAPER = {
+    f"sm_{device.capability}": device
+    for device in (
+        Device("NVIDIA A100", 80, 108, 166912, 40 << 20, 2.04e12),
+        Device("NVIDIA A40", 86, 84, 101376, 6 << 20, 0.70e12),
+        Device("NVIDIA L40S", 89, 142, 101376, 96 << 20, 0.86e12),
+        Device("NVIDIA H100 80GB HBM3", 90, 132, 232448, 50 << 20, 3.35e12, 0, (132, 66, 39, 30)),
+        Device("NVIDIA B200", 100, 148, 232448, 126 << 20, 7.7e12),
+        Device("NVIDIA RTX 5090", 120, 170, 101376, 96 << 20, 1.79e12),
+    )
+}
+
+
 def current_device() -> Device:
     try:
         return _describe(cupy.cuda.runtime.getDevice())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import (
     cache_directory,
-    cached_versions,
+    cache_folders,
     decode,
     read_text,
     write_atomically,
@@ -86,9 +86,9 @@ def test_a_cache_that_others_own_or_can_write_is_ignored_with_one_warning(
     monkeypatch.setenv("RANKPIN_CACHE", str(root))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (cache_directory("cubins") / "entry").write_text("theirs")
-    assert list(cached_versions("cubins", "entry")) == [b"theirs"]
+    assert [(each / "entry").read_bytes() for each in cache_folders("cubins")] == [b"theirs"]
     os.chown(root / inner, owner, group)
     (root / inner).chmod(mode)
-    assert list(cached_versions("cubins", "entry")) == []
+    assert not any((each / "entry").exists() for each in cache_folders("cubins"))
     assert cache_directory("cubins").parent == tmp_path
     assert capsys.readouterr().err.count("ignoring the cache") == 1

@@ -10,15 +10,10 @@ from pathlib import Path
 import pytest
 
 from rankpin.kernels.runtime.compiler import compile_source
-from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.device import ON_PAPER
 
-H100 = Device("NVIDIA H100 80GB HBM3", 90, 132, 232448, 50 << 20, 3.35e12, 0, (132, 66, 39, 30))
-PORTABLE_DEVICES = [
-    Device("A100", 80, 108, 166912, 40 << 20, 2.04e12),
-    Device("L40S", 89, 142, 101376, 96 << 20, 0.86e12),
-    Device("B200", 100, 148, 232448, 126 << 20, 7.7e12),
-    Device("RTX 5090", 120, 170, 101376, 96 << 20, 1.79e12),
-]
+H100 = ON_PAPER["sm_90"]
+PORTABLE_DEVICES = [ON_PAPER[f"sm_{capability}"] for capability in (80, 89, 100, 120)]
 
 
 def nvdisasm():

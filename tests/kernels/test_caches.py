@@ -22,7 +22,8 @@ SOURCE = split_k.source(FP32, BF16)
 KEY = TuningKey("gemm 1x64x64x64", "a GPU", "NVRTC 13.0", "digest")
 LEGAL = [HopperConfig(64, 64), HopperConfig(128, 256, 2, 1)]
 RANK = f"""
-import hashlib, os, signal, sys
+import hashlib, os, signal, sys, time
+from rankpin.kernels.runtime import compiler
 from rankpin.kernels.matmul.hopper_config import HopperConfig
 from rankpin.kernels.runtime.compiler import Source, cubin_of
 from rankpin.kernels.runtime.winners import TuningKey, save_winner
@@ -30,6 +31,12 @@ if "die" in sys.argv:
     os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 if "tune" in sys.argv:
     save_winner({KEY!r}, {LEGAL[1]!r}, 1.0)
+if "count" in sys.argv:
+    def slowly(*arguments, real=compiler.compile_source):
+        print("compiled", file=sys.stderr)
+        time.sleep(1)
+        return real(*arguments)
+    compiler.compile_source = slowly
 if "compile" in sys.argv:
     print(hashlib.sha256(cubin_of({SOURCE!r}, "sm_90a")).hexdigest())
 """
@@ -38,6 +45,7 @@ if "compile" in sys.argv:
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RANKPIN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     winners._entries.cache_clear()
     yield tmp_path / "cache"
@@ -60,7 +68,8 @@ def winner(key=KEY):
 
 
 def start_rank(*actions):
-    return subprocess.Popen([sys.executable, "-c", RANK, *actions], stdout=subprocess.PIPE)
+    argv = [sys.executable, "-c", RANK, *actions]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
 @needs_nvrtc
@@ -70,9 +79,10 @@ def test_a_kernel_is_compiled_once_for_each_architecture(compiles):
 
 
 @needs_nvrtc
-def test_ranks_that_race_agree_and_leave_one_entry(cache):
-    ranks = [start_rank("tune", "compile") for _ in range(6)]
-    assert len({rank.communicate()[0] for rank in ranks}) == 1
+def test_ranks_that_race_compile_once_and_leave_one_entry(cache):
+    ranks = [start_rank("tune", "compile", "count") for _ in range(6)]
+    digests, messages = zip(*(rank.communicate() for rank in ranks), strict=True)
+    assert (len(set(digests)), b"".join(messages)) == (1, b"compiled\n")
     assert [rank.returncode for rank in ranks] == [0] * 6
     assert [len(list(folder.iterdir())) for folder in cache.iterdir()] == [1, 1]
     assert winner() == LEGAL[1]
@@ -118,6 +128,22 @@ def test_a_home_that_has_become_read_only_is_still_read(cache, compiles, monkeyp
     assert len(compiles) == 1
     assert not save_winner(KEY, LEGAL[0], 0.5).is_relative_to(cache)
     assert winner() == LEGAL[0]
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(("mode", "is_used"), [(0o555, True), (0o777, False)])
+def test_a_sites_cache_is_used_unless_anyone_may_write_to_it(
+    tmp_path, monkeypatch, capsys, compiles, mode, is_used
+):
+    (folder := tmp_path / "site/cubins").mkdir(parents=True)
+    compiler.compile_into(folder, "sm_90a", SOURCE)
+    folder.chmod(mode)
+    monkeypatch.setenv(compiler.SITE_CACHE, f"{tmp_path / 'missing'}:{folder.parent}")
+    cubin()
+    warnings = capsys.readouterr().err
+    assert len(compiles) == (1 if is_used else 2)
+    assert ("anyone may write" in warnings) != is_used
+    assert "missing/cubins: No such file" in warnings
 
 
 @pytest.mark.parametrize("field", ["problem", "gpu"])

@@ -28,6 +28,14 @@ struct Subtile {
     }
   }
 
+  RANKPIN_DEVICE void fill(const double* acc) {
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      registers[i / 2][i % 2 * 2] = __double2loint(acc[i]);
+      registers[i / 2][i % 2 * 2 + 1] = __double2hiint(acc[i]);
+    }
+  }
+
   RANKPIN_DEVICE void write(u32 buffer) const {
     const int lane = lane_index();
 #pragma unroll
@@ -35,6 +43,11 @@ struct Subtile {
       const u32(&words)[4] = registers[group];
       if constexpr (sizeof(Out) == 2) {
         stmatrix(buffer + swizzled<kBytesPerRow>(lane % 16, 2 * group + lane / 16), words);
+      } else if constexpr (sizeof(Out) == 8) {
+        const u32 chunk = buffer + swizzled(lane / 4 + group % 2 * 8, group / 2 * 4 + lane % 4);
+        asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(chunk), "r"(words[0]),
+                     "r"(words[1]), "r"(words[2]), "r"(words[3])
+                     : "memory");
       } else {
         const u32 top = swizzled<kBytesPerRow>(lane / 4, 2 * group + lane / 2 % 2) + lane % 2 * 8;
         store_pair(buffer + top, words[0], words[1]);
@@ -73,7 +86,8 @@ class TmaEpilogue {
         warp_(warp) {}
 
   // The fragments lie 64 rows apart. The previous tile's deferred subtiles must have been flushed.
-  RANKPIN_DEVICE void store_tile(const float (&acc)[kMmasM][kTileN / 2], Coord origin) {
+  template <class Compute>
+  RANKPIN_DEVICE void store_tile(const Compute (&acc)[kMmasM][kTileN / 2], Coord origin) {
     origin_ = origin;
     next_subtile_ = kSubtiles - kDeferredSubtiles;
 #pragma unroll
@@ -142,7 +156,8 @@ template <class Out, int kMmasM, int kTileN>
 struct DirectEpilogue {
   const Output<Out>& output;
 
-  RANKPIN_DEVICE void store_tile(float (&acc)[kMmasM][kTileN / 2], Coord origin) {
+  template <class Compute>
+  RANKPIN_DEVICE void store_tile(Compute (&acc)[kMmasM][kTileN / 2], Coord origin) {
 #pragma unroll
     for (int m = 0; m < kMmasM; ++m, origin.row += 64) output.store(acc[m], origin);
   }

@@ -4,6 +4,7 @@
 
 #include "gemm/schedule.cuh"
 #include "gemm/sm90_epilogue.cuh"
+#include "gemm/sm90_fp64_mainloop.cuh"
 #include "gemm/sm90_mainloop.cuh"
 #include "gemm/sm90_operand.cuh"
 #include "gemm/stream_k.cuh"

@@ -1,6 +1,7 @@
 // One k-tile of A or B: how TMA loads it, and how wgmma reads it.
 #pragma once
 
+#include "gemm/fragment.cuh"
 #include "sm90_tma.cuh"
 #include "sm90_wgmma.cuh"
 
@@ -16,16 +17,14 @@ struct OperandMaps {
 // `kExtent` is the tile's size along M or N. `kMulticast` blocks of the cluster need the same tile,
 // and each multicasts a part of its rows to all of them.
 template <class T, Major kMajor, int kExtent, int kMulticast>
-struct Sm90Operand {
-  static constexpr bool kKMajor = kMajor == Major::kK;
-  static constexpr int kTileK = kRowBytes / sizeof(T);
+struct Sm90Operand : SwizzledTile<T, kMajor, kExtent> {
+  using Tile = SwizzledTile<T, kMajor, kExtent>;
+  using Tile::bytes, Tile::kKMajor, Tile::kTileK;
   static constexpr int kPanels = kKMajor ? 1 : ceil_div(kExtent, kTileK);
   static constexpr int kPanelRows = kKMajor ? kExtent : kTileK;
   static constexpr int kPanelBytes = kPanelRows * kRowBytes;
   static constexpr int kPartRows = kPanelRows / kMulticast;
   static_assert(kPartRows % 8 == 0, "a part must be whole swizzle atoms");
-
-  u8 bytes[kPanels * kPanelBytes];
 
   // Loads this block's part of a tile whose first M or N index is `first`, out of `count`.
   class Loader {

@@ -19,6 +19,22 @@ RANKPIN_DEVICE u64 load_acquire(const u64* from) {
   return value;
 }
 
+// 16 bytes of an accumulator, past L1.
+RANKPIN_DEVICE void store_chunk(float4* to, const float* from) {
+  __stcg(to, make_float4(from[0], from[1], from[2], from[3]));
+}
+RANKPIN_DEVICE void store_chunk(float4* to, const double* from) {
+  __stcg(reinterpret_cast<double2*>(to), make_double2(from[0], from[1]));
+}
+RANKPIN_DEVICE void add_chunk(float* to, const float4* from) {
+  const float4 part = __ldcg(from);
+  to[0] += part.x, to[1] += part.y, to[2] += part.z, to[3] += part.w;
+}
+RANKPIN_DEVICE void add_chunk(double* to, const float4* from) {
+  const double2 part = __ldcg(reinterpret_cast<const double2*>(from));
+  to[0] += part.x, to[1] += part.y;
+}
+
 // A slot per consumer warp of the grid. A flag holds `token` while its slot is full: the token is
 // random, so the memory needs no clearing first.
 struct StreamKWorkspace {
@@ -26,31 +42,28 @@ struct StreamKWorkspace {
   u64* flags;
   u64 token;
 
-  template <int kMmasM, int kCount>
-  RANKPIN_DEVICE void store_partial(int slot, const float (&acc)[kMmasM][kCount]) const {
-    float4* to = partials + slot * (kMmasM * kCount / 4 * kWarpThreads) + lane_index();
+  template <class Compute, int kMmasM, int kCount>
+  RANKPIN_DEVICE void store_partial(int slot, const Compute (&acc)[kMmasM][kCount]) const {
+    float4* to = partials + slot * int(sizeof(acc) / 16 * kWarpThreads) + lane_index();
 #pragma unroll
-    for (int i = 0; i < kMmasM * kCount; i += 4, to += kWarpThreads) {
-      const float* from = &acc[i / kCount][i % kCount];
-      __stcg(to, make_float4(from[0], from[1], from[2], from[3]));
+    for (int i = 0; i < kMmasM * kCount; i += 16 / sizeof(Compute), to += kWarpThreads) {
+      store_chunk(to, &acc[i / kCount][i % kCount]);
     }
     __syncwarp();
     if (lane_index() == 0) store_release(flags + slot, token);
     __syncwarp();
   }
 
-  template <int kMmasM, int kCount>
-  RANKPIN_DEVICE void add_partial(int slot, float (&acc)[kMmasM][kCount]) const {
+  template <class Compute, int kMmasM, int kCount>
+  RANKPIN_DEVICE void add_partial(int slot, Compute (&acc)[kMmasM][kCount]) const {
     while (!__all_sync(kAllLanes, load_acquire(flags + slot) == token)) {
     }
     if (lane_index() == 0) flags[slot] = 0;
 
-    const float4* from = partials + slot * (kMmasM * kCount / 4 * kWarpThreads) + lane_index();
+    const float4* from = partials + slot * int(sizeof(acc) / 16 * kWarpThreads) + lane_index();
 #pragma unroll
-    for (int i = 0; i < kMmasM * kCount; i += 4, from += kWarpThreads) {
-      const float4 part = __ldcg(from);
-      float* to = &acc[i / kCount][i % kCount];
-      to[0] += part.x, to[1] += part.y, to[2] += part.z, to[3] += part.w;
+    for (int i = 0; i < kMmasM * kCount; i += 16 / sizeof(Compute), from += kWarpThreads) {
+      add_chunk(&acc[i / kCount][i % kCount], from);
     }
   }
 };

@@ -1,13 +1,15 @@
 import dataclasses
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.gemm_shapes import random_cases
 from rankpin.kernels.bench.gemm import LAYOUTS, GemmCase
-from rankpin.kernels.matmul import split_k
+from rankpin.kernels.matmul import hopper_choice, split_k
 from rankpin.kernels.matmul.call import CHOOSER
+from rankpin.kernels.matmul.cost_features import work_of
 from rankpin.kernels.matmul.hopper import scratch_bytes
 from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.rounding import ceil_div
@@ -40,10 +42,35 @@ def test_every_legal_schedule_covers_the_work_once_within_the_gpu(case):
         )
         assert (plan.splits - 1) * plan.k_tiles < problem.k_tiles <= plan.splits * plan.k_tiles
         assert plan.k_tiles_per_cluster * clusters >= plan.stream_k_tiles * plan.k_tiles
-        assert not config.stream_k or plan.k_tiles_per_cluster < plan.k_tiles
+        assert 1 <= plan.k_tiles_per_cluster <= plan.k_tiles
         assert config.buffers(config.kernel_problem(problem), H100).stages >= 3
         partials = split_k.partial_bytes(problem, plan.splits) if plan.splits > 1 else 0
         assert partials + scratch_bytes(config, problem, H100) <= 32 << 20
+
+
+@settings(max_examples=25, deadline=None)
+@given(cases)
+def test_the_model_counts_the_schedule_that_is_launched(case):
+    problem = problem_for(case)
+    kernels, model = hopper_choice.model_of(problem.kind, H100, exhaustive=False)
+    work = work_of(model.table, problem)
+    assert np.isfinite(model.nanoseconds(work)).all()
+    for row in np.flatnonzero(work.legal):
+        config = dataclasses.replace(kernels[row], splits=int(work.splits[row]))
+        plan, clusters = config.schedule(config.kernel_problem(problem), H100)
+        assert (plan.tiles_m, plan.tiles_n) == tuple(work.tiles[:, row])
+        assert (plan.k_tiles, clusters) == (work.k_tiles[row], work.launched_clusters[row])
+        assert plan.raster_along_m == work.is_fast[1, row]
+        assert not config.stream_k or plan.k_tiles_per_cluster == work.tail_k_tiles[row]
+
+
+def test_a_choice_does_not_depend_on_the_calls_before_it():
+    """Or results would not repeat bit for bit from one run to the next."""
+    problems = [problem_for(GemmCase(m, 1536, 7168)) for m in range(1, 20_000, 331)]
+    in_turn = [hopper_choice.best(problem, H100) for problem in problems]
+    for problem, chosen in zip(problems, in_turn, strict=True):
+        hopper_choice._choices_by_m.cache_clear()
+        assert hopper_choice.best(problem, H100) == chosen
 
 
 def test_no_configuration_has_more_tiles_than_the_kernel_can_count():

@@ -1,6 +1,7 @@
 """Without a GPU: the kernels compile cleanly, to the instructions that make them fast."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -8,8 +9,9 @@ from rankpin.kernels.bench.gemm import LAYOUTS, SUITE, GemmCase
 from rankpin.kernels.matmul import repack, split_k
 from rankpin.kernels.matmul.call import CHOOSER, sources_of
 from rankpin.kernels.matmul.problem import Major
+from rankpin.kernels.runtime.compiler import compile_source
 from rankpin.kernels.runtime.dtypes import BF16, FP32, FP64
-from tests.kernels.machine_code import H100, PORTABLE_DEVICES, clean_opcodes
+from tests.kernels.machine_code import H100, PORTABLE_DEVICES, clean_opcodes, disassemble
 from tests.kernels.matmul.paper import problem_for
 
 pytestmark = pytest.mark.needs("module:cuda.bindings")
@@ -49,6 +51,19 @@ def test_any_configuration_that_the_tuner_may_pick(seed):
 def test_the_portable_kernel_uses_tensor_cores(device, dtype, layout, opcode):
     case = GemmCase(8192, 8192, 8192, dtype, layout, portable=True)
     assert {opcode, "LDGSTS"} <= opcodes_of(case, device)
+
+
+@pytest.mark.parametrize(("shape", "layout"), [((8192,) * 3, "nt"), ((1500, 700, 900), "tn")])
+def test_large_fp64_products_are_fed_by_tma(shape, layout):
+    assert {"DMMA", "UTMALDG"} <= opcodes_of(GemmCase(*shape, "fp64", layout), beta=1.0)
+
+
+def test_only_the_traced_build_reads_the_clock():
+    problem = problem_for(GemmCase(4096, 4096, 4096))
+    (source,) = sources_of(problem, CHOOSER.choose(problem, H100), H100, False)
+    builds = [compile_source(replace(source, traced=each), "sm_90a") for each in (False, True)]
+    assert ["SR_CLOCK" in disassemble(build.cubin) for build in builds] == [False, True]
+    assert builds[1].log == ""  # a spill or a serialised wgmma would distort what it records
 
 
 @pytest.mark.parametrize(

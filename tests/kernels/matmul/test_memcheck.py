@@ -18,6 +18,13 @@ def test_the_gemm_stays_within_its_arrays(path):
 
 
 @pytest.mark.system
+@pytest.mark.needs("hopper", "compute-sanitizer")
+def test_the_hopper_fp64_kernel_does_too():
+    name = "tests/kernels/matmul/test_on_gpu.py::test_each_fp64_kernel"
+    assert_memcheck_passes([f"{name}[{seed}]" for seed in (0, 4, 7)])
+
+
+@pytest.mark.system
 @pytest.mark.needs("gpu", "compute-sanitizer")
 def test_its_graphs_do_too():
     name = "test_a_graph_gives_the_bits_of_plain_launches"

@@ -8,6 +8,7 @@ import pytest
 
 from rankpin.kernels import gemm
 from rankpin.kernels.bench.reference import as_float64, normal, relative_error
+from rankpin.kernels.matmul import hopper_fp64
 from rankpin.kernels.matmul.api import plan_of
 from rankpin.kernels.matmul.call import CHOOSER
 from rankpin.kernels.matmul.hopper_config import HopperConfig
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.needs("gpu")
 hopper = pytest.mark.needs("hopper")
 
 PATHS = [
-    *(pytest.param(t, False, marks=hopper, id=t.name) for t in (BF16, FP16, FP8, FP32)),
+    *(pytest.param(t, False, marks=hopper, id=t.name) for t in (BF16, FP16, FP8, FP32, FP64)),
     *(pytest.param(t, True, id=f"portable-{t.name}") for t in (BF16, FP16, FP64)),
 ]
 LOADABLE = ["padded", "padded transposed"]
@@ -71,6 +72,20 @@ def test_stores_held_over_into_the_next_tile(result, swapped, tile_n, k):
     check_product((4001, 4504, k), BF16, result, ["padded"] * 3, pick=lambda _: config)
 
 
+@hopper
+@pytest.mark.parametrize("seed", range(8))
+def test_each_fp64_kernel(seed):
+    draw = random.Random(seed)
+    check_product(
+        (draw.randint(1500, 2600), draw.randint(900, 1200), draw.choice([9, 300, 1001])),
+        FP64,
+        FP64,
+        layouts=[*draw.choices(LOADABLE, k=2), draw.choice(["padded", "every other"])],
+        pick=lambda problem: hopper_fp64.choosable(problem, current_device())[seed],
+        factors=draw.choice([(1.0, 0.0), (0.25, 2.0)]),
+    )
+
+
 @pytest.mark.parametrize("shape", [(0, 5, 5), (5, 0, 5), (5, 7, 0), (0, 0, 0)])
 def test_empty_axes(shape):
     m, n, k = shape
@@ -109,8 +124,9 @@ def test_fp8_sums_stay_accurate_over_a_long_k():
 
 
 @pytest.mark.parametrize("shape", [(256, 256, 30000), (2304, 2304, 4096)])
-def test_results_repeat_bit_for_bit(shape):
-    a, b = operands(*shape)
+@pytest.mark.parametrize("dtype", [BF16, FP64], ids=["bf16", "fp64"])
+def test_results_repeat_bit_for_bit(shape, dtype):
+    a, b = operands(*shape, dtype)
     first = gemm(a, b).view("uint16")
     assert all((gemm(a, b).view("uint16") == first).all() for _ in range(20))
 

@@ -1,0 +1,126 @@
+"""Ranking the Hopper kernel's configurations, and choosing one for a call that was not tuned."""
+
+import dataclasses
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from rankpin.kernels.matmul.cost import CostModel
+from rankpin.kernels.matmul.cost_features import ConfigTable, table_of, work_of
+from rankpin.kernels.matmul.hopper_config import HopperConfig, every_kernel
+from rankpin.kernels.matmul.problem import Problem
+from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.rounding import round_up
+
+# The kernels that an untuned call chooses among: few enough to be compiled ahead, and to be ranked
+# within a call. benchmarks/gemm_shortlist.py picks them. Each is a tile and a cluster, then `t` if
+# it is swapped, and `k` for stream-K or `s` for split-K.
+_SHORTLIST = """
+64x16/1x1 64x16/1x1s 64x16/1x1k 64x32/1x1 64x32/1x1s 64x32/1x1k 64x32/2x2s 64x32/1x4s 64x48/1x1
+64x64/1x1 64x64/1x1s 64x64/2x1 64x64/2x1s 64x64/2x2 64x64/2x2s 64x64/2x2k 64x64/1x4 64x64/1x4s
+64x64/1x4k 64x64/4x1 64x64/4x1s 64x80/1x1 64x80/2x2 64x80/1x4 64x96/1x1 64x96/2x2 64x96/2x2s
+64x96/2x2k 64x96/1x4 64x96/1x4s 64x96/4x1 64x96/4x1s 64x112/1x1 64x112/2x2 64x128/1x1 64x128/2x1
+64x128/1x2 64x128/1x4 64x128/4x1 64x128/4x1s 64x128/4x1k 64x144/1x2 64x160/1x4 64x160/4x1
+64x160/4x1s 64x192/2x1 64x192/1x4 64x192/4x1 64x192/4x1s 128x64/1x1 128x64/2x1 128x64/1x2
+128x64/1x2s 128x64/1x4 128x64/1x4s 128x64/4x1 128x80/1x1 128x80/1x4 128x96/1x1 128x96/2x1 128x96/1x2
+128x96/1x4s 128x112/2x1 128x112/2x2s 128x112/1x4 128x128/1x1 128x128/1x1s 128x128/2x1 128x128/1x2
+128x128/2x2 128x128/2x2s 128x128/1x4 128x128/1x4s 128x128/1x4k 128x144/2x1 128x144/1x2 128x144/2x2s
+128x144/2x2k 128x160/1x1 128x160/2x1 128x160/4x1 128x176/2x1 128x192/1x1 128x192/2x1 128x192/2x2
+128x208/2x1 128x224/2x1 128x224/2x2 128x256/1x1 128x256/2x1 128x256/2x1k 128x256/4x1 192x64/1x1
+192x64/1x4s 192x80/1x1 192x80/2x2 192x80/1x4k 192x96/1x1 192x96/2x1 192x96/1x4 192x96/1x4s
+192x112/2x1 192x112/1x2 192x128/1x1 192x128/2x1 192x128/1x2 192x128/1x4 192x144/1x1 192x160/2x1
+192x160/1x2 192x160/2x2s 192x176/2x1s 192x192/2x1 192x192/1x2 256x112/1x2 256x128/2x1 256x128/1x2
+256x144/2x1 256x160/1x2 256x176/1x2 64x16/1x1t 64x16/1x1tk 64x32/1x1t 64x32/4x1tk
+64x96/1x2t 64x96/2x2tk 64x96/1x4t 64x96/4x1t 64x160/4x1t 128x16/1x1tk 128x32/4x1tk 128x80/1x2t
+128x96/1x1t 128x96/1x2t 128x96/2x2t 128x96/2x2tk 128x96/1x4t 128x112/2x2t 128x112/1x4t 128x160/1x1t
+128x160/2x1t 128x160/1x2t 128x160/2x2t 128x160/2x2tk 128x208/2x1t 128x224/2x1t 192x32/1x1t
+192x48/1x4t 192x96/1x1t 192x96/2x1t 192x112/1x2t 192x112/2x2tk 192x144/1x2t 192x144/2x2t
+192x160/1x2t 192x160/2x2t 192x176/1x1t 256x160/2x1t 256x160/1x2t
+"""
+_SPLIT_FILLS = (0.5, 1.0)  # of the GPU
+
+# The choice is made for M rounded up to a step. Every tile's side is a multiple of the fine step,
+# and unless it is swapped its height is one of the coarse step.
+_FINE_STEP, _COARSE_STEP, _MOST_FINE_M = 16, 64, 1024
+_BATCHED_MS = 16
+_REMEMBERED_PRODUCTS, _REMEMBERED_MS = 512, 4096
+_REMEMBERED_MODELS = 64  # of up to 2 MiB each
+
+
+def parse_kernel(name: str) -> HopperConfig:
+    tile_m, tile_n, cluster_m, cluster_n = map(int, re.findall(r"\d+", name))
+    splits = 2 if "s" in name else 1
+    return HopperConfig(tile_m, tile_n, cluster_m, cluster_n, "t" in name, splits, "k" in name)
+
+
+SHORTLIST = tuple(map(parse_kernel, _SHORTLIST.split()))
+
+
+def choosable(problem: Problem, device: Device) -> list[HopperConfig]:
+    return [config for config in SHORTLIST if config.takes(problem)]
+
+
+def best(problem: Problem, device: Device) -> HopperConfig:
+    """Programs vary M the most. So once a product has come with two values of it, the choice is
+    made for many at once, which costs NumPy much less for each."""
+    known = _choices_by_m(problem._replace(m=0), device)
+    step = _FINE_STEP if problem.m <= _MOST_FINE_M else _COARSE_STEP
+    m = round_up(problem.m, step)
+    if m not in known:
+        last = round_up(m, _BATCHED_MS * step)
+        ms = range(last, last - _BATCHED_MS * step, -step) if known else [m]
+        kernels, model = model_of(problem.kind, device, exhaustive=False, copies=len(ms))
+        rows: Any = np.repeat(np.array(ms, float), len(kernels))
+        work = work_of(model.table, problem._replace(m=rows))
+        times = np.where(work.legal, model.nanoseconds(work), np.inf).reshape(len(ms), -1)
+        for each, row, splits in zip(
+            ms, times.argmin(1), work.splits.reshape(times.shape), strict=True
+        ):
+            known[each] = _with_splits(kernels[row], splits[row])
+        if len(known) > _REMEMBERED_MS:
+            _choices_by_m.cache_clear()
+    return known[m]
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_PRODUCTS)
+def _choices_by_m(product: Problem, device: Device) -> dict[int, HopperConfig]:
+    return {}
+
+
+def ranked(problem: Problem, device: Device) -> list[HopperConfig]:
+    """What an untuned call gets, then every other kernel that is not larger than the problem."""
+    kernels, model = model_of(problem.kind, device, exhaustive=True)
+    work = work_of(model.table, problem)
+    order = [row for row in model.nanoseconds(work).argsort(kind="stable") if work.legal[row]]
+    configs = [
+        _with_splits(kernels[row], work.splits[row])
+        for row in order
+        if not _is_oversize(kernels[row], problem) or kernels[row] in SHORTLIST
+    ]
+    return list(dict.fromkeys([best(problem, device), *configs]))
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_MODELS)
+def model_of(
+    kind: Problem, device: Device, exhaustive: bool, copies: int = 1
+) -> tuple[list[HopperConfig], CostModel]:
+    """With the kernel of each of its rows, of which its table has so many copies."""
+    rows = [
+        (config, fill)
+        for config in (every_kernel() if exhaustive else SHORTLIST)
+        if config.takes(kind)
+        for fill in (_SPLIT_FILLS if config.splits > 1 else (0.0,))
+    ]
+    table = ConfigTable(*(np.tile(column, copies) for column in table_of(rows, kind, device)))
+    return [config for config, _ in rows], CostModel(table)
+
+
+def _with_splits(kernel: HopperConfig, splits: float) -> HopperConfig:
+    return dataclasses.replace(kernel, splits=int(splits)) if splits > 1 else kernel
+
+
+def _is_oversize(config: HopperConfig, problem: Problem) -> bool:
+    m, n = (problem.n, problem.m) if config.swapped else (problem.m, problem.n)
+    return config.tile_m >= m + 64 or config.tile_n >= n + 16
