@@ -5,11 +5,11 @@ python -m benchmarks.search_rates
 
 from tests.jobs.search.simulation import accuracy, false_gain_rate
 
-TRIALS = 1000
+TRIALS = {20: 1000, 50: 400, 200: 200}  # by the number of candidates
 
 if __name__ == "__main__":
-    print("| Candidates | Winner within 2% | Most runs for each | Gain claimed among equals |")
-    for candidates in (20, 30, 50, 100, 200):
-        good, runs = accuracy(TRIALS, candidates)
-        claimed = false_gain_rate(TRIALS, candidates)
-        print(f"| {candidates} | {good:.1%} | {runs:.2f} | {claimed:.1%} |", flush=True)
+    print("| Candidates | Trials | Winner within 2% | Most runs each | Gain among equals |")
+    for candidates, trials in TRIALS.items():
+        good, runs = accuracy(trials, candidates)
+        claimed = false_gain_rate(trials, candidates)
+        print(f"| {candidates} | {trials} | {good:.1%} | {runs:.2f} | {claimed:.1%} |", flush=True)

@@ -22,6 +22,8 @@ from rankpin.jobs.report.statistics import (
 
 DEFAULT_THRESHOLD = 0.02  # a machine drifts by about this between days, which repeats cannot show
 
+_WIDEST_SAME = 4  # the ratio of an interval's ends, past which it is no evidence of sameness
+
 Verdict = Literal["slower", "failed", "unfinished", "suspect", "unknown", "faster", "same"]
 _WORST_FIRST = get_args(Verdict)
 
@@ -176,7 +178,8 @@ def _verdict(before: Row, after: Row, speedup: Speedup | None, threshold: float)
         return "unfinished"
     if speedup is None:
         return _verdict_without_ratios(before, after) if after.figures else "failed"
-    if speedup.uninformative:
+    low, high = speedup.interval or (0, math.inf)
+    if high > _WIDEST_SAME * low and not (speedup.faster or speedup.slower):
         return "unknown"
     return "faster" if speedup.faster and speedup.ratio >= 1 + threshold else "same"
 

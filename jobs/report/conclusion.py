@@ -78,6 +78,12 @@ def _difference(cases: Sequence[PlacementCase], labels: Labels) -> Conclusion:
         f"On {labels.case(top.best.parameters)}: {top.best.figure_text} under {best},"
         f" {top.baseline.figure_text} under {baseline}."
     ]
+    if top.noisy:
+        worst = max(top.best, top.baseline, key=lambda row: row.spread or 0)
+        details.append(
+            f"The repeats under {_name(worst)} differ by {worst.spread_text},"
+            " too much to rely on the size of this gain."
+        )
     if top.tied:
         details.append(f"Within noise of {best}: {listed([_name(row) for row in top.tied])}.")
     if top.worth_binding:

@@ -21,6 +21,7 @@ class Labels:
         programs = grouped(everything, _program)
         self._varying_in = {program: _varying(members) for program, members in programs.items()}
         self._varying = _varying(everything)
+        self.shared = {name for each in everything[:1] for name in each} - self._varying
 
     def workload(self, parameters: Parameters, without: Collection[str] = ()) -> str:
         """The workload, its options and its variables."""
@@ -42,12 +43,12 @@ class Labels:
                 words.append(f"{name.removeprefix('env.').removeprefix('run.')}={value}")
         return printable(" ".join(map(str, words)))
 
-    def problem(self, point: Point) -> str:
+    def problem(self, point: Point, without: Collection[str] = ()) -> str:
         """The workload and the nodes, without what a configuration chooses."""
         parameters = point.parameters
         variables = [name for name in parameters if name.startswith("env.")]
         return self.case(
-            parameters, {*variables, *point.workload.tuned, "ranks_per_node", "threads"}
+            parameters, {*without, *variables, *point.workload.tuned, "ranks_per_node", "threads"}
         )
 
     def configuration(self, point: Point) -> str:
@@ -73,7 +74,8 @@ class Labels:
 def configuration(point: Point, named: Collection[str] | None = None) -> str:
     """As in `4 ranks × 8 threads, BLOCK=64, placement auto`, with all its values or those named."""
     config, parameters = point.config, point.parameters
-    words = [counted(config.ranks_per_node, "rank") + (" a node" if config.nodes > 1 else "")]
+    several = config.nodes > 1 or "nodes" in (named or ())
+    words = [counted(config.ranks_per_node, "rank") + (" a node" if several else "")]
     if config.threads:
         words[0] += f" × {counted(config.threads, 'thread')}"
     for name in (*point.workload.tuned, *(f"env.{name}" for name, _ in config.env)):

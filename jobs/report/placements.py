@@ -51,6 +51,12 @@ class PlacementCase:
         return bool(self.beaten) and self.unbound in (None, *self.beaten)
 
     @property
+    def noisy(self) -> bool:
+        """So much that the size of the gain means little, even where its sign is sure."""
+        low, high = self.gain.interval or (1, 1)
+        return (self.best.noisy or self.baseline.noisy) and high > 2 * low
+
+    @property
     def oversubscribed(self) -> bool:
         """Under every placement, so that the case shows contention and not what binding does."""
         return all(row.oversubscribed for row in self.rows)
@@ -67,7 +73,14 @@ def compare_placements(rows: Iterable[Row]) -> list[PlacementCase]:
     return sorted(cases, key=_importance, reverse=True)
 
 
-def _importance(case: PlacementCase) -> tuple[bool, bool, bool, bool, float]:
+def _importance(case: PlacementCase) -> tuple[float, ...]:
     gain = case.gain
     size = gain.interval[0] if gain.faster and gain.interval else gain.ratio
-    return not case.oversubscribed, case.worth_binding, gain.faster, case.has_intervals, size
+    return (
+        not case.oversubscribed,
+        case.worth_binding,
+        gain.faster,
+        not case.noisy,
+        case.has_intervals,
+        size,
+    )

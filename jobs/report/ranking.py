@@ -1,19 +1,21 @@
 """The configurations of each problem, from the fastest to the slowest."""
 
 import math
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from rankpin.common.grouping import grouped
-from rankpin.jobs.report.rows import Row
+from rankpin.jobs.report.rows import NOISY, Row
 from rankpin.jobs.report.statistics import Contrast, Speedup, estimate_speedups
 from rankpin.jobs.sweep.search_state import SearchState
 
 # A tie needs an interval that is narrow enough to mean one; otherwise a row is "unclear".
 Standing = Literal["best", "tied", "slower", "unclear"]
 
+_WILD = 5  # times the median spread
 _WIDEST_TIE = 1.25  # the most by which the best may still be faster than a row that is "tied"
 
 
@@ -77,8 +79,12 @@ def rank_each(groups: Sequence[Sequence[Row]]) -> list[Ranking]:
     ]
     # The best is known only afterwards, so every pair had its chance to look different.
     possible = sum(math.comb(len(group), 2) for group in groups)
-    speedups = estimate_speedups([_contrast(*pair) for pair in pairs], chosen_from=possible)
-    by_row = {row: speedup for (_, row), speedup in zip(pairs, speedups, strict=True)}
+    # A wild row is judged apart, or it would keep the others from pooling their noise.
+    wild = max(NOISY, _WILD * statistics.median([row.spread or 0 for _, row in pairs] or [0]))
+    by_row: dict[Row, Speedup] = {}
+    for alike in grouped(pairs, lambda pair: (pair[1].spread or 0) > wild).values():
+        speedups = estimate_speedups([_contrast(*pair) for pair in alike], chosen_from=possible)
+        by_row.update(zip((row for _, row in alike), speedups, strict=True))
     return [
         Ranking(tuple(rows), {row: by_row[row] for row in rows if row in by_row})
         for rows in ordered

@@ -12,6 +12,11 @@ from rankpin.jobs.sweep.folder import Sweep
 from rankpin.jobs.sweep.search_state import is_cut_off
 
 _BASELINES = ("the default plan", "unbound ranks")
+_WHY_UNCONFIRMED = {
+    None: "The search is unfinished",
+    "out-of-time": "The budget ran out",
+    "finished": "No candidate kept giving a figure above zero, which ratios need",
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def of_search(
     sweep: Sweep, rows: Sequence[Row], rankings: Sequence[Ranking], labels: Labels
 ) -> Summary:
     assert sweep.search
-    effort = tuple(_effort(sweep, rows))
+    effort = tuple(_effort(sweep, rows, labels))
     if not rankings:
         return Summary("unknown", "No candidate has given a figure", effort)
     (ranking,) = rankings
@@ -58,7 +63,7 @@ def of_search(
     baselines = {by_id[each]: name for each, name in zip(state.baselines, _BASELINES, strict=False)}
     fastest = f"{labels.configuration(best.point)}: {best.figure_text}"
     if len(best.records) < 2 or best.records[0].repeat not in state.final:
-        cause = "The budget ran out" if state.ended else "The search is unfinished"
+        cause = _WHY_UNCONFIRMED[state.ended]
         return Summary("unknown", f"{cause}; the fastest so far is {fastest}", effort, best.command)
     gains = [_against(ranking, row, name) for row, name in baselines.items() if row is not best]
     details = (*gains, *_ties(ranking, labels), *effort)
@@ -100,8 +105,9 @@ def caveats(rows: Sequence[Row], labels: Labels) -> Iterator[str]:
 def _of_one_problem(ranking: Ranking, labels: Labels) -> Summary:
     best = ranking.best
     if ranking.in_doubt:
-        return Summary("noise", _obstacle([ranking]), (_doubt(ranking, labels),))
-    details = [f"Compared {len(ranking.rows):,} configurations of {labels.problem(best.point)}."]
+        doubt = f"On {labels.problem(best.point)}: {_doubt(ranking, labels)}"
+        return Summary("noise", _obstacle([ranking]), (doubt,))
+    details = []
     if beaten := [row for row in ranking.standing_as("slower") if row in ranking.speedups]:
         details.append(_against(ranking, beaten[0], f"[{labels.configuration(beaten[0].point)}]"))
     details += _ties(ranking, labels)
@@ -111,6 +117,9 @@ def _of_one_problem(ranking: Ranking, labels: Labels) -> Summary:
             f"Too noisy to put a figure on, though behind in every repeat:"
             f" {_names(unclear, labels)}, with a spread of up to {worst.spread_text}."
         )
+    details.append(
+        f"Compared {len(ranking.rows):,} configurations of {labels.problem(best.point)}."
+    )
     fastest = f"{labels.configuration(best.point)}: {best.figure_text}"
     if len(ranking.standing_as("tied")) == len(ranking.rows) - 1:
         headline = f"No configuration is faster beyond noise; the highest ranked is {fastest}"
@@ -156,7 +165,7 @@ def _names(rows: Sequence[Row], labels: Labels) -> str:
     return listed([f"[{labels.configuration(row.point)}]" for row in rows])
 
 
-def _effort(sweep: Sweep, rows: Sequence[Row]) -> Iterator[str]:
+def _effort(sweep: Sweep, rows: Sequence[Row], labels: Labels) -> Iterator[str]:
     failures = [row.result.failure for row in rows if row.result.failure]
     cut_off = sum(map(is_cut_off, failures))
     counts = {
@@ -165,7 +174,8 @@ def _effort(sweep: Sweep, rows: Sequence[Row]) -> Iterator[str]:
         "not run": sum(not row.result.records for row in rows),
     }
     fates = listed([f"{count:,} {fate}" for fate, count in counts.items() if count])
-    raced = f"Raced {counted(len(rows), 'candidate')} in {counted(sweep.runs, 'run')}"
+    program = f" for {labels.problem(rows[0].point)}" if rows else ""
+    raced = f"Raced {counted(len(rows), 'candidate')}{program} in {counted(sweep.runs, 'run')}"
     yield f"{raced}: {fates}." if fates else f"{raced}."
     if sweep.search and sweep.search.ended == "out-of-time":
-        yield "The budget ended the search early, so a faster candidate may have been missed."
+        yield "The budget cut the search short."

@@ -1,6 +1,6 @@
 """The tables that the terminal and the page share, as text."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rankpin.common.formatting import change, number, percent, printable
@@ -34,13 +34,13 @@ def points_table(report: SweepReport) -> Table:
     ranked = {row: ranking for ranking in report.rankings for row in ranking.rows}
     rows = [*ranked, *(row for row in report.rows if row not in ranked)]
     further = list(dict.fromkeys(name for row in rows for name in row.further))
-    labels, one_problem = report.labels, len({row.point.problem for row in rows}) == 1
+    labels, said = report.labels, _said_above(report)
 
     def cells(row: Row) -> list[str]:
         ranking = ranked.get(row)
         contested = ranking is not None and len(ranking.rows) > 1
         return [
-            "" if one_problem and len(rows) > 1 else labels.problem(row.point),
+            labels.problem(row.point, said),
             labels.configuration(row.point),
             row.figure_text,
             row.spread_text,
@@ -72,13 +72,18 @@ def best_table(report: SweepReport, most: int) -> Table:
             best.figure_text,
             percent(ranking.efficiency) if ranking.efficiency else "",
             number(hours) if hours else "",
-            "unclear" if ranking.in_doubt else f"{tied} more" if tied else "",
+            "unclear" if ranking.in_doubt else str(tied or ""),
         ]
 
     numbers = ("figure", "efficiency", "node-hours")
     rows = [cells(index, ranking) for index, ranking in enumerate(rankings[:most], 1)]
-    headers = ("#", "problem", "fastest configuration", *numbers, "tied")
+    headers = ("#", "problem", "fastest configuration", *numbers, "ties")
     return Table(headers, rows, ("#", *numbers), len(rankings) - len(rows)).without_empty_columns()
+
+
+def _said_above(report: SweepReport) -> Collection[str]:
+    """What all points share, where the summary or the table of the best has named it."""
+    return report.labels.shared if report.contested else ()
 
 
 def _lag(row: Row, ranking: Ranking) -> str:
@@ -91,6 +96,8 @@ def _lag(row: Row, ranking: Ranking) -> str:
 def _status(row: Row, ranking: Ranking | None, report: SweepReport) -> str:
     status, search = row.result.status, report.sweep.search
     words: list[str] = [ranking.standing(row)] if ranking else []
+    if words == ["unclear"] and row.noisy:
+        words = ["too noisy"]
     if status == "partial":
         words.append(f"{len(row.records)} of {report.sweep.repeats}")
     elif search and (failure := row.result.failure):
@@ -108,14 +115,24 @@ def placements_table(report: SweepReport, most: int) -> Table:
     def cells(case: PlacementCase) -> list[str]:
         pair = printable(f"{case.best.placement} over {case.baseline.placement}")
         verdict = "faster" if case.beaten else "noise" if case.has_intervals else "unknown"
-        label = report.labels.case(case.best.parameters)
+        label = report.labels.case(case.best.parameters, _said_above(report))
+        if case.noisy:
+            verdict = "too noisy"
         if case.oversubscribed:
             verdict += ", oversubscribed"
-        return [label, pair, change(case.gain.ratio), interval(case.gain), verdict]
+        return [
+            label,
+            pair,
+            change(case.gain.ratio),
+            "" if case.noisy else interval(case.gain),
+            verdict,
+        ]
 
     headers = ("case", "placements", "gain", "95% interval", "verdict")
     rows = [cells(each) for each in report.cases[:most]]
-    return Table(headers, rows, ("gain", "95% interval"), len(report.cases) - len(rows))
+    return Table(
+        headers, rows, ("gain", "95% interval"), len(report.cases) - len(rows)
+    ).without_empty_columns()
 
 
 def stragglers_table(report: SweepReport) -> Table:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.formatting import printable
 from rankpin.jobs.report import tables
 from rankpin.jobs.report.page import charts, heat_map
 from rankpin.jobs.report.page.facts import facts_of
@@ -66,6 +67,9 @@ def _tables(report: SweepReport) -> dict[str, tables.Table]:
     cut = {name: table.first(MOST_LINES) for name, table in short.items()}
     cases = tables.placements_table(report, MOST_LINES)
     best = tables.best_table(report, MOST_LINES)
+    numbered = enumerate((ranking.best for ranking in report.rankings[: len(best.rows)]), 1)
+    commands = [[str(n), printable(r.command)] for n, r in numbered if r.point.workload.is_command]
+    cut["commands"] = tables.Table(("#", "command"), commands)
     return cut | {"best": best, "cases": cases, "points": tables.points_table(report)}
 
 

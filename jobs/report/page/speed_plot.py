@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -27,6 +27,7 @@ class _Panel:
     title: str
     lines: Sequence[tuple[Row, str, int]]  # with a name and a colour each, the best first
     speedups: Mapping[Row, Speedup]  # of the best
+    remarks: Mapping[Row, str] = field(default_factory=dict)
 
 
 def placement_chart(cases: Sequence[PlacementCase], labels: Labels) -> Chart:
@@ -52,9 +53,17 @@ def ranking_chart(rankings: Sequence[Ranking], labels: Labels) -> Chart | None:
         ]
         left_out |= len(lines) < len(ranking.rows)
         if ranking.best.positive:
-            panels.append(_Panel(labels.problem(ranking.best.point), lines, ranking.speedups))
+            remarks = {row: _remark(row, ranking) for row, _, _ in lines}
+            title = labels.problem(ranking.best.point)
+            panels.append(_Panel(title, lines, ranking.speedups, remarks))
     cut = " The table of all points has the rest." if left_out else ""
     return _chart(panels, "configuration", _CAPTION + cut) if panels else None
+
+
+def _remark(row: Row, ranking: Ranking) -> str:
+    if row.oversubscribed:
+        return "oversubscribed"
+    return "" if ranking.standing(row) == "slower" else ranking.standing(row)
 
 
 def _first(rows: Sequence[Row], count: int, always: Sequence[Row]) -> list[Row]:
@@ -76,7 +85,8 @@ def _chart(panels: Sequence[_Panel], noun: str, caption: str) -> Chart:
         axes.text(-gutter / width, next(heights), title, weight=700, bbox=backing, **place)
         for (row, _, colour), height in zip(panel.lines, heights, strict=False):
             axes.text(-0.01, height, names[row], ha="right", **place)
-            axes.text(1.01, height, row.figure_text[:24], color=GREY, **place)
+            figure = ", ".join(filter(None, [row.figure_text[:24], panel.remarks.get(row)]))
+            axes.text(1.01, height, figure, color=GREY, **place)
             speeds += _draw(axes, height, panel, row, colour)
     margin = max(2, (max(speeds) - min(speeds)) / 8)
     axes.set(xlim=(max(0, min(speeds) - margin), max(speeds) + margin), yticks=[])

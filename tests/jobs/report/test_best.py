@@ -56,7 +56,7 @@ def test_an_oversubscribed_and_wildly_noisy_case_is_named_and_does_not_lead():
         ]
     )
     assert report.summary.headline.startswith("The fastest configuration is 1 rank × 2 threads")
-    noise, crowding = report.summary.details[-2:]
+    noise, _, crowding = report.summary.details[-3:]
     assert noise.startswith("Too noisy to put a figure on")
     assert crowding.startswith("Oversubscribed, with more threads than CPUs: [2 ranks × 4 threads")
     assert report.conclusion.headline == "Placement made no difference beyond noise"
@@ -102,6 +102,26 @@ def test_across_node_counts_it_adds_efficiency_and_node_hours(rankpin, tmp_path)
     assert [each["efficiency"] for each in best] == pytest.approx([1, 0.9, 0.5])
     assert [each["node_hours"] for each in best] == pytest.approx([2, 4 * 2000 / 3600, 4])
     assert "90.0% 2.22" in " ".join(rankpin("report", tmp_path).stdout.split())
+
+
+def test_one_configuration_can_lead_on_every_count_of_nodes():
+    records = [
+        r for n in (1, 2) for ranks in (1, 2) for r in measured(n * ranks, nodes=n, ranks=ranks)
+    ]
+    headline = report_of(records).summary.headline
+    assert (
+        headline == "The fastest configuration in all 2 problems is 2 ranks a node, placement auto"
+    )
+
+
+def test_a_wild_point_does_not_widen_the_others_intervals():
+    calm = [
+        r
+        for n in range(1, 6)
+        for r in measured(100 - 8 * n, wobble=n % 2 / 100 + n / 1000, ranks=n)
+    ]
+    (ranking,) = report_of(calm + measured([0.1, 1, 9], ranks=6)).rankings
+    assert [ranking.standing(row) for row in ranking.rows[1:5]] == ["slower"] * 4
 
 
 def test_a_configuration_that_failed_once_is_not_the_best(rankpin, tmp_path):

@@ -144,3 +144,18 @@ def test_names_what_changed(compared):
         "driver changed from 570 to 580.",
         "Spack lock changed from abc to none.",
     ]
+
+
+def test_an_interval_too_wide_to_mean_anything_is_not_called_the_same(compared):
+    done = compared(repeated(point(), [1, 3, 9]), repeated(point(), [8, 1, 4]), "--json")
+    assert verdicts(done) == ["unknown"]
+
+
+def test_the_page_has_the_verdict_each_change_and_both_sweeps_software(compared, tmp_path):
+    before = study({"auto": 1, "<b>": 1}, versions={"driver": "580"})
+    after = study({"auto": 1.2, "<b>": 1}, versions={"driver": "590"})
+    assert compared(before, after, "--html", tmp_path / "page.html").returncode == 1
+    page = (tmp_path / "page.html").read_text()
+    assert "<h1>B is worse than A: of 2 points, 1 slower, 1 same</h1>" in page
+    assert "<td>driver</td><td>580</td><td>590</td>" in page
+    assert (page.count("<svg"), "MiB, <b>" in page, "`" in page) == (1, False, False)

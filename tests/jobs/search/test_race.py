@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from rankpin.jobs.report.page.render import to_html
 from rankpin.jobs.search.race import Limits, most_runs
 from tests.jobs.search.simulation import accuracy, false_gain_rate, search, winner
 
@@ -39,6 +40,12 @@ def test_the_gain_comes_from_fresh_runs_and_ties_are_named(rng):
     assert len(report.rows[4].records) == 1
     assert report.summary.headline.startswith("The fastest configuration is 1 rank, placement cand")
     assert "faster than the default plan" in report.summary.details[0]
+
+
+def test_its_page_gives_no_advice_that_is_for_sweeps(rng):
+    page = to_html(search([0.8, 0.5, 1, 0.6], rng, fails=lambda index, _: index == 3))
+    assert all(text in page for text in ("faster than the default plan", "Candidates set aside"))
+    assert not any(text in page for text in ("`", "PROGRAM", "What placement was worth"))
 
 
 def test_says_so_when_the_default_is_the_best(rng):
