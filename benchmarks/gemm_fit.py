@@ -75,7 +75,7 @@ class Samples:
         self.speed = np.array([*map(min, times)])[self.case] / self.nanoseconds  # over the best
 
     def estimates(self, constants: cost.Constants) -> np.ndarray:
-        return cost.CostModel(self.table, constants).nanoseconds(self.work)
+        return cost.nanoseconds(self.table, self.work, constants)
 
     def favourites_speeds(self, constants: cost.Constants, count: int) -> np.ndarray:
         """For each case, of the best of the model's first `count` configurations."""

@@ -16,7 +16,6 @@ from benchmarks.gemm_shapes import random_cases
 from rankpin.kernels.bench.gemm import LAYOUTS, SUITE, GemmCase
 from rankpin.kernels.matmul import hopper_choice
 from rankpin.kernels.matmul.call import problem_of
-from rankpin.kernels.matmul.cost_features import work_of
 from rankpin.kernels.matmul.hopper_config import HopperConfig, every_kernel
 from rankpin.kernels.runtime.device import ON_PAPER
 
@@ -58,10 +57,9 @@ def cases() -> list[GemmCase]:
 def slowdowns(case: GemmCase) -> np.ndarray:
     """Each kernel's time over the quickest one's, up to 3."""
     problem = problem_of(case.on_paper().product())
-    kernels, model = hopper_choice.model_of(problem.kind, ON_PAPER["sm_90"], exhaustive=True)
-    work, times = work_of(model.table, problem), np.full(len(KERNELS), np.inf)
-    rows = [KERNELS[kernel] for kernel in kernels]
-    np.minimum.at(times, rows, np.where(work.legal, model.nanoseconds(work), np.inf))
+    times = np.full(len(KERNELS), np.inf)
+    for config, time in reversed(hopper_choice.estimated_times(problem, ON_PAPER["sm_90"]).items()):
+        times[KERNELS[config.kernel]] = time
     return np.minimum(times / times.min(), 3)
 
 

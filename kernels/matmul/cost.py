@@ -1,5 +1,6 @@
 """The Hopper GEMM's cost model: a configuration's time. Only the order that it gives matters."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,142 +74,119 @@ _THROTTLE_NS_PER_LINE = 0.19
 _HALF_THROTTLED_CYCLES = 2e5
 
 
-class CostModel:
-    """The terms that do not depend on a problem's sizes are worked out once."""
+def nanoseconds(table: ConfigTable, work: Work, gpu: Constants = FITTED) -> Array:
+    """For each row. The full waves and the tail are two phases, along a first axis."""
+    has_tail = work.tail_clusters > 0
+    final_clusters = np.where(has_tail, work.tail_clusters, table.resident_clusters)
+    final_blocks = final_clusters * table.cluster_blocks
+    clusters = np.array((table.resident_clusters, work.tail_clusters))
+    k_tiles = np.array((work.full_waves * work.k_tiles, work.tail_k_tiles))
 
-    def __init__(self, table: ConfigTable, gpu: Constants = FITTED) -> None:
-        self.table, self._gpu = table, gpu
-        cycles = table.mmas_m * 2 * table.tile_n + gpu.fp8_promotion_cycles * table.promotes
-        shared_memory_cycles = table.mmas_m * (64 + table.tile_n)
-        self._mma_cycles = cycles
-        self._cycles_8 = _power_8(cycles) + _power_8(shared_memory_cycles)
-        self._sm_share = table.cluster_blocks / table.sms
-        peers = table.cluster_blocks - 1
-        latency = gpu.load_latency_ns * (1 + gpu.latency_share_per_cluster_peer * peers)
-        self._latency_ns = latency / (table.stages - 1)
-        self._prefilled_k_tiles = gpu.prefilled_k_tiles_per_stage * table.stages
+    compute = k_tiles * _k_tile(table, work, gpu, clusters, k_tiles.sum(axis=0))
+    slow_stores = gpu.transpose_ns_per_box * table.swapped * table.boxes
+    slow_stores += gpu.direct_store_ns_per_line * table.stores_directly * work.tile_lines
+    inner_epilogues = np.where(has_tail, work.full_waves, work.full_waves - 1)
+    compute[0] += inner_epilogues * (_epilogue(table, work, gpu) + slow_stores)
+    dram = _dram(table, work, gpu, clusters * k_tiles, final_blocks)
+    waves = _overlapped(4, compute, dram).sum(axis=0)
 
-        self._merging = gpu.merging_share_misaligned**table.misaligned_share / table.sms
-        self._merging *= np.where(table.multicast_blocks > 1, gpu.merging_share_multicast, 1)
-        l2_lines = 1 + gpu.l2_lines_per_misaligned_row * table.misaligned_share
-        self._l2_ns_per_line = gpu.l2_ns_per_line * l2_lines
-        self._idle_l2_clusters = gpu.l2_share_lost_with_idle_sms * table.resident_clusters
-        misaligned_rows = table.misaligned_share * table.multicast_blocks / table.cluster_blocks
-        self._extra_sm_lines = gpu.sm_fill_lines_per_misaligned_row * misaligned_rows
-
-        self._dram_ns_per_byte = gpu.dram_exposed_share / table.dram_bytes_per_ns
-        self._overfetch = 1 + gpu.dram_overfetch_misaligned_row * table.misaligned_share
-        self._split_lines = gpu.dram_overfetch_split_line * table.misaligned_share * table.min_lines
-        self._half_miss_lines = (
-            gpu.stream_k_half_miss_distance_l2_sizes * table.l2_bytes / ROW_BYTES
-        )
-
-        transposing = gpu.transpose_ns_per_box * table.swapped * table.boxes
-        self._direct_ns_per_line = gpu.direct_store_ns_per_line * table.stores_directly
-        self._epilogue_ns = gpu.epilogue_ns + gpu.epilogue_ns_per_box * table.boxes + transposing
-        self._store_ns_per_line = (
-            gpu.store_ns_per_request * table.box_requests_per_line
-            + gpu.unbuffered_store_ns_per_line * table.unbuffered_share
-            + self._direct_ns_per_line
-        )
-        self._is_split = np.minimum(table.split_clusters, 1)
-        self._fixed_ns = (
-            gpu.launch_ns
-            + gpu.cluster_launch_ns * np.minimum(peers, 1)
-            + gpu.last_epilogue_ns_per_box * table.boxes
-            + transposing
-            + gpu.reduce_launch_ns * self._is_split
-        )
-        partial_lines = 2 * table.mmas_m * table.tile_n
-        self._fixup_ns = table.stream_k * (gpu.fixup_ns + gpu.fixup_ns_per_line * partial_lines)
-
-    def nanoseconds(self, work: Work) -> Array:
-        table, gpu = self.table, self._gpu
-        has_tail = work.tail_clusters > 0.0
-        final_clusters = np.where(has_tail, work.tail_clusters, table.resident_clusters)
-        full_k_tiles = work.full_waves * work.k_tiles
-
-        # The full waves and then the tail, each overlapped with its share of the DRAM traffic.
-        clusters = np.array((table.resident_clusters, work.tail_clusters))
-        k_tiles = np.array((full_k_tiles, work.tail_k_tiles))
-        compute = k_tiles * self._k_tile_ns(work, clusters, full_k_tiles + work.tail_k_tiles)
-        line_ns = self._store_ns_per_line + gpu.store_ns_per_request * work.misaligned_store_share
-        inner_epilogues = work.full_waves + has_tail - 1.0
-        compute[0] += inner_epilogues * (self._epilogue_ns + line_ns * work.tile_lines)
-        dram = self._dram_ns(work, clusters * k_tiles, final_clusters)
-        phases = np.sqrt(np.sqrt(np.square(np.square(compute)) + np.square(np.square(dram))))
-
-        last_line_ns = gpu.last_store_ns_per_line * final_clusters * table.cluster_blocks
-        rounds = np.ceil(work.splits / LOADS_IN_FLIGHT)
-        split_k = rounds * gpu.reduce_ns_per_round + work.result_lines * gpu.reduce_ns_per_line
-        blocks_next_launch = work.launched_clusters * self._sm_share + self._is_split > 0.5
-        return (
-            self._fixed_ns
-            + gpu.first_load_ns_per_line * work.sm_lines
-            + phases[0]
-            + phases[1]
-            + (last_line_ns + self._direct_ns_per_line) * work.tile_lines
-            + self._fixup_ns * np.ceil(work.k_tiles / np.maximum(work.tail_k_tiles, 1.0))
-            + self._is_split * split_k
-            + np.where(blocks_next_launch, gpu.blocked_next_launch_ns, 0.0)
-        )
-
-    def _k_tile_ns(self, work: Work, clusters: Array, all_k_tiles: Array) -> Array:
-        """In each phase. The units that work at once are joined by an 8-norm, a soft maximum."""
-        gpu = self._gpu
-        # Nearby clusters' requests for one line merge on their way to L2, while they keep in step.
-        nearby = np.where(work.is_fast, gpu.merging_clusters_fast, gpu.merging_clusters_slow)
-        merged = (
-            nearby * self._merging * np.maximum(work.launched_clusters - work.distinct_tiles, 0.0)
-        )
-        merged /= work.distinct_tiles * (1.0 + work.k_tiles / gpu.merging_half_life_k_tiles)
-        staggered = np.where(work.stagger, gpu.merging_share_stream_k, 1.0)
-        merged = np.array((merged, merged * staggered))  # by phase and operand
-        unmerged = gpu.min_unmerged_share + (1 - gpu.min_unmerged_share) / (1.0 + merged)
-
-        l2_ns = unmerged * (work.lines * self._l2_ns_per_line)
-        l2_clusters = (1 - gpu.l2_share_lost_with_idle_sms) * clusters + self._idle_l2_clusters
-        requests = unmerged * (work.requests_per_line / work.distinct_tiles)
-        queue = np.maximum(requests[:, 0], requests[:, 1]) * clusters
-        cycle_ns = gpu.cycle_ns + gpu.power_throttle_ns_per_cycle * self._sm_share * clusters
-        cycles = all_k_tiles * self._mma_cycles
-        throttle = _THROTTLE_NS_PER_LINE * cycles / (cycles + _HALF_THROTTLED_CYCLES)
-        lines_per_cycle = (work.lines[0] + work.lines[1]) / self._mma_cycles / self.table.sms
-        cycle_ns += throttle * lines_per_cycle * clusters
-        extra_lines = self._extra_sm_lines * work.lines
-        fill_ns = gpu.sm_fill_ns_per_line * (work.sm_lines + extra_lines[0] + extra_lines[1])
-        latency_ns = self._latency_ns * all_k_tiles / (all_k_tiles + self._prefilled_k_tiles)
-
-        l2, same_line, cycle = _power_8(
-            np.array(
-                (
-                    (l2_ns[:, 0] + l2_ns[:, 1]) * l2_clusters,
-                    gpu.l2_same_line_ns_per_request * queue,
-                    cycle_ns,
-                )
-            )
-        )
-        fill, latency = _power_8(np.array((fill_ns, latency_ns)))
-        total = l2 + same_line + cycle * self._cycles_8 + (fill + latency + gpu.min_k_tile_ns**8)
-        return np.sqrt(np.sqrt(np.sqrt(total)))
-
-    def _dram_ns(self, work: Work, loads: Array, final_clusters: Array) -> Array:
-        """In each phase, given the k-tiles that all clusters load in it."""
-        gpu = self._gpu
-        fetched = work.operand_bytes * (self._overfetch + self._split_lines / work.lines)
-        idle_share = (1.0 - final_clusters * self._sm_share) / (1.0 + work.full_waves)
-        dram_bytes = loads * ((fetched[0] + fetched[1]) / (loads[0] + loads[1]))
-        # Stream-K's clusters ask for the lines that they share at different times, so some miss L2.
-        shared = work.lines - work.lines / work.tiles[::-1]
-        drift = np.minimum(work.stagger, work.tail_k_tiles / np.maximum(*work.tiles))
-        distance = drift * work.launched_clusters * (work.lines[0] + work.lines[1])
-        distance = np.square(distance / self._half_miss_lines)
-        missed_lines = loads[1] * (shared[0] + shared[1]) * distance / (1.0 + distance)
-        dram_bytes[1] += gpu.stream_k_exposed_miss_share * ROW_BYTES * missed_lines
-        return dram_bytes * (
-            self._dram_ns_per_byte * (1.0 + gpu.dram_slowdown_idle_sms * idle_share)
-        )
+    start = gpu.launch_ns + np.where(table.cluster_blocks > 1, gpu.cluster_launch_ns, 0)
+    start += gpu.first_load_ns_per_line * work.sm_lines
+    end = gpu.last_epilogue_ns_per_box * table.boxes + slow_stores
+    end += gpu.last_store_ns_per_line * final_blocks * work.tile_lines
+    is_crowded = (2 * work.launched_clusters * table.cluster_blocks > table.sms) | (work.splits > 1)
+    end += np.where(is_crowded, gpu.blocked_next_launch_ns, 0)
+    return start + waves + _reduction(table, work, gpu) + end
 
 
-def _power_8(value: Array) -> Array:
-    return np.square(np.square(np.square(value)))
+def _k_tile(table: ConfigTable, work: Work, gpu: Constants, clusters: Array, count: Array) -> Array:
+    """In each phase, for a block that has `count` of them in all."""
+    mma_cycles = table.mmas_m * 2 * table.tile_n + gpu.fp8_promotion_cycles * table.promotes
+    shared_memory_cycles = table.mmas_m * (64 + table.tile_n)
+    throttled_share = count * mma_cycles / (count * mma_cycles + _HALF_THROTTLED_CYCLES)
+    throttle = _THROTTLE_NS_PER_LINE * throttled_share * work.lines.sum(axis=0) / mma_cycles
+    throttle += gpu.power_throttle_ns_per_cycle * table.cluster_blocks
+    cycle = gpu.cycle_ns + throttle * clusters / table.sms
+
+    unmerged = _unmerged_share(table, work, gpu)
+    misaligned = work.lines * table.misaligned_share
+    l2_lines = (unmerged * (work.lines + gpu.l2_lines_per_misaligned_row * misaligned)).sum(axis=1)
+    idle_clusters = gpu.l2_share_lost_with_idle_sms * (table.resident_clusters - clusters)
+    same_line_requests = (unmerged * (work.requests_per_line / work.distinct_tiles)).max(axis=1)
+
+    misaligned_rows = (misaligned * table.multicast_blocks).sum(axis=0) / table.cluster_blocks
+    sm_lines = work.sm_lines + gpu.sm_fill_lines_per_misaligned_row * misaligned_rows
+    latency = 1 + gpu.latency_share_per_cluster_peer * (table.cluster_blocks - 1)
+    waiting_share = count / (count + gpu.prefilled_k_tiles_per_stage * table.stages)
+    return _overlapped(
+        8,
+        gpu.min_k_tile_ns,
+        gpu.sm_fill_ns_per_line * sm_lines,
+        gpu.load_latency_ns * latency * waiting_share / (table.stages - 1),
+        cycle * mma_cycles,
+        cycle * shared_memory_cycles,
+        gpu.l2_ns_per_line * l2_lines * (clusters + idle_clusters),
+        gpu.l2_same_line_ns_per_request * same_line_requests * clusters,
+    )
+
+
+def _unmerged_share(table: ConfigTable, work: Work, gpu: Constants) -> Array:
+    """By phase and operand: of a cluster's requests, those that no neighbour's request serves."""
+    nearby = np.where(work.is_fast, gpu.merging_clusters_fast, gpu.merging_clusters_slow)
+    reusing_share = np.maximum(work.launched_clusters - work.distinct_tiles, 0) / table.sms
+    merged = nearby * reusing_share / work.distinct_tiles
+    merged *= np.exp(math.log(gpu.merging_share_misaligned) * table.misaligned_share)
+    merged *= np.where(table.multicast_blocks > 1, gpu.merging_share_multicast, 1)
+    merged /= 1 + work.k_tiles / gpu.merging_half_life_k_tiles
+    in_tail = merged * np.where(work.stagger > 0, gpu.merging_share_stream_k, 1)
+    return gpu.min_unmerged_share + (1 - gpu.min_unmerged_share) / (1 + np.array((merged, in_tail)))
+
+
+def _dram(
+    table: ConfigTable, work: Work, gpu: Constants, loads: Array, final_blocks: Array
+) -> Array:
+    """In each phase, given the k-tiles that all clusters load in it."""
+    split_share = table.min_lines / work.lines  # of lines, that two clusters each need a piece of
+    overfetch = gpu.dram_overfetch_misaligned_row + gpu.dram_overfetch_split_line * split_share
+    fetched = (work.operand_bytes * (1 + overfetch * table.misaligned_share)).sum(axis=0)
+    dram_bytes = loads * (fetched / loads.sum(axis=0))
+
+    # Stream-K's clusters ask for the lines that they share at different times, so some miss L2.
+    shared_bytes = ROW_BYTES * loads[1] * (work.lines * (1 - 1 / work.tiles[::-1])).sum(axis=0)
+    drift = np.minimum(work.stagger, work.tail_k_tiles / work.tiles.max(axis=0))
+    distance = ROW_BYTES * drift * work.launched_clusters * work.lines.sum(axis=0) / table.l2_bytes
+    odds = np.square(distance / gpu.stream_k_half_miss_distance_l2_sizes)
+    dram_bytes[1] += gpu.stream_k_exposed_miss_share * shared_bytes * odds / (1 + odds)
+
+    idle_share = (1 - final_blocks / table.sms) / (1 + work.full_waves)
+    byte_ns = (1 + gpu.dram_slowdown_idle_sms * idle_share) / table.dram_bytes_per_ns
+    return dram_bytes * (gpu.dram_exposed_share * byte_ns)
+
+
+def _epilogue(table: ConfigTable, work: Work, gpu: Constants) -> Array:
+    line_ns = gpu.store_ns_per_request * (table.box_requests_per_line + work.misaligned_store_share)
+    line_ns += gpu.unbuffered_store_ns_per_line * table.unbuffered_share
+    return gpu.epilogue_ns + gpu.epilogue_ns_per_box * table.boxes + line_ns * work.tile_lines
+
+
+def _reduction(table: ConfigTable, work: Work, gpu: Constants) -> Array:
+    fixup = gpu.fixup_ns + gpu.fixup_ns_per_line * 2 * table.mmas_m * table.tile_n
+    fixups = np.ceil(work.k_tiles / np.maximum(work.tail_k_tiles, 1))
+    split_k = gpu.reduce_launch_ns + gpu.reduce_ns_per_line * work.result_lines
+    split_k += gpu.reduce_ns_per_round * np.ceil(work.splits / LOADS_IN_FLIGHT)
+    return np.where(table.stream_k, fixups * fixup, np.where(work.splits > 1, split_k, 0))
+
+
+def _overlapped(norm: int, *times: Array) -> Array:
+    """Of units that work at once: between the sum and, for a higher norm, the maximum.
+
+    The norm is a power of two, since squares and roots cost far less than NumPy's `power`.
+    """
+    total = 0.0
+    for time in times:
+        for _ in range(norm.bit_length() - 1):
+            time = time * time
+        total = total + time
+    for _ in range(norm.bit_length() - 1):
+        total = np.sqrt(total)
+    return total

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rankpin.kernels.matmul.cost import CostModel
-from rankpin.kernels.matmul.cost_features import ConfigTable, table_of, work_of
+from rankpin.kernels.matmul import cost
+from rankpin.kernels.matmul.cost_features import Array, ConfigTable, table_of, work_of
 from rankpin.kernels.matmul.hopper_config import HopperConfig, every_kernel
 from rankpin.kernels.matmul.problem import Problem
 from rankpin.kernels.runtime.device import Device
@@ -46,7 +47,7 @@ _SPLIT_FILLS = (0.5, 1.0)  # of the GPU
 _FINE_STEP, _COARSE_STEP, _MOST_FINE_M = 16, 64, 1024
 _BATCHED_MS = 16
 _REMEMBERED_PRODUCTS, _REMEMBERED_MS = 512, 4096
-_REMEMBERED_MODELS = 64  # of up to 2 MiB each
+_REMEMBERED_TABLES = 64  # of up to 1 MiB each
 
 
 def parse_kernel(name: str) -> HopperConfig:
@@ -55,7 +56,7 @@ def parse_kernel(name: str) -> HopperConfig:
     return HopperConfig(tile_m, tile_n, cluster_m, cluster_n, "t" in name, splits, "k" in name)
 
 
-SHORTLIST = tuple(map(parse_kernel, _SHORTLIST.split()))
+SHORTLIST = dict.fromkeys(map(parse_kernel, _SHORTLIST.split())).keys()  # an ordered set
 
 
 def choosable(problem: Problem, device: Device) -> list[HopperConfig]:
@@ -71,14 +72,7 @@ def best(problem: Problem, device: Device) -> HopperConfig:
     if m not in known:
         last = round_up(m, _BATCHED_MS * step)
         ms = range(last, last - _BATCHED_MS * step, -step) if known else [m]
-        kernels, model = model_of(problem.kind, device, exhaustive=False, copies=len(ms))
-        rows: Any = np.repeat(np.array(ms, float), len(kernels))
-        work = work_of(model.table, problem._replace(m=rows))
-        times = np.where(work.legal, model.nanoseconds(work), np.inf).reshape(len(ms), -1)
-        for each, row, splits in zip(
-            ms, times.argmin(1), work.splits.reshape(times.shape), strict=True
-        ):
-            known[each] = _with_splits(kernels[row], splits[row])
+        known.update(zip(ms, _best_for_each(ms, problem, device), strict=True))
         if len(known) > _REMEMBERED_MS:
             _choices_by_m.cache_clear()
     return known[m]
@@ -89,24 +83,44 @@ def _choices_by_m(product: Problem, device: Device) -> dict[int, HopperConfig]:
     return {}
 
 
+def _best_for_each(ms: Sequence[int], problem: Problem, device: Device) -> list[HopperConfig]:
+    kernels, table = _rows(problem.kind, device, exhaustive=False, copies=len(ms))
+    each_rows_m: Any = np.repeat(np.array(ms, float), len(kernels))
+    times, splits = _estimates(table, problem._replace(m=each_rows_m))
+    winners = times.reshape(len(ms), -1).argmin(axis=1)
+    splits = splits.reshape(len(ms), -1)
+    return [_with_splits(kernels[row], splits[at, row]) for at, row in enumerate(winners)]
+
+
+def estimated_times(problem: Problem, device: Device) -> dict[HopperConfig, float]:
+    """Of every legal configuration, in nanoseconds, the quickest first."""
+    kernels, table = _rows(problem.kind, device, exhaustive=True)
+    times, splits = _estimates(table, problem)
+    legal = times.argsort(kind="stable")[: np.isfinite(times).sum()]
+    return {_with_splits(kernels[row], splits[row]): times[row] for row in legal}
+
+
 def ranked(problem: Problem, device: Device) -> list[HopperConfig]:
-    """What an untuned call gets, then every other kernel that is not larger than the problem."""
-    kernels, model = model_of(problem.kind, device, exhaustive=True)
-    work = work_of(model.table, problem)
-    order = [row for row in model.nanoseconds(work).argsort(kind="stable") if work.legal[row]]
-    configs = [
-        _with_splits(kernels[row], work.splits[row])
-        for row in order
-        if not _is_oversize(kernels[row], problem) or kernels[row] in SHORTLIST
-    ]
-    return list(dict.fromkeys([best(problem, device), *configs]))
+    """What an untuned call gets, then the others, less those whose tiles dwarf the problem."""
+    others = (
+        config
+        for config in estimated_times(problem, device)
+        if config.kernel in SHORTLIST or not _is_oversize(config, problem)
+    )
+    return list(dict.fromkeys([best(problem, device), *others]))
 
 
-@functools.lru_cache(maxsize=_REMEMBERED_MODELS)
-def model_of(
+def _estimates(table: ConfigTable, problem: Problem) -> tuple[Array, Array]:
+    """Each row's time, which is infinite if it is not legal, and its splits."""
+    work = work_of(table, problem)
+    return np.where(work.legal, cost.nanoseconds(table, work), np.inf), work.splits
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_TABLES)
+def _rows(
     kind: Problem, device: Device, exhaustive: bool, copies: int = 1
-) -> tuple[list[HopperConfig], CostModel]:
-    """With the kernel of each of its rows, of which its table has so many copies."""
+) -> tuple[list[HopperConfig], ConfigTable]:
+    """Each row's kernel, and a table with so many copies of the rows."""
     rows = [
         (config, fill)
         for config in (every_kernel() if exhaustive else SHORTLIST)
@@ -114,7 +128,7 @@ def model_of(
         for fill in (_SPLIT_FILLS if config.splits > 1 else (0.0,))
     ]
     table = ConfigTable(*(np.tile(column, copies) for column in table_of(rows, kind, device)))
-    return [config for config, _ in rows], CostModel(table)
+    return [config for config, _ in rows], table
 
 
 def _with_splits(kernel: HopperConfig, splits: float) -> HopperConfig:

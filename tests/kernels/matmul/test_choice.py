@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.gemm_shapes import random_cases
 from rankpin.kernels.bench.gemm import LAYOUTS, GemmCase
-from rankpin.kernels.matmul import hopper_choice, split_k
+from rankpin.kernels.matmul import cost, hopper_choice, split_k
 from rankpin.kernels.matmul.call import CHOOSER
 from rankpin.kernels.matmul.cost_features import work_of
 from rankpin.kernels.matmul.hopper import scratch_bytes
@@ -52,9 +52,9 @@ def test_every_legal_schedule_covers_the_work_once_within_the_gpu(case):
 @given(cases)
 def test_the_model_counts_the_schedule_that_is_launched(case):
     problem = problem_for(case)
-    kernels, model = hopper_choice.model_of(problem.kind, H100, exhaustive=False)
-    work = work_of(model.table, problem)
-    assert np.isfinite(model.nanoseconds(work)).all()
+    kernels, table = hopper_choice._rows(problem.kind, H100, exhaustive=False)
+    work = work_of(table, problem)
+    assert np.isfinite(cost.nanoseconds(table, work)).all()
     for row in np.flatnonzero(work.legal):
         config = dataclasses.replace(kernels[row], splits=int(work.splits[row]))
         plan, clusters = config.schedule(config.kernel_problem(problem), H100)
