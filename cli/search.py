@@ -160,6 +160,7 @@ def command(
         _seconds("--timeout", timeout, Method.timeout),
         job,
     )
+    spec.require_inputs()
     chosen = RankLauncher(launcher, launcher_arg or ())
     search = SearchRunner(spec, Folder(out or Path("results", spec.name)), chosen, retry)
     if not dry_run:

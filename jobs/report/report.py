@@ -73,16 +73,18 @@ class SweepReport:
     @cached_property
     def summary(self) -> Summary:
         if self.sweep.search:
-            return summary.of_search(self.sweep, self.rows, self.rankings, self.labels)
-        found = None
-        if self.contested:
+            found = summary.of_search(self.sweep, self.rows, self.rankings, self.labels)
+        elif self.contested:
             found = summary.of_problems(self.contested, self.labels)
-        elif not self.stragglers:
-            found = summary.of_noise(self.rows, self.labels)
-        if found is None:
+        elif not self.stragglers and (noise := summary.of_noise(self.rows, self.labels)):
+            found = noise
+        else:
             hardware = on_hardware(self.rows, self.rank_speeds, self.stragglers)
             found = Summary("unknown", hardware.headline, hardware.details)
-        return replace(found, details=(*found.details, *summary.caveats(self.rows, self.labels)))
+        caveats = list(summary.caveats(self.rows, self.labels))
+        if found.command and (self.contested or self.rankings)[0].best.needs_preparation:
+            caveats.append("The command needs the inputs and the set-up step that its runs had.")
+        return replace(found, details=(*found.details, *caveats))
 
     @cached_property
     def conclusion(self) -> Conclusion:

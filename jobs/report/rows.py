@@ -1,6 +1,7 @@
 """A point's records, reduced to one figure and its spread."""
 
 import math
+import os
 import shlex
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from rankpin.jobs.report.statistics import moments
 from rankpin.jobs.sweep.folder import PointResult
 from rankpin.jobs.sweep.points import Point, Scalar
 from rankpin.jobs.sweep.records import RankRecord, Record
-from rankpin.jobs.sweep.user_command import UserCommand, further_figures
+from rankpin.jobs.sweep.user_command import UserCommand, further_figures, is_inside
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 NOISY = 0.1  # a spread at which few repeats say little of a point's speed
@@ -117,6 +118,13 @@ class Row:
         return ["sh", "-c", f"exec {shlex.join(words)}".replace("{threads}", "'$OMP_NUM_THREADS'")]
 
     @property
+    def needs_preparation(self) -> bool:
+        """Whether its program found more than the working directory has."""
+        command = UserCommand.of(self.point) if self.point.workload.is_command else None
+        elsewhere = command and any(n != s or not is_inside(s) for n, s in command.inputs.items())
+        return bool(command and (command.setup or elsewhere))
+
+    @property
     def unbound_variables(self) -> dict[str, str]:
         """What unbound ranks were given in place of a plan."""
         config = self.point.config
@@ -134,7 +142,9 @@ class Row:
             if order := config.placement.rank_order:
                 options += ["--rank-order", order.path]
             launch = ["rankpin", "run", *counts, *options, "--"]
-        variables = dict(config.env) | self.unbound_variables
+        # A thread variable of the reader's shell would win over the flag, as it did not in the run.
+        overridden = {name: value for name, value in config.variables.items() if name in os.environ}
+        variables = overridden | dict(config.env) | self.unbound_variables
         assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
         return " ".join([*assignments, shlex.join([*launch, *self.program])])
 

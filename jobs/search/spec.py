@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -12,7 +13,7 @@ from rankpin.jobs.search.layouts import LayoutSpace, NodeLayout
 from rankpin.jobs.search.race import Limits
 from rankpin.jobs.slurm.batch import Job
 from rankpin.jobs.sweep.points import Placement, Point, RunConfig, Scalar, Workload
-from rankpin.jobs.sweep.user_command import UserCommand, names_threads
+from rankpin.jobs.sweep.user_command import UserCommand, input_links, names_threads
 from rankpin.mapper.binding.program import links_openmp
 from rankpin.mapper.binding.thread_flags import own_threads, words_of
 from rankpin.mapper.node import Node
@@ -62,6 +63,13 @@ class SearchSpec:
         ranks = listed([counted(count, "rank") for count in lost])
         notes = [f"left out {ranks} a node, which would not fit"] if lost else []
         return Candidates(points, baselines, notes)
+
+    def require_inputs(self) -> None:
+        """Those that are the same for every candidate, before a job waits in the queue."""
+        first = [(name, values[0]) for name, values in self.options.items()]
+        plain = [item for item in first if not (item[0].startswith("input.") and "{" in str(item))]
+        config = RunConfig(self.nodes, 1, 1, (), Placement("auto", ()))
+        input_links(UserCommand.of(Point.of(config, Workload("command", (*plain,)))), os.getcwd())
 
     def to_json(self) -> dict[str, Any]:
         limits = {name: value for name, value in asdict(self.limits).items() if value < math.inf}

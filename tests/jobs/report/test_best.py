@@ -124,6 +124,21 @@ def test_a_wild_point_does_not_widen_the_others_intervals():
     assert [ranking.standing(row) for row in ranking.rows[1:5]] == ["slower"] * 4
 
 
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [({"run.setup": "make"}, True), ({"input.a": "b"}, True), ({"input.a": "a"}, False)],
+)
+def test_says_when_the_command_alone_is_not_enough(keys, said):
+    details = report_of(measured(1, **keys) + measured(2, ranks=2, **keys)).summary.details
+    assert details[-1].startswith("The command needs the inputs") == said
+
+
+def test_the_command_overrides_a_thread_count_that_the_shell_has(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    (ranking,) = report_of(measured(1, threads=2)).rankings
+    assert "OMP_NUM_THREADS=2 " in ranking.best.command
+
+
 def test_a_configuration_that_failed_once_is_not_the_best(rankpin, tmp_path):
     flaky = measured(900, ranks=2)
     flaky[2] = replace(flaky[2], status="failed", metric=None, ranks=())

@@ -102,6 +102,7 @@ def test_a_dry_run_states_the_cost_and_writes_nothing(rankpin, tmp_path):
         (["--cutoff", "0.5"], "a factor from 1 up"),
         (["--directive", "nodes=4"], "sets --nodes itself"),
         (["--input", "../up=x"], "a name within the run's directory"),
+        (["--input", "absent.in"], "the input 'absent.in' is not there"),
         (["--setup", "a; b"], "no shell reads this"),
         ([f"--vary={name}={n}" for name in "ABCD" for n in range(9)], "over 5,000 candidates"),
         (["true", "{sizee}"], "unknown placeholder 'sizee'"),
