@@ -15,13 +15,12 @@ from rankpin.jobs.lint.bash.interpreter import Invocation
 from rankpin.jobs.lint.bash.variables import UNKNOWN, Variables
 from rankpin.jobs.lint.prediction.gpus import filtered, filters_in
 from rankpin.jobs.lint.prediction.step import JobStep
-from rankpin.jobs.lint.prediction.tasks import LaunchedTask, cpus_of, launched_tasks
+from rankpin.jobs.lint.prediction.tasks import MAX_RANKS, LaunchedTask, cpus_of, launched_tasks
 from rankpin.jobs.lint.prediction.wrappers import Program, follow
 from rankpin.mapper.node import Gpu
 from rankpin.mapper.planner.planning import plan
 from rankpin.mapper.topology.narrowing import keep_cpus
 
-MAX_RANKS = 1024  # on one node
 MEMORY_OPTIONS = ("membind", "preferred", "preferred-many")  # of numactl
 _RANK_STEPS = 10  # the work of judging a rank, in that of following a command
 

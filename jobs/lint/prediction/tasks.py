@@ -1,7 +1,7 @@
 """What the launcher itself gives each task of a node, before any wrapper runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from rankpin.jobs.slurm.model.binding import task_cpus, task_gpus
 from rankpin.mapper.node import Gpu, Node
 from rankpin.mapper.topology.narrowing import keep_cpus
 
+MAX_RANKS = 1024  # on one node
 _NOT_UNDER_SRUN = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
 
 _T = TypeVar("_T")
@@ -37,6 +38,20 @@ def launched_tasks(step: JobStep, size: int) -> list[LaunchedTask]:
         LaunchedTask(i, _environment(step, i, size), _entry(cpus, i), _entry(memory, i), *gpus)
         for i, gpus in enumerate(_gpus(step, size, cpus))
     ]
+
+
+def slurm_outcome(step: JobStep) -> Hashable:
+    """All that Slurm's settings decide of a step. Where this is equal, so are the verdicts."""
+    size = min(step.ranks or 0, MAX_RANKS)
+    cpus = _cpus(step, size) if size else None
+    is_part = step.picks_gpus or (step.machine.node and step.gpus != step.machine.node.gpus)
+    return (
+        tuple(step.options.items()),
+        step.allocation and (step.allocation.cores, step.gpus),
+        cpus and tuple(cpus),
+        tuple(_gpus(step, size, cpus)),
+        bool(is_part) and step.machine.slurm.confines_gpus is False,
+    )
 
 
 def cpus_of(node: Node, domains: Ids) -> Ids:

@@ -1,12 +1,12 @@
 """Puts one launch to every rule. What rests on a guess is advice, and names the guess."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rankpin.jobs.lint.bash.variables import UNKNOWN
 from rankpin.jobs.lint.prediction.ranks import PredictedRank, predict
 from rankpin.jobs.lint.prediction.step import JobStep
+from rankpin.jobs.lint.prediction.tasks import slurm_outcome
 from rankpin.jobs.lint.rules import cpus, gpu_choice, gpu_isolation, steps, threads
 from rankpin.jobs.lint.rules.verdicts import Assumption, Mistake, Unevaluated, Verdict
 
@@ -16,28 +16,34 @@ _LOCATION_RULES = ("far-gpu", "far-memory", "overlap", "unusable-cpus", "split-r
 
 def check_launch(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Verdict]:
     """A mistake stands only if it is one under every setting of Slurm that is not known."""
-    alternatives = list(step.machine.alternatives())
-
-    @functools.cache
-    def mistakes_on(index: int) -> set[str] | None:
-        """None if Slurm would not start the step there, which clears no mistake."""
-        other = replace(step, job=replace(step.job, machine=alternatives[index][1]))
-        if step.allocation and not other.allocation:
-            return None
-        return {v.rule for v in _verdicts(other, predict(other)) if isinstance(v, Mistake)}
-
-    def clearing(rule: str) -> Iterator[str]:
-        for index, (condition, _) in enumerate(alternatives):
-            if (found := mistakes_on(index)) is not None and rule not in found:
-                yield condition
-
-    for verdict in _verdicts(step, ranks):
-        if isinstance(verdict, Mistake) and (condition := next(clearing(verdict.rule), "")):
-            yield verdict.unless(condition)
+    verdicts = list(_verdicts(step, ranks))
+    standing = _mistaken_rules(verdicts)
+    cleared: dict[str, str] = {}
+    for condition, other in _alternatives(step) if standing else ():
+        for rule in standing - _mistaken_rules(_verdicts(other, predict(other))):
+            cleared.setdefault(rule, condition)
+    for verdict in verdicts:
+        if isinstance(verdict, Mistake) and verdict.rule in cleared:
+            yield verdict.unless(cleared[verdict.rule])
         else:
             yield verdict
     yield from _assumptions(step, ranks)
     yield from _unknowns(step, ranks)
+
+
+def _alternatives(step: JobStep) -> Iterator[tuple[str, JobStep]]:
+    """The step under other settings, where Slurm would start it and place it otherwise."""
+    seen = {slurm_outcome(step)}
+    for condition, machine in step.machine.alternatives():
+        other = replace(step, job=replace(step.job, machine=machine))
+        outcome = slurm_outcome(other)
+        if outcome not in seen and (other.allocation or not step.allocation):
+            seen.add(outcome)
+            yield condition, other
+
+
+def _mistaken_rules(verdicts: Iterable[Verdict]) -> set[str]:
+    return {verdict.rule for verdict in verdicts if isinstance(verdict, Mistake)}
 
 
 def _verdicts(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Verdict]:

@@ -1,7 +1,7 @@
 """Seeded combinations of sbatch and srun flags, and what Slurm in the NUMA guest makes of them.
 
-As root, `python -m tests.jobs.lint.slurm_cases` records slurm_masks.jsonl anew, in about half an
-hour. Each line is a step: each rank's CPUs and the GPUs that it can open, or null if srun failed.
+As root, `python -m tests.jobs.lint.slurm_cases` records slurm_masks.jsonl anew, at a minute or
+more a job. Each line is a step: each rank's CPUs and the GPUs it can open, or null if srun failed.
 """
 
 import json

@@ -107,12 +107,13 @@ def test_files_are_written_only_in_the_model(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_endless_work_is_cut_short():
+def test_endless_work_is_cut_short(monkeypatch):
+    assert printed("a=x; for i in {1..99}; do a=$a$a; done; echo ${#a}") == f"{UNKNOWN}\n"
+    monkeypatch.setattr("rankpin.jobs.lint.bash.context.MAX_STEPS", 10_000)
     with pytest.raises(ExhaustedError):
         printed(
             "for a in {1..999}; do for b in {1..999}; do break; done; : {1..4000} {1..4000}; done"
         )
-    assert printed("a=x; for i in {1..99}; do a=$a$a; done; echo ${#a}") == f"{UNKNOWN}\n"
 
 
 @pytest.mark.parametrize(
