@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rankpin.cli.output import print_table
-from rankpin.kernels import attention
+from rankpin.kernels import attention, attention_backward
 from rankpin.kernels.bench.reference import normal, relative_error
 from rankpin.kernels.bench.timing import Ratio, interleave
 from rankpin.kernels.bench.trial import Contender
 from rankpin.kernels.fused_attention.peers import CUDNN, TorchAttention
-from rankpin.kernels.fused_attention.reference import exact_attention
+from rankpin.kernels.fused_attention.reference import exact_attention, exact_gradients
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.dtypes import BF16
 from rankpin.kernels.runtime.packages import cupy
@@ -33,13 +33,26 @@ def row(deviation: float) -> tuple[str, ...]:
     expected, _ = exact_attention(q, k, v, scale=scale, step=STEP)
     ours, theirs = (relative_error(call()[:, :, ::STEP], expected) for call in calls.values())
     speed = Ratio.of(*interleave([Contender(name, [call]) for name, call in calls.items()]))
-    return f"{deviation:g}", f"{ours:.1e}", f"{ours / theirs:.2f}", f"{speed.median:.2f}"
+    ratios = ours / theirs, speed.median, *gradient_errors(q[:1, :2], k[:1, :2], v[:1, :2], scale)
+    return f"{deviation:g}", f"{ours:.1e}", *(f"{ratio:.2f}" for ratio in ratios)
+
+
+def gradient_errors(q: Any, k: Any, v: Any, scale: float) -> list[float]:
+    """Each over cuDNN's."""
+    d_out, lse = normal(cupy.random.default_rng(1), q.shape, BF16), cupy.empty(q.shape[:3], "f4")
+    out = attention(q, k, v, scale=scale, lse=lse)
+    ours = attention_backward(d_out, q, k, v, out, lse, scale=scale)
+    peer = TorchAttention(CUDNN, q, k, v, causal=False, scale=scale, d_out=d_out)
+    triples = zip(ours, peer(), exact_gradients(d_out, q, k, v, scale=scale), strict=True)
+    return [
+        relative_error(one, exact) / relative_error(other, exact) for one, other, exact in triples
+    ]
 
 
 def main() -> None:
     print(current_device().name)
-    columns = ("Scores' deviation", "Error", "Over cuDNN's", "Speed over cuDNN's")
-    print_table(columns, map(row, (1, 3, 10, 30, 1000)), right=columns)
+    columns = ("Scores' deviation", "Error", "Over cuDNN's", "Speed over cuDNN's", "dQ", "dK", "dV")
+    print_table(columns, map(row, (1, 3, 10, 30, 100, 1000)), right=columns)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-"""Untuned attention beside cuDNN, on seeded shapes that are not in the suite.
+"""Untuned attention beside cuDNN, on seeded shapes that are not in the suite. All but the
+decode cases also run backward.
 
 Run from the checkout, on a GPU with PyTorch: python -m benchmarks.attention_unseen [SEED [COUNT]]
 The cost model was fitted to seeds below 10, so those are not unseen.
 """
 
+import dataclasses
 import math
 import random
 import sys
@@ -12,9 +14,9 @@ from rankpin.cli.bench import show
 from rankpin.kernels.bench.attention import LAYOUTS, TYPES, AttentionCase
 from rankpin.kernels.bench.bench import bench
 from rankpin.kernels.bench.summary import document
-from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.runtime.device import current_device
 
+DIMS = (64, 128, 256)
 KINDS = ("plain", "causal", "unequal", "decode")
 MOST_FLOPS, MOST_BYTES = 2e12, 1e9
 
@@ -51,8 +53,10 @@ def random_cases(seed: int, count: int) -> list[AttentionCase]:
 
 
 def main(seed: int = 100, count: int = 32) -> None:
-    results = [bench(case) for case in random_cases(seed, count)]
-    show(document({"unseen": results}, current_device(), "burst"))
+    cases = random_cases(seed, count)
+    trained = [dataclasses.replace(case, backward=True) for case in cases if case.queries > 4]
+    results = {"forward": [*map(bench, cases)], "backward": [*map(bench, trained)]}
+    show(document(results, current_device(), "burst"))
 
 
 if __name__ == "__main__":

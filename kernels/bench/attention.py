@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,24 +12,31 @@ from rankpin.common.errors import RankpinError, unknown
 from rankpin.kernels.bench.reference import normal, relative_error, require_close
 from rankpin.kernels.bench.shapes import axes_of
 from rankpin.kernels.bench.trial import Contender, Groups, Variant, buffer_sets
-from rankpin.kernels.fused_attention import peers
-from rankpin.kernels.fused_attention.api import CHOOSER, prepare
-from rankpin.kernels.fused_attention.arguments import Arguments, check_shape
-from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
+from rankpin.kernels.fused_attention import peers, plans
+from rankpin.kernels.fused_attention.api import attention
+from rankpin.kernels.fused_attention.arguments import Arguments, BackwardArguments, check_shape
+from rankpin.kernels.fused_attention.reference import (
+    GRADIENT_TOLERANCES,
+    TOLERANCES,
+    exact_attention,
+    exact_gradients,
+)
+from rankpin.kernels.fused_attention.replay import replay
 from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.compiler import Source
-from rankpin.kernels.runtime.device import current_device
+from rankpin.kernels.runtime.device import Device, current_device
 from rankpin.kernels.runtime.dtypes import DTYPES
 from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.launch_plan import LaunchPlan
 from rankpin.kernels.runtime.packages import cupy
-from rankpin.kernels.runtime.views import view_of
+from rankpin.kernels.runtime.replay import ScheduleReplay
+from rankpin.kernels.runtime.views import View, view_of
 from rankpin.kernels.runtime.winners import TuningKey
 
 TYPES = ("bf16", "fp16")
 LAYOUTS = ("head-major", "token-major")
 
+_GRADIENTS = ("dq", "dk", "dv")
 _CHECKED_SCORES = 1 << 26  # a larger case is checked on queries spread through every head
 
 
@@ -46,6 +54,7 @@ class AttentionCase:
     dtype: str = "bf16"
     layout: str = "head-major"
     portable: bool = False
+    backward: bool = False
 
     def __post_init__(self) -> None:
         for what, given, valid in (("type", self.dtype, TYPES), ("layout", self.layout, LAYOUTS)):
@@ -64,67 +73,87 @@ class AttentionCase:
     @property
     def label(self) -> str:
         shape = self.shape
-        heads = f"{shape.heads}" + f"/{shape.kv_heads}" * (shape.group > 1)
-        length = f"{shape.queries}" + f"/{shape.keys}" * (shape.keys != shape.queries)
-        words = [f"{shape.batch}x{heads}x{length}x{shape.dim}", self.dtype]
-        words += ["causal"] * self.causal + [self.layout] * (self.layout != LAYOUTS[0])
-        return " ".join(words + ["portable"] * self.portable)
+        heads = f"{shape.heads}/{shape.kv_heads}" if shape.group > 1 else shape.heads
+        length = f"{shape.queries}/{shape.keys}" if shape.keys != shape.queries else shape.keys
+        flags = {
+            "causal": self.causal,
+            self.layout: self.layout != LAYOUTS[0],
+            "portable": self.portable,
+            "backward": self.backward,
+        }
+        words = [word for word, applies in flags.items() if applies]
+        return " ".join([f"{shape.batch}x{heads}x{length}x{shape.dim}", self.dtype, *words])
 
     @property
     def flops(self) -> float:
-        return float(self.shape.flops)
+        return float(self.shape.backward_flops if self.backward else self.shape.flops)
 
     @property
     def bytes(self) -> float:
-        return float(self.shape.elements * DTYPES[self.dtype].size)
+        arrays = self.shape.elements * DTYPES[self.dtype].size
+        return float(2 * arrays if self.backward else arrays)
 
-    def prepare(self) -> "AttentionTrial":
-        return AttentionTrial(self)
+    def replay(self, device: Device) -> ScheduleReplay:
+        shape = self.shape
+        problem = Problem(shape, DTYPES[self.dtype], self.backward)
+        chosen = plans.choose(problem, device, self.portable)
+        kernels = chosen.kernels if self.backward else [chosen]
+        return replay(chosen, [kernel.grid(shape) for kernel in kernels], device.sms)
+
+    def prepare(self) -> "ForwardTrial | BackwardTrial":
+        return BackwardTrial(self) if self.backward else ForwardTrial(self)
 
 
-class AttentionTrial:
-    """Each call of a contender returns its output, since PyTorch cannot be given one to fill."""
+class _Trial:
+    """A contender's call returns its results, since PyTorch cannot be given arrays to fill."""
 
     def __init__(self, case: AttentionCase) -> None:
         self._case, self._device = case, current_device()
         self._shape, self._dtype = case.shape, DTYPES[case.dtype]
-        self._problem = Problem(self._shape, self._dtype)
-        generator = cupy.random.default_rng(0)
-        q, kv = self._shape.q_shape, self._shape.kv_shape
-        self._sets = [
-            [self._draw(generator, shape) for shape in (q, kv, kv, q)]
-            for _ in range(buffer_sets(case.bytes, self._device))
-        ]
+        self._problem = Problem(self._shape, self._dtype, case.backward)
+        self._chooser = plans.chooser_of(self._problem)
+        self._generator = cupy.random.default_rng(0)
+        self._sets = [self._new_set() for _ in range(buffer_sets(case.bytes, self._device))]
 
-    def _draw(self, generator: Any, shape: tuple[int, ...]) -> Any:
+    def _new_set(self) -> dict[str, Any]:
+        q, kv = self._shape.q_shape, self._shape.kv_shape
+        return {"q": self._draw(q), "k": self._draw(kv), "v": self._draw(kv), "out": self._draw(q)}
+
+    def _draw(self, shape: tuple[int, ...]) -> Any:
         if self._case.layout == "head-major":
-            return normal(generator, shape, self._dtype)
+            return normal(self._generator, shape, self._dtype)
         batch, heads, length, dim = shape
-        return normal(generator, (batch, length, heads, dim), self._dtype).swapaxes(1, 2)
+        return normal(self._generator, (batch, length, heads, dim), self._dtype).swapaxes(1, 2)
+
+    def _arguments(self, views: dict[str, View]) -> Any:
+        q, k, v, out = (views[name] for name in ("q", "k", "v", "out"))
+        return Arguments(q, k, v, out, views.get("lse"), self._case.causal, self._case.dim**-0.5)
+
+    def _results(self, arrays: dict[str, Any]) -> Any:
+        return arrays["out"]
 
     @property
     def tuning_key(self) -> TuningKey:
-        return CHOOSER.tuning_key(self._problem, self._device, self._case.portable)
+        return self._chooser.tuning_key(self._problem, self._device, self._case.portable)
 
-    def configurations(self) -> Sequence[Configuration]:
-        return CHOOSER.ranked(self._problem, self._device, self._case.portable)
+    def configurations(self) -> Sequence[Any]:
+        return self._chooser.ranked(self._problem, self._device, self._case.portable)
 
-    def sources(self, configuration: Configuration) -> Sequence[Source]:
-        return configuration.sources(self._dtype, self._shape.dim)
+    def sources(self, configuration: Any) -> Sequence[Source]:
+        backend = self._chooser.backend(self._problem, self._device, self._case.portable)
+        return backend.sources(configuration, self._problem, self._device)
 
-    def ours(self, configuration: Configuration | None = None) -> Contender:
-        case, device = self._case, self._device
-        chosen = configuration or CHOOSER.choose(self._problem, device, case.portable)
+    def ours(self, configuration: Any = None) -> Contender:
+        chosen = configuration or plans.choose(self._problem, self._device, self._case.portable)
 
         @functools.cache
         def prepared(number: int) -> LaunchPlan:
-            q, k, v, out = (view_of(array, "array", 0) for array in self._sets[number])
-            arguments = Arguments(q, k, v, out, None, case.causal, case.dim**-0.5)
-            return prepare(arguments, chosen, device)
+            views = {name: view_of(array, name, 0) for name, array in self._sets[number].items()}
+            return plans.prepare(self._arguments(views), chosen, self._device)
 
         def run(number: int) -> Any:
             prepared(number).run(cupy.cuda.get_current_stream().ptr)
-            return self._sets[number][3]
+            return self._results(self._sets[number])
 
         return Contender("rankpin", [functools.partial(run, n) for n in range(len(self._sets))])
 
@@ -134,26 +163,70 @@ class AttentionTrial:
             return None
         for backend in (peers.FLASH,) if self._case.portable else (peers.CUDNN, peers.FLASH):
             with contextlib.suppress(NoKernel):
-                attend = functools.partial(peers.TorchAttention, backend)
-                calls = [attend(q, k, v, self._case.causal) for q, k, v, _ in self._sets]
+                attend = functools.partial(peers.TorchAttention, backend, causal=self._case.causal)
+                calls = [
+                    attend(each["q"], each["k"], each["v"], d_out=each.get("d_out"))
+                    for each in self._sets
+                ]
                 return Contender(backend, calls)
         return None
 
+    def _run_over_nan(self, contender: Contender, outputs: Sequence[str]) -> Any:
+        cupy.cuda.Device().synchronize()
+        for name in outputs:
+            self._sets[0][name].view("uint16").fill(0xFFFF)  # NaN in both types
+        return contender.calls[0]()
+
+
+class ForwardTrial(_Trial):
     @functools.cached_property
     def _expected(self) -> tuple[int, Any]:
-        shape = self._shape
+        shape, arrays = self._shape, self._sets[0]
         # An odd step meets every row position of a tile.
         step = math.ceil(shape.rows * shape.keys / _CHECKED_SCORES) | 1
-        q, k, v, _ = self._sets[0]
+        q, k, v = (arrays[name] for name in "qkv")
         return step, exact_attention(q, k, v, shape.causal, step=step)[0]
 
     def check(self, contender: Contender) -> float:
         step, expected = self._expected
-        cupy.cuda.Device().synchronize()
-        self._sets[0][3].view("uint16").fill(0xFFFF)  # NaN in both types
-        out: Any = contender.calls[0]()
+        out = self._run_over_nan(contender, ["out"])
         error, limit = relative_error(out[:, :, ::step], expected), TOLERANCES[self._dtype]
         return require_close(error, limit, out, contender.name, self._case.label)
+
+
+class BackwardTrial(_Trial):
+    """The forward pass runs beforehand, and is not timed."""
+
+    def _new_set(self) -> dict[str, Any]:
+        arrays = super()._new_set() | {"lse": cupy.empty(self._shape.q_shape[:3], "float32")}
+        attention(**arrays, causal=self._case.causal, portable=self._case.portable)
+        gradients = {f"d{name}": cupy.empty_like(arrays[name]) for name in "qkv"}
+        return arrays | gradients | {"d_out": self._draw(self._shape.q_shape)}
+
+    def _arguments(self, views: dict[str, View]) -> BackwardArguments:
+        gradients = (views[name] for name in ("d_out", *_GRADIENTS))
+        return BackwardArguments(super()._arguments(views), *gradients)
+
+    def _results(self, arrays: dict[str, Any]) -> Any:
+        return [arrays[name] for name in _GRADIENTS]
+
+    @functools.cached_property
+    def _expected(self) -> tuple[Any, ...]:
+        d_out, q, k, v = (self._shape.last_group(self._sets[0][n]) for n in ("d_out", *"qkv"))
+        return exact_gradients(d_out, q, k, v, self._shape.causal)
+
+    def check(self, contender: Contender) -> float:
+        """The worst of the three gradients."""
+        limit, label = GRADIENT_TOLERANCES[self._dtype], self._case.label
+        gradients = self._run_over_nan(contender, _GRADIENTS)
+        # Measured against the largest, since with one key the others are zero but for rounding.
+        floor = 1e-3 * max(float(cupy.linalg.norm(each)) for each in self._expected)
+        errors = []
+        for gradient, expected in zip(gradients, self._expected, strict=True):
+            difference = self._shape.last_group(gradient).astype("float64") - expected
+            error = float(cupy.linalg.norm(difference) / max(cupy.linalg.norm(expected), floor))
+            errors.append(require_close(error, limit, gradient, contender.name, label))
+        return max(errors)
 
 
 def case_of(shape: str, variant: Variant) -> AttentionCase:
@@ -178,27 +251,41 @@ def case_of(shape: str, variant: Variant) -> AttentionCase:
     )
 
 
+def choosable(variant: Variant, device: Device) -> Iterator[Source]:
+    """At the usual head dims and GQA groups, without a window or packed sequences."""
+    if variant.dtype not in TYPES:
+        return
+    for dim, group, backward in itertools.product(_USUAL_DIMS, _USUAL_GROUPS, (False, True)):
+        # So few tiles make every number of splits legal.
+        problem = Problem(Shape(1, group, 1, 1, 1 << 16, dim), DTYPES[variant.dtype], backward)
+        few_splits = problem._replace(shape=Shape(1, group, 1, 1, 256, dim))
+        backend = plans.chooser_of(problem).backend(problem, device, variant.portable)
+        for configuration in *backend.ranked(problem, device), *backend.ranked(few_splits, device):
+            yield from backend.sources(configuration, problem, device)
+
+
 USUAL_SHAPES: Sequence[str] = ("4x16x4096x128",)
+_USUAL_DIMS, _USUAL_GROUPS = (64, 128, 256), (1, 2, 4, 8, 16)
 _TOKENS, _WIDTH = 16384, 2048  # batch × length, and heads × dim
 
 
-def _forward(dim: int, length: int, causal: bool, portable: bool = False) -> AttentionCase:
-    return AttentionCase(_TOKENS // length, _WIDTH // dim, length, dim, causal, portable=portable)
+def _cases(
+    dims: Sequence[int], lengths: Sequence[int] = (1024, 4096, 16384), **options: Any
+) -> list[AttentionCase]:
+    return [
+        AttentionCase(_TOKENS // length, _WIDTH // dim, length, dim, causal, **options)
+        for dim, length, causal in itertools.product(dims, lengths, (False, True))
+    ]
 
 
 SUITE: Groups = {
-    "forward": (
-        *(
-            _forward(dim, length, causal)
-            for dim in (64, 128, 256)
-            for length in (1024, 4096, 16384)
-            for causal in (False, True)
-        ),
-        AttentionCase(2, 32, 8192, 128, causal=True, kv_heads=8),
-    ),
+    "forward": (*_cases(_USUAL_DIMS), AttentionCase(2, 32, 8192, 128, causal=True, kv_heads=8)),
     "decode": (
         AttentionCase(32, 32, 1, 128, kv_heads=8, keys=8192),
         AttentionCase(1, 32, 1, 128, kv_heads=8, keys=131072),
     ),
-    "portable": tuple(_forward(128, 4096, causal, portable=True) for causal in (False, True)),
+    "portable": _cases([128], [4096], portable=True),
+    "head dims": _cases([80, 96, 192], [4096]),
+    "backward": _cases(_USUAL_DIMS, backward=True),
+    "portable backward": _cases([128], [4096], portable=True, backward=True),
 }

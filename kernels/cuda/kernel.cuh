@@ -1,4 +1,4 @@
-// The kernel interface, thread indices, programmatic dependent launch and setmaxnreg.
+// The kernel interface, thread indices, programmatic dependent launch and warp specialisation.
 #pragma once
 
 #include "numbers.cuh"
@@ -51,6 +51,14 @@ RANKPIN_DEVICE int cluster_rank() {
   int rank;
   asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
   return rank;
+}
+
+// Named barriers synchronise part of a block. Number 0 is `__syncthreads`.
+RANKPIN_DEVICE void named_barrier_sync(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+RANKPIN_DEVICE void named_barrier_arrive(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
 // Every warp of a warpgroup must call these together.

@@ -67,4 +67,10 @@ RANKPIN_DEVICE float widen(fp16 x) {
 RANKPIN_DEVICE float widen(float x) { return x; }
 RANKPIN_DEVICE double widen(double x) { return x; }
 
+// The reverse of `pack`.
+template <class T>
+RANKPIN_DEVICE float2 unpack(u32 pair) {
+  return {widen(T{u16(pair)}), widen(T{u16(pair >> 16)})};
+}
+
 }  // namespace rankpin

@@ -1,11 +1,11 @@
-// cp.async: asynchronous copies from global to shared memory, 16 bytes a thread.
+// cp.async: asynchronous copies from global to shared memory.
 #pragma once
 
 #include "numbers.cuh"
 
 namespace rankpin {
 
-// Reads only the first `valid_bytes`, and fills the rest with zeros.
+// Sixteen bytes. Reads only the first `valid_bytes`, and fills the rest with zeros.
 RANKPIN_DEVICE void cp_async(u32 to, const void* from, int valid_bytes = 16) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(valid_bytes)
@@ -19,6 +19,13 @@ RANKPIN_DEVICE void cp_async_if(bool predicate, u32 to, const void* from) {
       "  @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16; }" ::"r"(to),
       "l"(from), "r"(int(predicate))
       : "memory");
+}
+
+// Four bytes, or zeros unless `valid`.
+RANKPIN_DEVICE void cp_async_word(u32 to, const void* from, bool valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+               "r"(valid ? 4 : 0)
+               : "memory");
 }
 
 RANKPIN_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

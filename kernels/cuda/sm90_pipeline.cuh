@@ -1,4 +1,4 @@
-// Mbarriers, named barriers, and the multistage producer-consumer pipeline.
+// Mbarriers, and the multistage producer-consumer pipeline.
 #pragma once
 
 #include "kernel.cuh"
@@ -21,6 +21,15 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
+  // With a predicate: after a branch, ptxas may take a whole loop for divergent.
+  RANKPIN_DEVICE void arrive_if(bool predicate) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0;"
+        "  @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address()),
+        "r"(int(predicate))
+        : "memory");
+  }
+
   // Arrive on the same barrier in another block of the cluster.
   RANKPIN_DEVICE void arrive_remote(int block) {
     asm volatile(
@@ -34,6 +43,11 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
                  "r"(bytes)
                  : "memory");
+  }
+
+  // The current phase also waits for this thread's earlier cp.async copies.
+  RANKPIN_DEVICE void expect_cp_async() {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
   }
 
   // Wait until the phase with this parity completes. On a new barrier, phase 1 has.
@@ -55,14 +69,6 @@ RANKPIN_DEVICE void sync_barrier_init() {
     asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
                      : "memory");
   }
-}
-
-// Named barriers synchronise part of a block. Number 0 is `__syncthreads`.
-RANKPIN_DEVICE void named_barrier_sync(int number, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
-}
-RANKPIN_DEVICE void named_barrier_arrive(int number, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
 // A stage and its phase. Producer and consumers each keep their own, across tiles.
@@ -95,9 +101,13 @@ struct Pipeline {
     }
   }
 
+  RANKPIN_DEVICE void producer_wait(PipelineState<kStages> state) {
+    empty[state.stage].wait(state.phase ^ 1);
+  }
+
   // By the producer thread: wait for a free stage, and get the barrier for its loads to signal.
   RANKPIN_DEVICE Mbarrier& producer_acquire(PipelineState<kStages> state, int bytes) {
-    empty[state.stage].wait(state.phase ^ 1);
+    producer_wait(state);
     full[state.stage].arrive_and_expect_tx(bytes);
     return full[state.stage];
   }
@@ -105,9 +115,7 @@ struct Pipeline {
   // By the producer thread, last of all: no block may exit while a peer can still signal it.
   RANKPIN_DEVICE void producer_tail(PipelineState<kStages> state) {
     if constexpr (kClusterSize > 1) {
-      for (int stage = 0; stage < kStages; ++stage, state.advance()) {
-        empty[state.stage].wait(state.phase ^ 1);
-      }
+      for (int stage = 0; stage < kStages; ++stage, state.advance()) producer_wait(state);
     }
   }
 

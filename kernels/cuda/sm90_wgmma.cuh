@@ -52,6 +52,12 @@ RANKPIN_DEVICE void fence_operand(float (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+template <int kCount>
+RANKPIN_DEVICE void fence_operand(u32 (&k_blocks)[kCount][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kCount; ++i) asm volatile("" : "+r"(k_blocks[i / 4][i % 4])::"memory");
+}
+
 // `Wgmma<T, N>::issue(d, a, b, accumulate)`. With A in registers (16-bit types only), register j
 // holds the pair that accumulators 2j and 2j + 1 of a 16-column slice would.
 template <class T, int kWidth>

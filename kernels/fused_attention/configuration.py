@@ -1,13 +1,17 @@
-"""One way to run an attention: its kernel, tile, GQA packing and split-KV."""
+"""The ways to run an attention, as the tuner stores them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from rankpin.kernels.runtime.compiler import Source, template
-from rankpin.kernels.runtime.dtypes import DType
+from rankpin.kernels.fused_attention.grid import TileGrid
+from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.runtime.rounding import ceil_div
 
 
 @dataclass(frozen=True)
 class Configuration:
+    """Of the forward pass: its kernel, tile, GQA packing and split-KV."""
+
     rows: int  # of queries in a tile
     keys: int  # in a block
     stages: int  # blocks of keys or of values in shared memory
@@ -17,31 +21,55 @@ class Configuration:
 
     def __str__(self) -> str:
         words = [f"{self.rows}x{self.keys}", f"{self.stages} stages"]
-        words += [f"{self.pack} heads packed"] * (self.pack > 1)
-        return ", ".join(words + [f"{self.splits} splits"] * (self.splits > 1))
+        if self.pack > 1:
+            words.append(f"{self.pack} heads packed")
+        if self.splits > 1:
+            words.append(f"{self.splits} splits")
+        return ", ".join(words)
+
+    def grid(self, shape: Shape) -> TileGrid:
+        packs = shape.kv_heads * ceil_div(shape.group, self.pack)
+        return TileGrid(shape, packs, self.rows // self.pack, self.keys, self.splits)
+
+
+class BackwardKernel(NamedTuple):
+    transposed: bool  # for dK and dV, whose rows are keys; or else for dQ
+    rows: int
+    columns: int
+    splits: int = 1
 
     @property
-    def header(self) -> str:
-        return f"attention/sm{self._generation}_attention.cuh"
+    def gradients(self) -> int:
+        return 2 if self.transposed else 1
+
+    def grid(self, shape: Shape) -> TileGrid:
+        heads = shape.kv_heads if self.transposed else shape.heads
+        return TileGrid(shape, heads, self.rows, self.columns, self.splits, self.transposed)
+
+
+@dataclass(frozen=True)
+class BackwardConfiguration:
+    """The tile and splits of the kernel for dQ, and of that for dK and dV."""
+
+    q_rows: int
+    q_columns: int
+    q_splits: int
+    kv_rows: int
+    kv_columns: int
+    kv_splits: int
+    portable: bool = False
+
+    def __str__(self) -> str:
+        def part(rows: int, columns: int, splits: int) -> str:
+            return f"{rows}x{columns}" + (f" in {splits} splits" if splits > 1 else "")
+
+        dq = part(self.q_rows, self.q_columns, self.q_splits)
+        return f"dQ {dq}, dKV {part(self.kv_rows, self.kv_columns, self.kv_splits)}"
 
     @property
-    def combine_lanes(self) -> int:
-        """Threads that share the splits of one chunk of the output."""
-        return 8 if self.splits > 8 else 1
-
-    @property
-    def _generation(self) -> int:
-        return 80 if self.portable else 90
-
-    def sources(self, dtype: DType, dim: int, negative_scale: bool = False) -> list[Source]:
-        """The kernels to launch, in order. `negative_scale` is for a negative scale."""
-        kernel = template(
-            f"attention::Sm{self._generation}Attention",
-            *(dtype.name, dim, self.pack, self.splits > 1, negative_scale),
-            *(self.rows, self.keys, self.stages),
+    def kernels(self) -> tuple[BackwardKernel, BackwardKernel]:
+        """In the order of their launch."""
+        return (
+            BackwardKernel(False, self.q_rows, self.q_columns, self.q_splits),
+            BackwardKernel(True, self.kv_rows, self.kv_columns, self.kv_splits),
         )
-        main = Source(f"attention_sm{self._generation}", self.header, kernel)
-        if self.splits == 1:
-            return [main]
-        combine = template("attention::Combine", dtype.name, dim, self.combine_lanes)
-        return [main, Source("attention_combine", "attention/combine.cuh", combine)]

@@ -1,10 +1,16 @@
 """A shape's configurations, ranked by an estimate of their time."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.schedule import Schedule
+from rankpin.kernels.fused_attention.configuration import (
+    BackwardConfiguration,
+    BackwardKernel,
+    Configuration,
+)
+from rankpin.kernels.fused_attention.grid import TileGrid
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.rounding import ceil_div
@@ -13,53 +19,110 @@ from rankpin.kernels.runtime.rounding import ceil_div
 _FLOPS_PER_SECOND = 7e12
 _BYTES_PER_SECOND = 45e9
 _TILE_SECONDS, _ROW_SECONDS = 0.7e-6, 3e-9
-_COMBINE_SECONDS = 3e-6
+_REDUCTION_SECONDS = 3e-6
 
 _MAX_PACK = 64
 _MAX_SPLIT_WAVES = 4  # bounds the partial results, whatever the shape
 
 
-def ranked(
+class BackwardTilings(NamedTuple):
+    """Rows and columns, with the share of the tensor cores' rate that they reach."""
+
+    dq: Mapping[tuple[int, int], float]
+    dkv: Mapping[tuple[int, int], float]
+
+
+def ranked_forward(
     shape: Shape, tilings: Mapping[Configuration, float], device: Device
 ) -> list[Configuration]:
     """`tilings` gives the share of the tensor cores' rate that each reaches."""
-    times = {
-        configuration: seconds(shape, configuration, efficiency, device)
+    shape = shape.unpacked
+    seconds = {
+        config: _forward_seconds(shape, config, efficiency, device)
         for tiling, efficiency in tilings.items()
-        for configuration in _variants(shape, tiling, device)
+        for config in _packings_and_splits(shape, tiling, device)
     }
-    return sorted(times, key=times.__getitem__)
+    return sorted(seconds, key=seconds.__getitem__)
 
 
-def _variants(shape: Shape, tiling: Configuration, device: Device) -> Iterator[Configuration]:
-    """The tiling with each worthwhile GQA packing and number of KV splits."""
+def ranked_backward(
+    shape: Shape, tilings: BackwardTilings, device: Device, portable: bool
+) -> list[BackwardConfiguration]:
+    shape = shape.unpacked
+    dq = _backward_choices(shape, False, tilings.dq, device)
+    dkv = _backward_choices(shape, True, tilings.dkv, device)
+    pairs = sorted(itertools.product(dq, dkv), key=lambda pair: dq[pair[0]] + dkv[pair[1]])
+    return [BackwardConfiguration(*q, *kv, portable) for q, kv in pairs]
+
+
+def _packings_and_splits(
+    shape: Shape, tiling: Configuration, device: Device
+) -> Iterator[Configuration]:
     whole_group = 1 << (shape.group - 1).bit_length()
-    blocks = max(1, ceil_div(shape.keys, tiling.keys))
     for pack in sorted({1, min(whole_group, _MAX_PACK, tiling.rows)}):
-        m_blocks = ceil_div(shape.queries * pack, tiling.rows)
-        tiles = shape.batch * shape.kv_heads * ceil_div(shape.group, pack) * m_blocks
-        filling = (waves * device.sms // tiles for waves in range(1, _MAX_SPLIT_WAVES + 1))
-        wanted = {1, *(splits for splits in filling if splits)}
-        for splits in sorted({ceil_div(blocks, ceil_div(blocks, splits)) for splits in wanted}):
-            yield dataclasses.replace(tiling, pack=pack, splits=splits)
+        packed = dataclasses.replace(tiling, pack=pack)
+        grid = packed.grid(shape)
+        for splits in _useful_splits(grid.tiles, grid.most_blocks, device):
+            yield dataclasses.replace(packed, splits=splits)
 
 
-def seconds(shape: Shape, configuration: Configuration, efficiency: float, device: Device) -> float:
-    rows, keys = configuration.rows, configuration.keys
-    schedule = Schedule.of(shape, configuration, device.sms)
-    tiles = schedule.jobs + schedule.paired_jobs
-    block_bytes = 4 * keys * shape.dim
-    block = max(
-        rows * block_bytes / (_FLOPS_PER_SECOND * efficiency), block_bytes / _BYTES_PER_SECOND
-    )
-    overhead = _TILE_SECONDS + rows * _ROW_SECONDS
-    longest = schedule.blocks_per_split * block + overhead
-    busy = ceil_div(tiles, device.sms) * longest
-    if shape.causal and schedule.splits == 1:
-        overhang = (min(rows / configuration.pack, shape.queries) + keys) / 2
-        mean = (shape.scores / shape.queries + overhang) / keys * block + overhead
-        busy = min(busy, max(longest, (tiles / device.sms + 0.25) * mean))
+def _useful_splits(tiles: int, steps: int, device: Device) -> list[int]:
+    """Those that fill a few waves, with no split left empty."""
+    filling = (waves * device.sms // max(tiles, 1) for waves in range(1, _MAX_SPLIT_WAVES + 1))
+    wanted = {1, *(splits for splits in filling if splits)}
+    return sorted({ceil_div(steps, ceil_div(steps, splits)) for splits in wanted})
+
+
+def _forward_seconds(
+    shape: Shape, config: Configuration, efficiency: float, device: Device
+) -> float:
+    step = _step_seconds(2, config.rows, config.keys, shape.dim, efficiency)
+    overhead = _TILE_SECONDS + config.rows * _ROW_SECONDS
+    busy = _makespan(config.grid(shape), 1, step, overhead, device)
     streaming = 2 * shape.elements / device.memory_bytes_per_second
-    partials = 8 * shape.rows * shape.dim * schedule.splits / device.memory_bytes_per_second
-    combining = _COMBINE_SECONDS + partials if schedule.splits > 1 else 0
-    return max(busy, streaming + busy / 20) + combining
+    reduction = _reduction_seconds(shape.rows * shape.dim, config.splits, device)
+    return max(busy, streaming + busy / 20) + reduction
+
+
+def _backward_choices(
+    shape: Shape, transposed: bool, tilings: Mapping[tuple[int, int], float], device: Device
+) -> dict[tuple[int, int, int], float]:
+    """The seconds that one kernel takes with each choice of rows, columns and splits."""
+    seconds = {}
+    for (rows, columns), efficiency in tilings.items():
+        kernel = BackwardKernel(transposed, rows, columns)
+        grid = kernel.grid(shape)
+        heads_per_tile = shape.heads // grid.heads
+        step = _step_seconds(2 + kernel.gradients, rows, columns, shape.dim, efficiency)
+        overhead = 2 * (_TILE_SECONDS + rows * _ROW_SECONDS)
+        elements = shape.batch * grid.heads * grid.rows * shape.dim
+        for splits in _useful_splits(grid.tiles, heads_per_tile * grid.most_blocks, device):
+            split = dataclasses.replace(grid, splits=splits)
+            busy = _makespan(split, heads_per_tile, step, overhead, device)
+            reductions = kernel.gradients * _reduction_seconds(elements, splits, device)
+            seconds[rows, columns, splits] = busy + reductions
+    return seconds
+
+
+def _step_seconds(gemms: int, rows: int, columns: int, dim: int, efficiency: float) -> float:
+    """A tile against one block, for which it loads two operands."""
+    flops, loaded_bytes = 2 * gemms * rows * columns * dim, 4 * columns * dim
+    return max(flops / (_FLOPS_PER_SECOND * efficiency), loaded_bytes / _BYTES_PER_SECOND)
+
+
+def _makespan(
+    grid: TileGrid, heads_per_tile: int, step: float, overhead: float, device: Device
+) -> float:
+    longest = ceil_div(heads_per_tile * grid.most_blocks, grid.splits) * step + overhead
+    in_waves = ceil_div(grid.tiles, device.sms) * longest
+    if not grid.is_masked:
+        return in_waves
+    mean = heads_per_tile * grid.mean_blocks / grid.splits * step + overhead
+    return min(in_waves, max(longest, (grid.tiles / device.sms + 0.25) * mean))
+
+
+def _reduction_seconds(elements: int, splits: int, device: Device) -> float:
+    """Each split is written and read in fp32."""
+    if splits == 1:
+        return 0
+    return _REDUCTION_SECONDS + 8 * elements * splits / device.memory_bytes_per_second

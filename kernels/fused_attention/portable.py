@@ -1,41 +1,95 @@
-"""Attention's back end for any GPU from sm_80 on: `cp.async` and `mma.sync`."""
+"""Attention's back ends for any GPU from sm_80 on: `cp.async` and `mma.sync`.
+
+Every head dim has tilings that fit the 99 KB of shared memory that the smallest GPUs allow a block.
+The shares of the tensor cores' rate are rough.
+"""
 
 import functools
 
-from rankpin.kernels.fused_attention import cost, launching
 from rankpin.kernels.fused_attention.arguments import Arguments
-from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.shape import Problem
+from rankpin.kernels.fused_attention.backward import BackwardBackend, Operands
+from rankpin.kernels.fused_attention.configuration import BackwardKernel, Configuration
+from rankpin.kernels.fused_attention.cost import BackwardTilings
+from rankpin.kernels.fused_attention.forward import ForwardBackend
+from rankpin.kernels.fused_attention.params import BackwardProblem, ForwardProblem
+from rankpin.kernels.fused_attention.shape import Problem, Shape
+from rankpin.kernels.runtime.compiler import template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch
-
-HEADER = "attention/sm80_attention.cuh"
+from rankpin.kernels.runtime.rounding import round_up
+from rankpin.kernels.runtime.views import View
 
 _portable = functools.partial(Configuration, portable=True)
 
-# Each fits the 99 KB of shared memory that the smallest GPUs allow a block. These shares are rough.
-TILINGS = {
+_FORWARD_TILINGS = {
     64: {_portable(128, 64, 2): 0.35, _portable(64, 64, 3): 0.3, _portable(16, 64, 6): 0.1},
     128: {_portable(128, 48, 2): 0.39, _portable(64, 64, 3): 0.33, _portable(16, 64, 4): 0.1},
     256: {_portable(64, 64, 2): 0.33, _portable(16, 32, 4): 0.1},
 }
 
-sources, scratch_bytes = launching.sources, launching.scratch_bytes
+_BACKWARD_TILINGS = {
+    64: BackwardTilings(dq={(128, 48): 0.35}, dkv={(64, 64): 0.35}),
+    128: BackwardTilings(dq={(128, 32): 0.4}, dkv={(64, 64): 0.4, (64, 48): 0.38}),
+    256: BackwardTilings(dq={(64, 16): 0.25}, dkv={(32, 16): 0.25}),
+}
 
 
-def serves(problem: Problem, device: Device) -> bool:
-    return device.capability >= 80
+class Forward(ForwardBackend):
+    NAME, HEADER, KERNEL = "attention_sm80", "attention/sm80_forward.cuh", "attention::Sm80Forward"
+    TILINGS = _FORWARD_TILINGS
+
+    def serves(self, problem: Problem, device: Device) -> bool:
+        return device.capability >= 80
+
+    def params(
+        self, config: Configuration, call: Arguments, problem: ForwardProblem
+    ) -> ForwardProblem:
+        return problem
+
+    def replace_kv(self, launch: KernelLaunch, config: Configuration, k: View, v: View) -> None:
+        problem = launch.params
+        problem.schedule.columns = k.shape[2]
+        problem.k.strides, problem.v.strides = k.strides[:3], v.strides[:3]
+
+    def grid_size(self, problem: Problem, resident_blocks: int, jobs: int) -> int:
+        return _grid_size(problem, resident_blocks, jobs)
 
 
-def best(problem: Problem, device: Device) -> Configuration:
-    return ranked(problem, device)[0]
+class Backward(BackwardBackend):
+    NAME, HEADER, PORTABLE = "attention_sm80", "attention/sm80_backward.cuh", True
+    TILINGS = _BACKWARD_TILINGS
+
+    def serves(self, problem: Problem, device: Device) -> bool:
+        return device.capability >= 80
+
+    def tilings(self, dim: int, device: Device) -> BackwardTilings:
+        dq, dkv = super().tilings(dim, device)
+        fitting = {
+            tile: share
+            for tile, share in dkv.items()
+            if shared_bytes(BackwardKernel(True, *tile), dim) <= device.shared_bytes
+        }
+        return BackwardTilings(dq, fitting)
+
+    def instantiation(self, kernel: BackwardKernel, dim: int, traits: str) -> str:
+        return template("attention::Sm80Backward", traits)
+
+    def params(
+        self, kernel: BackwardKernel, shape: Shape, operands: Operands, problem: BackwardProblem
+    ) -> BackwardProblem:
+        return problem
+
+    def grid_size(self, problem: Problem, resident_blocks: int, jobs: int) -> int:
+        return _grid_size(problem, resident_blocks, jobs)
 
 
-def ranked(problem: Problem, device: Device) -> list[Configuration]:
-    return cost.ranked(problem.shape, TILINGS[problem.shape.dim], device)
+def shared_bytes(kernel: BackwardKernel, dim: int) -> int:
+    """At most, in `Sm80Backward::SharedStorage`."""
+    tiles = (2 * kernel.rows + 4 * kernel.columns) * 2 * round_up(dim, 64)
+    probs_and_statistics = 4 * (kernel.rows + 4) * kernel.columns if kernel.transposed else 0
+    return tiles + probs_and_statistics + 1024
 
 
-def launches(
-    configuration: Configuration, problem: Problem, call: Arguments, device: Device, scratch: int
-) -> list[KernelLaunch]:
-    return launching.launches(configuration, call, device, scratch, lambda params: params)
+def _grid_size(problem: Problem, resident_blocks: int, jobs: int) -> int:
+    """Packed sequences get a block for each tile, so that the hardware balances them."""
+    return jobs if problem.shape.packed else min(resident_blocks, jobs)

@@ -25,7 +25,8 @@ from rankpin.kernels.workloads.prepared import PreparedWorkload, RankContext
 
 WORKLOADS = {
     "gemm": gemm.KIND,
-    "attention": attention.KIND,
+    "attention": attention.FORWARD,
+    "attention-backward": attention.BACKWARD,
     "bandwidth": bandwidth.KIND,
     "copy": host_copy.KIND,
     "fed-gemm": fed_gemm.KIND,

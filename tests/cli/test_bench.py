@@ -51,7 +51,7 @@ def test_the_shape_in_a_label_can_be_typed_back(kernel):
         ("gemm --shape 0x4x4", "sizes start at 1"),
         ("gemm --dtype fp32", "tf32"),
         ("gemm --causal", "for attention"),
-        ("attention 1x4x64x96", "64, 128"),
+        ("attention 1x4x64x100", "multiples of 8"),
         ("attention 1x6/4x64x64", "multiple"),
         ("--suite gemm --dtype fp8", "fixes its own cases"),
     ],

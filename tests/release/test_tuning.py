@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rankpin.kernels.bench.gemm import GemmCase
-from rankpin.kernels.fused_attention import api as attention
+from rankpin.kernels.fused_attention import plans as attention
 from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.matmul import call as gemm
 from rankpin.kernels.runtime import winners
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.needs("module:cuda.bindings")
 
 TUNED = {
     "gemm": (gemm.CHOOSER, problem_for(GemmCase(512, 4224, 6656))),
-    "attention": (attention.CHOOSER, Problem(Shape(4, 16, 16, 4096, 4096, 128, True), BF16)),
+    "attention": (attention.FORWARD, Problem(Shape(4, 16, 16, 4096, 4096, 128, True), BF16)),
 }
 
 

@@ -1,51 +1,9 @@
-// Online softmax on accumulator fragments. A warp holds 16 rows, each spread over a quad of lanes;
-// a lane's value i lies in its row `half_of(i)`, at `column_of(i)` + `quad_column()`.
+// The online softmax, on accumulator fragments.
 #pragma once
 
-#include "attention/problem.cuh"
+#include "attention/fragment.cuh"
 
 namespace rankpin::attention {
-
-constexpr int kFragmentRows = 16;
-
-__device__ constexpr int half_of(int i) { return i / 2 % 2; }
-__device__ constexpr int column_of(int i) { return i / 4 * 8 + i % 2; }
-RANKPIN_DEVICE int quad_column() { return lane_index() % 4 * 2; }
-RANKPIN_DEVICE int row_of(int half) { return lane_index() / 4 + 8 * half; }
-
-// A value for each of a lane's two rows.
-struct PerRow {
-  float values[2];
-
-  RANKPIN_DEVICE float& operator[](int half) { return values[half]; }
-  RANKPIN_DEVICE float operator[](int half) const { return values[half]; }
-};
-
-constexpr float kLowest = -3.4028234e38f;
-RANKPIN_DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
-
-RANKPIN_DEVICE float exp2_approx(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
-// Combine `value` over lanes that differ only in the bits from `kFirst` up to `kEnd`.
-template <int kFirst, int kEnd, class Combine>
-RANKPIN_DEVICE float lanes_reduce(float value, Combine combine) {
-#pragma unroll
-  for (int bit = kFirst; bit < kEnd; bit *= 2) {
-    value = combine(value, __shfl_xor_sync(kAllLanes, value, bit));
-  }
-  return value;
-}
-template <int kFirst = 1, int kEnd = 4>
-RANKPIN_DEVICE float lanes_max(float value) {
-  return lanes_reduce<kFirst, kEnd>(value, [](float a, float b) { return fmaxf(a, b); });
-}
-template <int kFirst = 1, int kEnd = 4>
-RANKPIN_DEVICE float lanes_sum(float value) {
-  return lanes_reduce<kFirst, kEnd>(value, [](float a, float b) { return a + b; });
-}
 
 // With a negative scale, scores are negated.
 template <bool kNegativeScale>
@@ -53,22 +11,14 @@ RANKPIN_DEVICE float with_sign(float score) {
   return kNegativeScale ? -score : score;
 }
 
-// Mask the scores of a KV block that the rows from `first_row` on may not attend to.
-template <int kPackGqa, bool kNegativeScale, int kCount>
-RANKPIN_DEVICE void mask(float (&scores)[kCount], const Problem& problem, int first_row,
-                         int block) {
-  constexpr int kBlockN = 2 * kCount;
-  const auto columns_seen_by = [&](int row) {
-    const int end = min(problem.keys_seen_by(row / kPackGqa), problem.end_key<kBlockN>(block));
-    return end - problem.first_key<kBlockN>(block);
-  };
-  if (columns_seen_by(first_row) >= kBlockN) return;
-  const int seen[] = {columns_seen_by(first_row + row_of(0)) - quad_column(),
-                      columns_seen_by(first_row + row_of(1)) - quad_column()};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (column_of(i) >= seen[half_of(i)]) scores[i] = with_sign<kNegativeScale>(minus_infinity());
-  }
+RANKPIN_DEVICE float log_sum_exp(float row_max, float row_sum, float scale) {
+  constexpr float kLn2 = 0.6931471805599453f;
+  return row_sum == 0 ? minus_infinity() : fmaf(row_max, scale, __log2f(row_sum)) * kLn2;
+}
+
+// A row that saw no key comes out as zeros.
+RANKPIN_DEVICE float inverse_sum(float row_sum) {
+  return row_sum == 0 ? 0 : __fdividef(1, row_sum);
 }
 
 // P is 2^((score - row_max) * scale), and a stale row_max gives the same output in the end. So
@@ -105,7 +55,8 @@ class Softmax {
   }
 
  private:
-  static constexpr float kHeadroom = 32768, kNoHeadroom = -1;  // fp16 ends at 65504
+  // fp16 ends at 65504. bf16 has the range of fp32, which P shares with V in the accumulator.
+  static constexpr float kHeadroom = kSame<T, bf16> ? 0x1p56f : 0x1p15f, kNoHeadroom = -1;
   // Beyond this, the rounding of row_max * scale would show in P.
   static constexpr float kLargestOffset = 1024;
 
@@ -141,8 +92,9 @@ class Softmax {
     limit = kHeadroom;
     if (__any_sync(kAllLanes, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargestOffset)) {
 #pragma unroll
-      for (int i = 0; i < kBlockN / 2; ++i)
+      for (int i = 0; i < kBlockN / 2; ++i) {
         scores[i] -= with_sign<kNegativeScale>(row_max[half_of(i)]);
+      }
       offset = {0, 0};
       limit = kNoHeadroom;
     }

@@ -2,8 +2,14 @@ import math
 
 import pytest
 
-from rankpin.kernels.fused_attention.arguments import MAX_LENGTH, Arguments
-from rankpin.kernels.runtime.dtypes import BF16, FP16, FP32
+from rankpin.kernels.fused_attention.arguments import (
+    Arguments,
+    BackwardArguments,
+    as_batch,
+    window_of,
+)
+from rankpin.kernels.fused_attention.shape import MAX_LENGTH
+from rankpin.kernels.runtime.dtypes import BF16, FP16, FP32, INT32
 from rankpin.kernels.runtime.errors import BadArgument, BadType
 from rankpin.kernels.runtime.views import View, row_major_strides
 from tests.kernels.machine_code import H100
@@ -41,7 +47,12 @@ def test_accepted(good):
 @pytest.mark.parametrize(
     ("bad", "error", "message"),
     [
-        (arguments((2, 8, 9, 96), (2, 8, 9, 96)), BadArgument, "head dims 64, 128, 256, not 96"),
+        (
+            arguments((2, 8, 9, 100), (2, 8, 9, 100)),
+            BadArgument,
+            "multiples of 8 up to 256, not 100",
+        ),
+        (arguments((2, 8, 9, 264), (2, 8, 9, 264)), BadArgument, "up to 256, not 264"),
         (arguments(dtype=FP32), BadType, "all be bfloat16 or all float16, not float32"),
         (arguments(k=view(2, KV, FP16)), BadType, "not bfloat16, float16, bfloat16"),
         (arguments(Q[1:], KV[1:]), BadArgument, r"\(batch, heads, length, dim\)"),
@@ -65,3 +76,50 @@ def test_accepted(good):
 def test_refused_with_what_is_supported(bad, error, message):
     with pytest.raises(error, match=message):
         bad.check(H100)
+
+
+def backward(**changes):
+    shapes = Q, Q, KV, KV
+    gradients = (view(slot, shape) for slot, shape in enumerate(shapes, 6))
+    return BackwardArguments(arguments(lse=view(5, Q[:3], FP32)), *gradients)._replace(**changes)
+
+
+def packed(*offsets):
+    shapes = (100, 8, 64), (300, 2, 64), (300, 2, 64), (100, 8, 64)
+    views = [as_batch(view(slot, shape), "x") for slot, shape in enumerate(shapes, 1)]
+    return Arguments(*views, None, False, 0.1, cu_seqlens=offsets)
+
+
+def test_gradients_and_offsets_are_accepted():
+    backward().check(H100)
+    call = packed(view(5, (4,), INT32), view(6, (4,), INT32))
+    call.check(H100)
+    assert (call.shape.sequences, call.shape.queries, call.shape.keys) == (3, 100, 300)
+
+
+@pytest.mark.parametrize(
+    ("bad", "error", "message"),
+    [
+        (backward(d_out=view(6, KV)), BadArgument, "d_out must have the shape of out"),
+        (backward(dk=view(8, KV, FP32)), BadType, "dk must be bfloat16 like k, not float32"),
+        (backward(dq=view(7, Q, offset=2)), BadArgument, "dq has .* 2 modulo 16"),
+        (backward(dv=view(8, KV)), BadArgument, "dk overlaps dv"),
+        (backward(dq=view(6, Q)), BadArgument, "dq overlaps d_out"),
+        (packed(view(5, (4,), INT32), view(6, (5,), INT32)), BadArgument, r"\(4,\) and \(5,\)"),
+        (packed(*[view(5, (0,), INT32)] * 2), BadArgument, "one more element"),
+        (packed(*[view(5, (4,), INT32, (8,))] * 2), BadArgument, "contiguous vectors"),
+        (packed(*[view(5, (), INT32)] * 2), BadArgument, "contiguous vectors"),
+    ],
+)
+def test_bad_gradients_and_offsets_are_refused(bad, error, message):
+    with pytest.raises(error, match=message):
+        bad.check(H100)
+
+
+def test_a_window_is_a_pair_of_integers():
+    assert [window_of(each) for each in (None, (-1, -1), [5, 0])] == [None, None, (5, 0)]
+    for bad in 1024, (1.5, 0), (1, 2, 3), "ab":
+        with pytest.raises(BadType, match=r"pair of integers, \(left, right\)"):
+            window_of(bad)
+    with pytest.raises(BadArgument, match="-1 for no limit"):
+        window_of((-2, 0))

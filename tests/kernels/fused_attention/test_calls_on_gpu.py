@@ -7,13 +7,12 @@ import pytest
 
 from rankpin.kernels.bench.reference import relative_error
 from rankpin.kernels.fused_attention.api import attention
-from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.fused_attention.peers import CUDNN, TorchAttention
 from rankpin.kernels.fused_attention.reference import TOLERANCES, exact_attention
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
-from tests.kernels.fused_attention.arrays import inputs
+from tests.kernels.fused_attention.arrays import USUAL_DIMS, inputs
 
 pytestmark = pytest.mark.needs("gpu")
 torch_installed = pytest.mark.needs("module:torch")
@@ -89,7 +88,7 @@ def test_token_major_torch_tensors():
 
 @torch_installed
 @pytest.mark.parametrize("dtype", [BF16, FP16], ids=lambda dtype: dtype.name)
-@pytest.mark.parametrize("dim", DIMS)
+@pytest.mark.parametrize("dim", USUAL_DIMS)
 def test_the_error_is_at_most_twice_cudnns(dim, dtype):
     for queries, keys, causal in [(1000, 1000, True), (1, 4000, False), (64, 2, False)]:
         q, k, v = inputs(Shape(2, 8, 2, queries, keys, dim), dtype)

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 from rankpin.common.errors import RankpinError
 from rankpin.kernels.bench.attention import SUITE, AttentionCase
-from rankpin.kernels.fused_attention.api import CHOOSER
+from rankpin.kernels.fused_attention import plans
 from rankpin.kernels.fused_attention.arguments import DIMS
-from rankpin.kernels.fused_attention.launching import scratch_bytes
 from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.errors import NoKernel
@@ -24,14 +23,18 @@ shapes = st.builds(
 
 
 def ranked(shape, device):
-    return CHOOSER.ranked(Problem(shape, BF16), device)
+    return plans.FORWARD.ranked(Problem(shape, BF16), device)
 
 
-@given(shapes, st.sampled_from([H100, *PORTABLE_DEVICES]))
-def test_every_shape_has_configurations_whose_scratch_is_bounded(shape, device):
-    legal = ranked(shape, device)
+@given(shapes, st.sampled_from([H100, *PORTABLE_DEVICES]), st.booleans())
+def test_every_shape_has_configurations_whose_scratch_is_bounded(shape, device, backward):
+    problem = Problem(shape, BF16, backward)
+    backend = plans.chooser_of(problem).backend(problem, device)
+    legal = backend.ranked(problem, device)
     assert {each.portable for each in legal} == {not (device is H100 and shape.keys)}
-    assert max(scratch_bytes(each, Problem(shape, BF16), device) for each in legal) < 100e6
+    assert (
+        max(backend.scratch_bytes(each, problem, device) for each in legal) < 100e6 + 8 * shape.rows
+    )
 
 
 def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
@@ -45,9 +48,9 @@ def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
 def test_a_stored_winner_is_used_for_its_own_problem_only():
     shape = Shape(3, 5, 5, 777, 777, 128)
     first, *_, last = ranked(shape, H100)
-    save_winner(CHOOSER.tuning_key(Problem(shape, BF16), H100), last, 1e-3)
-    assert CHOOSER.choose(Problem(shape, BF16), H100) == last
-    assert CHOOSER.choose(Problem(shape, FP16), H100) == first
+    save_winner(plans.FORWARD.tuning_key(Problem(shape, BF16), H100), last, 1e-3)
+    assert plans.choose(Problem(shape, BF16), H100) == last
+    assert plans.choose(Problem(shape, FP16), H100) == first
 
 
 def test_an_old_gpu_is_refused():
@@ -58,7 +61,7 @@ def test_an_old_gpu_is_refused():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"dim": 80}, "head dims 64, 128, 256"),
+        ({"dim": 84}, "multiples of 8 up to 256"),
         ({"dtype": "fp8"}, "bf16"),
         ({"layout": "token_major"}, "token-major"),
         ({"keys": 0}, "keys 0"),

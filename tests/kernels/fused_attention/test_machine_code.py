@@ -5,57 +5,82 @@ import itertools
 
 import pytest
 
-from rankpin.kernels.fused_attention.arguments import DIMS
+from rankpin.kernels.fused_attention import plans, portable
 from rankpin.kernels.fused_attention.configuration import Configuration
-from rankpin.kernels.fused_attention.hopper import TILINGS as HOPPER
-from rankpin.kernels.fused_attention.portable import TILINGS as PORTABLE
+from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.dtypes import BF16, FP16
+from tests.kernels.fused_attention.arrays import BACKWARD_TILINGS, FORWARD_TILINGS, USUAL_DIMS
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES, clean_opcodes
 
 pytestmark = pytest.mark.needs("module:cuda.bindings")
 
-
-def every(tilings):
-    return [(dim, tiling) for dim in DIMS for tiling in tilings[dim]]
-
-
-def source_of(dim, tiling):
-    """Tiles of few rows as decode has them, the others plain."""
-    if tiling.rows == min(each.rows for each in (PORTABLE if tiling.portable else HOPPER)[dim]):
-        return dataclasses.replace(tiling, pack=4, splits=16).sources(FP16, dim)[0]
-    return tiling.sources(BF16, dim)[0]
+TILINGS = FORWARD_TILINGS + BACKWARD_TILINGS
+PORTABLE = [(dim, tiling) for dim, tiling in TILINGS if tiling.portable]
 
 
-@pytest.mark.parametrize(("dim", "tiling"), every(HOPPER))
-def test_the_hopper_kernel_is_warp_specialised_and_fed_by_tma(dim, tiling):
-    opcodes = clean_opcodes(source_of(dim, tiling), H100.architecture)
-    assert {"HGMMA", "UTMALDG"} <= opcodes
-    assert ("USETMAXREG" in opcodes) == (tiling.rows > 64)
+def opcodes_of(dim, tiling, device=H100, dtype=BF16, negative_scale=False, **options):
+    """For each of the configuration's kernels."""
+    backward = not isinstance(tiling, Configuration)
+    problem = Problem(Shape(1, 4, 1, 99, 99, dim, **options), dtype, backward, negative_scale)
+    backend = plans.chooser_of(problem).backend(problem, device, tiling.portable)
+    sources = backend.sources(tiling, problem, device)
+    return [clean_opcodes(source, device.architecture) for source in sources]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("dim", "tiling"), [each for each in TILINGS if each not in PORTABLE])
+def test_the_hopper_kernels_are_warp_specialised_and_fed_by_tma(dim, tiling):
+    for opcodes in opcodes_of(dim, tiling):
+        assert {"HGMMA", "UTMALDG"} <= opcodes
+        assert ("USETMAXREG" in opcodes) == (getattr(tiling, "rows", 128) > 64)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("dim", "tiling", "device"),
+    [
+        (*kernel, device)
+        for kernel, device in zip(PORTABLE, itertools.cycle([H100, *PORTABLE_DEVICES]))
+    ],
+)
+def test_the_portable_kernels_use_tensor_cores(dim, tiling, device):
+    for opcodes in opcodes_of(dim, tiling, device):
+        assert {"HMMA", "LDGSTS", "LDSM"} <= opcodes
 
 
 def test_a_negative_scale_does_not_serialise_wgmma():
-    source, *_ = Configuration(128, 128, 4).sources(FP16, 128, negative_scale=True)
-    assert "HGMMA" in clean_opcodes(source, H100.architecture)
+    (opcodes,) = opcodes_of(128, Configuration(128, 128, 4), dtype=FP16, negative_scale=True)
+    assert "HGMMA" in opcodes
 
 
 @pytest.mark.parametrize(
-    ("dim", "tiling", "architecture"),
-    [
-        (*kernel, device.architecture)
-        for kernel, device in zip(every(PORTABLE), itertools.cycle([H100, *PORTABLE_DEVICES]))
-    ],
+    "tiling", [Configuration(64, 128, 4, pack=4, splits=16), Configuration(16, 64, 4, True, 4, 2)]
 )
-def test_the_portable_kernel_uses_tensor_cores(dim, tiling, architecture):
-    assert {"HMMA", "LDGSTS", "LDSM"} <= clean_opcodes(source_of(dim, tiling), architecture)
+def test_decode_with_its_combine_kernel(tiling):
+    main, combine = opcodes_of(72, tiling, dtype=FP16)
+    assert main & {"HGMMA", "HMMA"}
+    assert {"LDG", "STG"} <= combine
 
 
-@pytest.mark.parametrize(("dim", "tiling"), every(PORTABLE))
-def test_the_portable_kernel_fits_every_gpus_shared_memory(dim, tiling):
-    shared_bytes = (tiling.rows + tiling.stages * tiling.keys) * dim * BF16.size
-    assert shared_bytes <= min(device.shared_bytes for device in PORTABLE_DEVICES)
+@pytest.mark.parametrize("backward", [False, True])
+def test_packed_sequences_are_claimed_from_a_counter(backward):
+    shape = Shape(1, 16, 16, 16384, 16384, 128, True, (1024, 0), sequences=4)
+    tiling = plans.choose(Problem(shape, BF16, backward), H100)
+    if backward:
+        tiling = dataclasses.replace(tiling, kv_splits=2)
+    main, *_ = opcodes_of(128, tiling, window=shape.window, sequences=4)
+    assert {"HGMMA", "ATOMG"} <= main
 
 
-@pytest.mark.parametrize(("splits", "architecture"), [(2, "sm_80"), (16, "sm_90a")])
-def test_the_combine_kernel(splits, architecture):
-    configuration = dataclasses.replace(next(iter(PORTABLE[128])), splits=splits)
-    assert {"LDG", "STG"} <= clean_opcodes(configuration.sources(BF16, 128)[1], architecture)
+@pytest.mark.parametrize("dim", USUAL_DIMS)
+def test_the_portable_kernels_fit_every_gpus_shared_memory(dim):
+    device = min(PORTABLE_DEVICES, key=lambda device: device.shared_bytes)
+    for tiling in portable.Forward.TILINGS[dim]:
+        assert (tiling.rows + tiling.stages * tiling.keys) * dim * BF16.size <= device.shared_bytes
+    problem = Problem(Shape(1, 4, 1, 99, 99, dim), BF16, backward=True)
+    needs = [
+        portable.shared_bytes(kernel, dim)
+        for configuration in plans.BACKWARD.ranked(problem, device)
+        for kernel in configuration.kernels
+    ]
+    assert max(needs) <= device.shared_bytes

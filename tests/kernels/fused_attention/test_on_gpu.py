@@ -3,43 +3,64 @@ import random
 
 import pytest
 
-from rankpin.kernels.fused_attention.api import attention
-from rankpin.kernels.fused_attention.arguments import DIMS
-from rankpin.kernels.fused_attention.hopper import TILINGS as HOPPER
-from rankpin.kernels.fused_attention.portable import TILINGS as PORTABLE
+from rankpin.kernels import attention
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
-from tests.kernels.fused_attention.arrays import LAYOUTS, check_attention, inputs
-
-pytestmark = pytest.mark.needs("gpu")
-hopper = pytest.mark.needs("hopper")
-both_paths = pytest.mark.parametrize(
-    "portable", [pytest.param(False, marks=hopper, id="hopper"), pytest.param(True, id="portable")]
+from tests.kernels.fused_attention.arrays import (
+    FORWARD_TILINGS,
+    LAYOUTS,
+    USUAL_DIMS,
+    both_paths,
+    check_attention,
+    check_gradients,
+    each_on_its_gpu,
+    inputs,
 )
 
-TILINGS = [
-    pytest.param(dim, tiling, marks=() if tiling.portable else hopper)
-    for dim in DIMS
-    for tiling in HOPPER[dim] | PORTABLE[dim]
-]
+pytestmark = pytest.mark.needs("gpu")
 
 
 @both_paths
-@pytest.mark.parametrize("seed", range(16))
-def test_random_shapes_and_layouts(seed, portable):
+@pytest.mark.parametrize("seed", range(10))
+def test_both_passes_on_random_shapes_and_layouts(seed, portable):
     draw = random.Random(seed)
     kv_heads, group = draw.randint(1, 3), draw.choice([1, 1, 1, 3, 4, 71])
     queries, keys = (draw.choice([1, draw.randint(2, 70), draw.randint(71, 1200)]) for _ in "qk")
-    shape = Shape(draw.randint(1, 3), kv_heads * group, kv_heads, queries, keys, draw.choice(DIMS))
+    dim = draw.choice(USUAL_DIMS)
+    shape = Shape(draw.randint(1, 3), kv_heads * group, kv_heads, queries, keys, dim)
     *layouts, layout = draw.choices(list(LAYOUTS), k=4)
     arrays = inputs(shape, draw.choice([BF16, FP16]), layouts)
-    for causal in (False, True):
-        check_attention(*arrays, causal, layout=layout, portable=portable)
+    window = draw.choice([-1, 0, draw.randint(1, 400)]), draw.choice([-1, 0, draw.randint(1, 400)])
+    for mask in {}, {"causal": True}, {"window": window}:
+        check_attention(*arrays, layout=layout, portable=portable, **mask)
+        check_gradients(*arrays, layout=layout, portable=portable, **mask)
+
+
+@both_paths
+@pytest.mark.parametrize("dim", [8, 40, 80, 104, 152, 208])
+def test_both_passes_at_any_head_dim(dim, portable):
+    """Beside each row lies NaN, which no kernel may read."""
+    arrays = inputs(Shape(9, 8, 8, 380, 380, dim), layouts=["part of a cache"] * 3)
+    check_attention(*arrays, True, layout="part of a cache", portable=portable)
+    check_gradients(*arrays, True, layout="part of a cache", portable=portable)
+
+
+@both_paths
+@pytest.mark.parametrize("moves", [False, True], ids=["preallocated", "concatenated"])
+def test_decode_with_a_growing_cache(moves, portable):
+    q, k, v = inputs(Shape(2, 8, 2, 1, 1300, 128))
+    for keys in (*range(1, 5), *range(126, 132), *range(1022, 1028), 1300, 127):
+        cache = [cupy.full_like(each, cupy.nan)[:, :, :keys] for each in (k, v)]
+        cache[0][...], cache[1][...] = k[:, :, :keys], v[:, :, :keys]
+        if moves:
+            cache = [each.copy() for each in cache]
+        check_attention(q, *cache, True, portable=portable)
+        check_attention(q, *cache, True, window=(500, 0), portable=portable)
 
 
 @pytest.mark.parametrize(("pack", "splits"), [(1, 1), (4, 3), (1, 11)])
-@pytest.mark.parametrize(("dim", "tiling"), TILINGS)
+@each_on_its_gpu(FORWARD_TILINGS)
 def test_every_tiling_with_several_tiles_to_a_block(dim, tiling, pack, splits):
     configuration = dataclasses.replace(tiling, pack=pack, splits=splits)
     for batch, queries, keys in [(13, 700, 700), (5, 333, 1500), (7, 900, 390), (50, 1, 777)]:
@@ -51,14 +72,15 @@ def test_every_tiling_with_several_tiles_to_a_block(dim, tiling, pack, splits):
 @both_paths
 @pytest.mark.parametrize("scale", [0.0, 1e-12, 0.3, -0.3, 40.0, 1e25])
 def test_any_scale(scale, portable):
-    check_attention(*inputs(Shape(2, 4, 4, 200, 300, 64)), True, scale, portable=portable)
+    check_attention(*inputs(Shape(2, 4, 4, 200, 300, 64)), True, scale=scale, portable=portable)
 
 
 @both_paths
+@pytest.mark.parametrize("dtype", [BF16, FP16], ids=lambda dtype: dtype.name)
 @pytest.mark.parametrize("queries", [1, 200])
 @pytest.mark.parametrize("slope", [-3.0, -0.01, 0.01, 0.1, 3.0])
-def test_scores_that_keep_rising_or_falling(slope, queries, portable):
-    q, k, v = inputs(Shape(1, 2, 2, queries, 3000, 64), FP16)
+def test_scores_that_keep_rising_or_falling(slope, queries, dtype, portable):
+    q, k, v = inputs(Shape(1, 2, 2, queries, 3000, 64), dtype)
     q[..., 0] = 8
     k[..., 0] = slope * (cupy.arange(3000) - 1500)
     check_attention(q, k, v, portable=portable)

@@ -7,10 +7,14 @@ from rankpin.common.errors import RankpinError
 from rankpin.kernels.fused_attention.shape import Shape
 
 
-@given(st.integers(0, 30), st.integers(0, 30))
-def test_causal_work_counts_unmasked_pairs(queries, keys):
-    pairs = np.tri(queries, keys, keys - queries).sum()
-    assert Shape(2, 6, 3, queries, keys, 64, causal=True).flops == 4 * 2 * 6 * 64 * pairs
+@given(
+    st.integers(0, 30), st.integers(0, 30), st.booleans(), st.integers(-1, 40), st.integers(-1, 40)
+)
+def test_work_counts_unmasked_pairs(queries, keys, causal, left, right):
+    distance = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
+    seen = ((distance >= -left) | (left < 0)) & ((distance <= right) | (right < 0))
+    pairs = (seen & (distance <= 0) if causal else seen).sum()
+    assert Shape(2, 6, 3, queries, keys, 64, causal, (left, right)).flops == 4 * 2 * 6 * 64 * pairs
 
 
 @pytest.mark.parametrize(

@@ -11,35 +11,36 @@ pytestmark = pytest.mark.needs("gpu")
 CALLER = """
 import json, cupy
 import rankpin.kernels.{module} as caller
-from rankpin.kernels import attention, gemm
+from rankpin.kernels import attention, attention_backward, gemm
 
-def telling(*arguments, choose=caller.CHOOSER.choose):
+def telling(*arguments, choose=caller.{chooser}.choose):
     print(json.dumps(vars(chosen := choose(*arguments))))
     return chosen
 
 def ones(*shape):
     return cupy.ones(shape, "float16")
 
-caller.CHOOSER.choose = telling
+caller.{chooser}.choose = telling
 assert ({call} == {element}).all()
 """
 CASES = {
-    "gemm 640x384x896": ("matmul.call", "gemm(ones(640, 896), ones(384, 896).T)", 896),
+    "gemm 640x384x896": ("matmul.call.CHOOSER", "gemm(ones(640, 896), ones(384, 896).T)", 896),
     "attention 2x8x1000x128 --causal": (
-        "fused_attention.api",
+        "fused_attention.plans.FORWARD",
         "attention(*[ones(2, 8, 1000, 128)] * 3, causal=True)",
         1,
     ),
     "attention 1x32/8x1/2000x128": (
-        "fused_attention.api",
+        "fused_attention.plans.FORWARD",
         "attention(ones(1, 32, 1, 128), *[ones(1, 8, 2000, 128)] * 2)",
         1,
     ),
 }
 
 
-def configuration_in_a_new_process(module, call, element):
-    program = CALLER.format(module=module, call=call, element=element)
+def configuration_in_a_new_process(path, call, element):
+    module, _, chooser = path.rpartition(".")
+    program = CALLER.format(module=module, chooser=chooser, call=call, element=element)
     return json.loads(subprocess.check_output([sys.executable, "-c", program]))
 
 

@@ -44,6 +44,8 @@ def on_gpu(*values):
         ("gemm", ON_CPU | SHAPE, "flop/s", GEMM_FLOPS),
         ("gemm", ON_CPU | SHAPE | {"dtype": "fp64"}, "flop/s", GEMM_FLOPS),
         ("attention", ON_CPU | ATTENTION, "flop/s", ATTENTION_FLOPS),
+        ("attention-backward", ON_CPU | ATTENTION, "flop/s", 2.5 * ATTENTION_FLOPS),
+        on_gpu("attention-backward", ON_GPU | ATTENTION, "flop/s", 2.5 * ATTENTION_FLOPS),
         ("bandwidth", {"size": 4800}, "B/s", 4800),
         on_gpu("gemm", ON_GPU | SHAPE, "flop/s", GEMM_FLOPS),
         on_gpu("gemm", ON_GPU | SHAPE | {"dtype": "fp64"}, "flop/s", GEMM_FLOPS),
@@ -84,6 +86,15 @@ def test_what_computes_nothing_is_never_timed(monkeypatch, kind, options, module
     monkeypatch.setattr(module, name, lambda *_, **__: None)
     with pytest.raises(WrongResult, match="so it was not timed"):
         catalog.prepare(context(), kind, options)
+
+
+def test_a_wrong_gradient_is_never_timed(monkeypatch):
+    def without_the_mask(*arguments, backward=attention.blocked_attention_backward):
+        return backward(*arguments[:-1])
+
+    monkeypatch.setattr(attention, "blocked_attention_backward", without_the_mask)
+    with pytest.raises(WrongResult, match="backward pass gave a wrong result"):
+        catalog.prepare(context(), "attention-backward", ON_CPU | ATTENTION)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (300, 200, 100), (2, 3, 50_000)])
