@@ -1,6 +1,6 @@
 """How often a slow node is caught among 1,000 simulated ones, and how long their report takes.
 
-Run from the repository's root: python -m benchmarks.accept_fleet [SEEDS]
+Run from the checkout: python -m benchmarks.accept_fleet [SEEDS]
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.jobs.accept.fleets import save, simulate
 
-NODES, SLOW = 1000, 20
+NODES, SLOW = 1000, 50
 SLOWED = {
     "whole node": lambda figure: True,
     "one GPU": lambda figure: figure.part == "GPU 0",
@@ -27,12 +27,13 @@ def rates(seeds: int) -> None:
     print("GPUs  10% slow    2% noise  caught         sound nodes failed")
     for gpus, slowed in CASES:
         for name, scatter in SCATTERS.items():
+            fleets = seeds if gpus else 10 * seeds  # which cost a fiftieth as much
             caught = failed = 0
-            for seed in range(seeds):
+            for seed in range(fleets):
                 nodes = simulate(seed, NODES, SLOW, gpus, SLOWED[slowed], **scatter).nodes
                 caught += sum(node.verdict == "fail" for node in nodes[:SLOW])
                 failed += sum(node.verdict != "pass" for node in nodes[SLOW:])
-            slow, sound = seeds * SLOW, seeds * (NODES - SLOW)
+            slow, sound = fleets * SLOW, fleets * (NODES - SLOW)
             print(f"{gpus:4}  {slowed:10}  {name:8}  {caught:4} of {slow:4}   {failed} of {sound}")
 
 
@@ -51,4 +52,4 @@ def report_time() -> None:
 
 if __name__ == "__main__":
     report_time()
-    rates(int(sys.argv[1]) if sys.argv[1:] else 10)
+    rates(int(sys.argv[1]) if sys.argv[1:] else 2)
