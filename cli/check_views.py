@@ -73,8 +73,8 @@ def screen(verdict: Verdict, terminal: Console) -> RenderableType:
     """The worst problem, then the ranks, folded until they fit, then the other problems."""
     problems = list(_problems(verdict, most=0))
     remarks = list(_remarks(verdict))
-    headline = Text((problems or remarks[-1:]).pop(0), style="bold")
-    below = [*problems, *(remarks if verdict.findings or verdict.advice else remarks[:-1])]
+    headline = Text(problems.pop(0) if problems else remarks.pop(), style="bold")
+    below = [*problems, *remarks]
 
     def height(part: RenderableType) -> int:
         return len(terminal.render_lines(part, terminal.options.reset_height()))

@@ -57,7 +57,9 @@ def check_job(
     if not any(report.ranks for report in latest.values()):
         if len(latest) < len(job.hosts):
             said = "".join(f"\n{printable(line)}" for line in messages) or " no answer"
-            raise RankpinError(f"the step that checks job {name} failed:{said}")
+            raise RankpinError(
+                f"the step that checks job {name} failed, or was {ANSWER_SECONDS} s overdue:{said}"
+            )
         raise RankpinError(f"job {name} runs no ranks now; try again once a step has started")
     return judge_job(job, latest, plan)
 

@@ -5,6 +5,7 @@ It runs as one more step of the job, and prints reports on the job's ranks on th
 
 import os
 import re
+import socket
 import sys
 import time
 from collections.abc import Collection
@@ -82,6 +83,7 @@ def _strays(job: str, host: str, tasks: list[_Task], ignored: Collection[int]) -
         for pid in roots
         for rank in ranks_from(pid, ignored=ignored)
         if not tasks or rank.launcher != SLURM.name  # Slurm listed all of its own
+        if rank.host in (host, socket.gethostname())  # one machine may run several slurmds
     ]
 
 

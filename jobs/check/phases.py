@@ -7,6 +7,7 @@ from rankpin.mapper.binding.observe import Observation
 from rankpin.mapper.binding.verify import differences
 
 _LASTING = 0.2  # a fault counts if it holds for this share of the time
+_START_UP_SECONDS = 10.0
 
 
 @dataclass
@@ -15,6 +16,7 @@ class _Phase:
     overloaded: bool
     seconds: float = 0.0
     samples: int = 0
+    end: float = 0.0  # the time of its last sample, from the first of all
 
     @property
     def faulty(self) -> bool:
@@ -30,6 +32,7 @@ class Phases:
 
     def __init__(self) -> None:
         self._phases: dict[tuple[str, bool, bool], _Phase] = {}
+        self._elapsed = 0.0
 
     def add(self, seen: Observation, seconds: float) -> None:
         """`seconds` have passed since the previous sample."""
@@ -38,6 +41,8 @@ class Phases:
         phase = self._phases.setdefault(
             (seen.command, astray, overloaded), _Phase(seen, overloaded)
         )
+        self._elapsed += seconds
+        phase.end = self._elapsed
         phase.seconds += seconds
         phase.samples += 1
         if _is_as_full(seen, phase.fullest):
@@ -45,11 +50,23 @@ class Phases:
 
     def representative(self) -> Observation | None:
         """The fullest sample of the longest phase; a lasting fault goes before all others."""
-        phases = list(self._phases.values())
+        everything = list(self._phases.values())
+        phases = [p for p in everything if not any(_is_start_up(p, later) for later in everything)]
         least = _LASTING * sum(phase.seconds for phase in phases)
         faulty = [p for p in phases if p.seconds >= least and p.faulty]
         longest = max(faulty or phases, key=lambda phase: phase.seconds, default=None)
         return longest.fullest if longest else None
+
+
+def _is_start_up(phase: _Phase, later: _Phase) -> bool:
+    """A library may borrow a CPU as it starts, as CUDA's driver does for seconds under MPS."""
+    early, grown = phase.fullest, later.fullest
+    return (
+        phase.end < min(later.end, _START_UP_SECONDS)
+        and not phase.overloaded
+        and early.command == grown.command
+        and len(early.threads) < len(grown.threads)
+    )
 
 
 def _is_as_full(later: Observation, earlier: Observation) -> bool:

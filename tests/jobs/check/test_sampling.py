@@ -44,6 +44,7 @@ SAMPLES = {
     "serial": rank(0, threads(1, [0]), planned=PLAN),  # narrowed until its team starts
     "right": rank(0, threads(2, [0, 1]), planned=PLAN),
     "astray": rank(0, threads(2, [0, 1, 2]), planned=PLAN),
+    "starting": rank(0, threads(1, [2]), planned=PLAN),
     "queued": rank(0, threads(8, [0, 1], 0.25, 0.75), planned=PLAN),
 }
 
@@ -55,6 +56,8 @@ SAMPLES = {
         ({"serial": 6, "right": 4}, "right"),
         ({"right": 6, "serial": 4}, "right"),
         ({"astray": 1, "right": 2}, "right"),
+        ({"starting": 6, "right": 1}, "right"),
+        ({"starting": 60, "right": 40}, "starting"),
         ({"astray": 3, "right": 7}, "astray"),
         ({"right": 7, "queued": 3}, "queued"),
         ({"right": 30, "queued": 3}, "right"),

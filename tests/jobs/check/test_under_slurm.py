@@ -95,6 +95,14 @@ def test_a_watch_finds_a_jobs_ranks_without_their_variables(cluster, running):
     assert rows == [["0", "n1"], ["1", "n2"]]
 
 
+def test_ranks_of_an_mpiexec_within_the_job_are_each_found_once(cluster, running):
+    job = running("mpiexec.hydra -n 2 -ppn 1 sh -c 'env -i spin 0 0 300; true'", spins=2)
+    ranks = verdict(cluster.run(*CHECK, "--job", job), 0)["ranks"]
+    assert [(rank["host"], rank["launcher"], rank["command"]) for rank in ranks] == [
+        (host, "Hydra", "spin") for host in ("n1", "n2")
+    ]
+
+
 def test_check_of_an_unknown_job_gives_slurms_words(cluster):
     done = cluster.run(*CHECK, "--job", 99999)
     assert done.returncode == 2
