@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from rankpin.cli.output import print_table
 from rankpin.kernels import pytorch
+from rankpin.kernels.runtime.rounding import ceil_div
 
 _BYTE_VALUES = 256
 _WARM_UP_STEPS = 50
@@ -32,7 +33,7 @@ class Sizes(NamedTuple):
     layers: int = 4
     heads: int = 8
     dim: int = 128
-    batch: int = 4
+    batch: int = 2
     length: int = 4096
 
 
@@ -126,7 +127,7 @@ def train(contenders: Sequence[Operators], sizes: Sizes, steps: int) -> list[Cur
 
 def main(steps: int = 300) -> None:
     print(torch.cuda.get_device_name(), Sizes())
-    ends = [steps * sixth // 6 for sixth in range(1, 7)]
+    ends = [ceil_div(steps * sixth, 6) for sixth in range(1, 7)]
     numbers = (*(f"Loss at {end}" for end in ends), "Step ms")
     rows = [
         (

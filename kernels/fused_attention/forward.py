@@ -4,6 +4,7 @@ import abc
 import ctypes
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from rankpin.kernels.fused_attention import cost, params, varlen
 from rankpin.kernels.fused_attention.arguments import Arguments
@@ -36,8 +37,14 @@ class ForwardBackend(abc.ABC):
     ) -> ctypes.Structure: ...
 
     @abc.abstractmethod
-    def replace_kv(self, launch: KernelLaunch, config: Configuration, k: View, v: View) -> None:
-        """Give the main launch of a decode another length and other strides."""
+    def schedule_of(self, launch: KernelLaunch) -> Any:
+        """The main launch's `TileSchedule`, to be changed in place."""
+
+    @abc.abstractmethod
+    def replace_kv(
+        self, launch: KernelLaunch, config: Configuration, k: View, v: View, extent: int
+    ) -> None:
+        """Give the main launch of a decode other strides, for up to `extent` keys."""
 
     def grid_size(self, problem: Problem, resident_blocks: int, jobs: int) -> int:
         return min(resident_blocks, jobs)

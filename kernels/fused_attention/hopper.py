@@ -1,6 +1,7 @@
 """Attention's back ends for sm_90: TMA and wgmma."""
 
 import ctypes
+from typing import Any
 
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.backward import BackwardBackend, Operands
@@ -82,10 +83,18 @@ class Forward(ForwardBackend):
             problem,
         )
 
-    def replace_kv(self, launch: KernelLaunch, config: Configuration, k: View, v: View) -> None:
-        launch.params.problem.schedule.columns = k.shape[2]
-        launch.replace_map(_ForwardParams.k.offset, _map(k, False, (config.keys,)))
-        launch.replace_map(_ForwardParams.v.offset, _map(v, False, (config.keys,)))
+    def schedule_of(self, launch: KernelLaunch) -> Any:
+        return launch.params.problem.schedule
+
+    def replace_kv(
+        self, launch: KernelLaunch, config: Configuration, k: View, v: View, extent: int
+    ) -> None:
+        batch, heads, _, dim = k.shape
+        extents, box = (dim, extent, heads, batch), (_PANEL_COLUMNS, config.keys)
+        for field, view in (_ForwardParams.k, k), (_ForwardParams.v, v):
+            strides = [stride // view.dtype.size for stride in view.strides[2::-1]]
+            arguments = tensor_map(view.dtype, view.pointer, extents, strides, box)
+            launch.replace_map(field.offset, arguments)
 
 
 class Backward(BackwardBackend):

@@ -1,8 +1,8 @@
 """From the arrays of a call to its launches, which are packed once for each set of shapes."""
 
-import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from rankpin.kernels.runtime.memory import scratch
 from rankpin.kernels.runtime.rounding import round_up
 from rankpin.kernels.runtime.validate import OverlapCheck
 from rankpin.kernels.runtime.views import Fingerprint, View
-from rankpin.kernels.runtime.winners import is_tuned
+from rankpin.kernels.runtime.winners import has_winners, is_tuned
 
 _REFUSAL = "attention for the {device.name}: it needs an NVIDIA GPU from sm_80 on"
 FORWARD: Chooser[Problem, Configuration, Arguments] = Chooser(
@@ -73,9 +73,8 @@ def prepare(call: Arguments | BackwardArguments, config: Any, device: Device) ->
 
 @functools.lru_cache(maxsize=REMEMBERED_PLANS)
 def forward_plan(device: Device, arrays: Arrays, options: Options) -> "LaunchPlan | DecodeStep":
-    with contextlib.suppress(RankpinError):  # the ordinary way raises it too, with the true shapes
-        if step := _decode_step(device, arrays, options):
-            return step
+    if step := _decode_step(device, arrays, options):
+        return step
     call = _arguments(arrays, options)
     check = call.check(device)
     if not call.shape.rows:
@@ -134,38 +133,82 @@ def _bucket(keys: int) -> int:
 
 
 class _DecodePlan:
+    """Packed for the bucket's longest cache."""
+
     def __init__(self, device: Device, arrays: Arrays, options: Options) -> None:
         self.call = call = _arguments(arrays, options)
-        call.check(device)
+        self.check = call.check(device)  # in which K and V are one row each
         self.problem = call.problem
         self.config = FORWARD.choose(self.problem, device, options.portable)
         backend = FORWARD.backend(self.problem, device, options.portable)
         assert isinstance(backend, ForwardBackend)
         self.backend, self.plan = backend, prepare(call, self.config, device)
-        self.last_step: DecodeStep | None = None
+        self.schedule = backend.schedule_of(self.plan.launches[0])
+        self.layout: object = None  # of K and V, as the launch now has it
+        self.output_spans = [
+            (FORWARD_ARRAYS.index(name), _span(view.shape, view.strides) + view.dtype.size)
+            for name, view in call.outputs.items()
+        ]
+
+    def is_tuned_for(self, keys: int) -> bool:
+        if not has_winners():
+            return False
+        shape = dataclasses.replace(self.problem.shape, keys=keys)
+        return is_tuned(self.problem._replace(shape=shape))
 
 
 _decode_plan = functools.lru_cache(maxsize=REMEMBERED_PLANS)(_DecodePlan)
 
 
 class DecodeStep:
-    """Runs as a `LaunchPlan` does."""
+    """Runs as a `LaunchPlan` does. Every step makes one, so it does as little as it can."""
 
-    def __init__(self, shared: _DecodePlan, k: View, v: View) -> None:
-        check_layout("k", k)
-        check_layout("v", v)
-        call = shared.call
+    def __init__(self, shared: _DecodePlan, k: Fingerprint, v: Fingerprint) -> None:
         self._shared, self._k, self._v = shared, k, v
-        self._check = OverlapCheck({"q": call.q, "k": k, "v": v}, call.outputs)
+        shape = k[2]
+        self._keys = keys = shape[2]
+        # The kernels read nothing beyond the last key, once there is a whole block of keys.
+        extent = shared.problem.shape.keys if keys >= shared.config.keys else keys
+        self._layout = extent, k[3], v[3]
+        size = shared.problem.dtype.size
+        k_span, v_span = _span(shape, k[3]), _span(shape, v[3])
+        self._span = size + max(
+            k_span if k[4] else size * k_span, v_span if v[4] else size * v_span
+        )
 
     def run(self, stream: int, addresses: tuple[int, ...], allocate: Allocator = scratch) -> None:
-        self._check(addresses)
         shared = self._shared
+        shared.check(addresses)
+        for position, span in shared.output_spans:
+            for cache in addresses[1:3]:
+                if -span < addresses[position] - cache < self._span:
+                    self._check_exactly(addresses)
         with shared.plan.lock:
-            if shared.last_step is not self:
-                shared.backend.replace_kv(shared.plan.launches[0], shared.config, self._k, self._v)
-                shared.last_step = self
+            if shared.layout != self._layout:
+                self._write_layout()
+            shared.schedule.columns = self._keys
             shared.plan.run(stream, addresses, allocate)
+
+    def _views(self) -> tuple[View, View]:
+        return View.of(self._k, "k", 1), View.of(self._v, "v", 2)
+
+    def _check_exactly(self, addresses: tuple[int, ...]) -> None:
+        k, v = self._views()
+        OverlapCheck({"k": k, "v": v}, self._shared.call.outputs)(addresses)
+
+    def _write_layout(self) -> None:
+        shared, (k, v) = self._shared, self._views()
+        check_layout("k", k)
+        check_layout("v", v)
+        extent = self._layout[0]
+        shared.backend.replace_kv(shared.plan.launches[0], shared.config, k, v, extent)
+        shared.layout = self._layout
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """From the first element to the last."""
+    span: int = sum(map(operator.mul, shape, strides)) - sum(strides)
+    return span
 
 
 def _decode_step(device: Device, arrays: Arrays, options: Options) -> DecodeStep | None:
@@ -177,12 +220,12 @@ def _decode_step(device: Device, arrays: Arrays, options: Options) -> DecodeStep
     if keys < 2 * q_shape[2] or 0 in q_shape:
         return None
     longest = batch, kv_heads, _bucket(keys), dim
-    k_outline, v_outline = (_outline(each, longest) for each in (k, v))
-    shared = _decode_plan(device, (q, k_outline, v_outline, out, lse, None, None), options)
-    exact = dataclasses.replace(shared.problem.shape, keys=keys)
-    if is_tuned(shared.problem._replace(shape=exact)):
-        return None
-    return DecodeStep(shared, View.of(k, "k", 1), View.of(v, "v", 2))
+    outlines = q, _outline(k, longest), _outline(v, longest), out, lse, None, None
+    try:
+        shared = _decode_plan(device, outlines, options)
+    except RankpinError:
+        return None  # the ordinary way raises it too, with the true shapes
+    return None if shared.is_tuned_for(keys) else DecodeStep(shared, k, v)
 
 
 def _outline(fingerprint: Fingerprint, shape: tuple[int, ...]) -> Fingerprint:

@@ -5,6 +5,7 @@ The shares of the tensor cores' rate are rough.
 """
 
 import functools
+from typing import Any
 
 from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.backward import BackwardBackend, Operands
@@ -46,9 +47,13 @@ class Forward(ForwardBackend):
     ) -> ForwardProblem:
         return problem
 
-    def replace_kv(self, launch: KernelLaunch, config: Configuration, k: View, v: View) -> None:
+    def schedule_of(self, launch: KernelLaunch) -> Any:
+        return launch.params.schedule
+
+    def replace_kv(
+        self, launch: KernelLaunch, config: Configuration, k: View, v: View, extent: int
+    ) -> None:
         problem = launch.params
-        problem.schedule.columns = k.shape[2]
         problem.k.strides, problem.v.strides = k.strides[:3], v.strides[:3]
 
     def grid_size(self, problem: Problem, resident_blocks: int, jobs: int) -> int:
@@ -87,7 +92,7 @@ def shared_bytes(kernel: BackwardKernel, dim: int) -> int:
     """At most, in `Sm80Backward::SharedStorage`."""
     tiles = (2 * kernel.rows + 4 * kernel.columns) * 2 * round_up(dim, 64)
     probs_and_statistics = 4 * (kernel.rows + 4) * kernel.columns if kernel.transposed else 0
-    return tiles + probs_and_statistics + 1024
+    return tiles + (probs_and_statistics or 1024)
 
 
 def _grid_size(problem: Problem, resident_blocks: int, jobs: int) -> int:

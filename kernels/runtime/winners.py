@@ -50,6 +50,10 @@ def save_winner(key: TuningKey, configuration: Any, seconds: float) -> Path:
     return path
 
 
+def has_winners() -> bool:
+    return bool(_entries())
+
+
 def is_tuned(problem: object) -> bool:
     """On any GPU. This much is quick to tell."""
     entries = _entries()

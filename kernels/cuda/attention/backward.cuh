@@ -8,7 +8,7 @@
 //   dK and dV    K      V       Q      dO       dP = A[kDp] @ B[kDp]^T    dS = P * (dP - delta)
 //
 // Then dQ or dK is dS @ B[kS], and dV is P @ B[kDp]. The kernel for dQ runs first, and leaves each
-// query's delta = rowsum(dO * O) for the others.
+// query's delta = rowsum(dO * O) for the other.
 #pragma once
 
 #include "attention/fragment.cuh"
@@ -62,7 +62,8 @@ struct RowStatistics {
   RANKPIN_DEVICE RowStatistic read(int operand) const { return of[operand]; }
 };
 
-// The same for a block of queries, in shared memory. In each 16 columns, a lane's four are adjacent.
+// The same for a block of queries, in shared memory. In each 16 columns, a lane's four are
+// adjacent.
 template <int kBlockN>
 struct ColumnStatistics {
   float4 of[2][kBlockN / 4];

@@ -23,7 +23,8 @@ struct Combine : Kernel {
     const auto* partials = problem.partials.row<Partial<kHeadDim>>(batch, head, query);
     launch_dependents();
     wait_on_dependencies();
-    const int splits = batch < schedule.batch ? schedule.splits.value : 0;  // all lanes must shuffle
+    const int splits =
+        batch < schedule.batch ? schedule.splits.value : 0;  // all lanes must shuffle
 
     float row_max = kLowest;
 #pragma unroll 4

@@ -38,9 +38,8 @@ struct PrepareVarlen : Kernel {
     launch_dependents();
     wait_on_dependencies();
     __syncthreads();
-    each_sequence(params, [&](Sequence, int bucket, u32 slots) {
-      atomicAdd(&buckets[bucket], slots);
-    });
+    each_sequence(params,
+                  [&](Sequence, int bucket, u32 slots) { atomicAdd(&buckets[bucket], slots); });
     __syncthreads();
 
     u32 before = 0;

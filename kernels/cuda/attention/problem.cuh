@@ -28,8 +28,8 @@ struct HeadDim {
   static constexpr int kPanels = ceil_div(kHeadDim, 64);
 };
 
-// One sequence's matrix of scores. Its rows are queries and its columns keys, except in the kernels
-// for dK and dV, which compute its transpose.
+// One sequence's matrix of scores. Its rows are queries and its columns keys, except in the kernel
+// for dK and dV, which computes its transpose.
 //
 // Packed (varlen) tensors have a batch stride of one token, and a sequence's batch index is its
 // first token. Blocks are counted back from its last row and column, so they align with the causal

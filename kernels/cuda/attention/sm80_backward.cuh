@@ -1,8 +1,8 @@
 // The backward pass for every GPU from sm_80 on. All threads fill a double buffer of B by cp.async,
 // and each warp runs mma.sync on its own rows of the tile.
 //
-// ldmatrix sets the pace, so a warp should have as many rows as it can hold. For dK and dV, pairs of
-// warps therefore share their rows, and each computes one gradient: see `ProbsExchange`.
+// ldmatrix sets the pace, so a warp should have as many rows as it can hold. For dK and dV, pairs
+// of warps therefore share their rows, and each computes one gradient: see `ProbsExchange`.
 #pragma once
 
 #include "attention/backward.cuh"
@@ -23,15 +23,19 @@ struct Sm80Backward : Kernel {
     Sm80Tile<typename Traits::Element, Traits::kHeadDim, kBlockM> a[2];
     Sm80Tile<typename Traits::Element, Traits::kHeadDim, kBlockN> b[2][2];  // stage, operand
     ColumnStatistics<Traits::kTransposed ? kBlockN : 16> statistics[2];
-    ProbsExchange<Traits::kTransposed ? kBlockN : 8> exchanges[Traits::kTransposed ? kBlockM / 16 : 1];
-    BackwardTile tile;  // for which there is no room in registers
+    ProbsExchange<Traits::kTransposed ? kBlockN : 8>
+        exchanges[Traits::kTransposed ? kBlockM / 16 : 1];
+    BackwardTile tile;  // only for dQ, which has no registers to spare
   };
-  static constexpr int kSharedBytes = sizeof(SharedStorage);
+  // For dK and dV, two blocks can fill an H100's shared memory to the last byte.
+  static constexpr int kSharedBytes =
+      sizeof(SharedStorage) - (Traits::kTransposed ? sizeof(BackwardTile) : 0);
+  static_assert(sizeof(BackwardTile) % alignof(SharedStorage) == 0);
 
   struct Mainloop {
     const BackwardProblem& problem;
     SharedStorage& shared;
-    const BackwardTile& tile = shared.tile;
+    const BackwardTile& tile;
     const int warp_m = warp_index() % kWarpsM;
     const int row = warp_m * kFragments * kFragmentRows;  // this warp's first, in the tile
     // Of `a`, the one whose gradient this warp computes.
@@ -154,9 +158,12 @@ struct Sm80Backward : Kernel {
     launch_dependents();
     wait_on_dependencies();
     for (Job job; scheduler.next(job);) {
-      if (threadIdx.x == 0) shared.tile = Traits::tile_of(problem, job);
-      __syncthreads();
-      Mainloop{problem, shared}.run();
+      const BackwardTile tile = Traits::tile_of(problem, job);
+      if constexpr (!Traits::kTransposed) {
+        if (threadIdx.x == 0) shared.tile = tile;
+        __syncthreads();
+      }
+      Mainloop{problem, shared, Traits::kTransposed ? tile : shared.tile}.run();
       __syncthreads();
     }
   }

@@ -3,8 +3,8 @@
 //
 // Each consumer warpgroup computes 64 rows of a tile. As in the forward pass, it issues the GEMMs
 // for one block's gradients together with S and dP of the next block, and its softmax then overlaps
-// the GEMMs of the other consumer. For dK and dV, a tile of only 64 rows is shared by two consumers,
-// which compute one gradient each: see `ProbsExchange`.
+// the GEMMs of the other consumer. For dK and dV, a tile of only 64 rows is shared by two
+// consumers, which compute one gradient each: see `ProbsExchange`.
 #pragma once
 
 #include "attention/backward.cuh"

@@ -119,8 +119,8 @@ class TileScheduler {
 
   RANKPIN_DEVICE Job job_at(Sequence sequence, Position position, u32 m_blocks) const {
     const int from_end = kTransposed ? m_blocks - position.rank : position.rank + 1;
-    return {sequence, position.head_split / schedule_.splits, position.head_split % schedule_.splits,
-            sequence.rows - from_end * kRows};
+    return {sequence, position.head_split / schedule_.splits,
+            position.head_split % schedule_.splits, sequence.rows - from_end * kRows};
   }
 
   const TileSchedule& schedule_;

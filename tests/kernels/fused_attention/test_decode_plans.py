@@ -1,5 +1,7 @@
 """The lengths of a growing KV cache share a plan, and launch what a plan of their own would."""
 
+import struct
+
 import pytest
 
 from rankpin.kernels.fused_attention import plans
@@ -12,6 +14,7 @@ from tests.kernels.machine_code import H100
 
 pytestmark = pytest.mark.needs("module:cuda.bindings")
 
+KEYS_WORD = 6  # in a map of the paper driver
 ADDRESSES = (*(slot << 40 for slot in range(1, 5)), 0, 0, 0)
 
 
@@ -66,9 +69,13 @@ def test_each_step_launches_what_its_own_plan_would(enqueued, portable, capacity
         if portable:
             assert bytes(shared) == bytes(expected)
         else:  # which reads K and V through its tensor maps alone
-            assert [*map(bytes, (shared.k, shared.v, shared.problem.schedule))] == [
-                *map(bytes, (expected.k, expected.v, expected.problem.schedule))
-            ]
+            assert bytes(shared.problem.schedule) == bytes(expected.problem.schedule)
+            for ours, exact in (shared.k, expected.k), (shared.v, expected.v):
+                ours, exact = (struct.unpack("16Q", each) for each in (ours, exact))
+                assert ours[:KEYS_WORD] + ours[KEYS_WORD + 1 :] == (
+                    exact[:KEYS_WORD] + exact[KEYS_WORD + 1 :]
+                )
+                assert ours[KEYS_WORD] >= keys if keys >= 128 else ours[KEYS_WORD] == keys
 
 
 def test_a_thousand_lengths_need_few_plans(enqueued):

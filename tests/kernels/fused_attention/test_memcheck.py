@@ -17,8 +17,7 @@ from tests.kernels.fused_attention.arrays import (
 from tests.kernels.memcheck import assert_memcheck_passes
 
 pytestmark = pytest.mark.needs("gpu")
-# The first is short of a whole panel, and of a whole k-block.
-each_dim = pytest.mark.parametrize("dim", [56, 96, 128, 192, 256])
+DIMS = [56, 96, 128, 192, 256]  # the first is short of a whole panel, and of a whole k-block
 SIZES = [(1, 1, False), (301, 77, True), (3, 1203, False)]
 
 
@@ -31,7 +30,7 @@ def tilings_for(tilings, dim, portable):
     return [each for most, each in ours if most == ours[0][0]]
 
 
-@each_dim
+@pytest.mark.parametrize("dim", DIMS)
 @both_paths
 def test_values_of_one_average_to_one(portable, dim):
     generator = np.random.default_rng(dim)
@@ -73,7 +72,15 @@ def test_packed_sequences_with_any_offsets(portable, offsets):
 
 @pytest.mark.system
 @pytest.mark.needs("compute-sanitizer")
+@pytest.mark.parametrize("dim", DIMS)
 @both_paths
-def test_attention_stays_within_its_arrays(portable):
-    path = "portable" if portable else "hopper"
-    assert_memcheck_passes([__file__, "-k", f"{path} and not stays_within"])
+def test_every_tiling_stays_within_its_arrays(portable, dim, request):
+    case = request.node.callspec.id
+    assert_memcheck_passes([f"{__file__}::test_values_of_one_average_to_one[{case}]"])
+
+
+@pytest.mark.system
+@pytest.mark.needs("compute-sanitizer")
+@both_paths
+def test_packed_sequences_stay_within_their_arrays(portable, request):
+    assert_memcheck_passes([__file__, "-k", f"any_offsets and {request.node.callspec.id}"])
