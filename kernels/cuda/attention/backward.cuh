@@ -62,8 +62,7 @@ struct RowStatistics {
   RANKPIN_DEVICE RowStatistic read(int operand) const { return of[operand]; }
 };
 
-// The same for a block of queries, in shared memory. In each 16 columns, a lane's four are
-// adjacent.
+// The same for a block of queries, in shared memory. A lane's four of each 16 are adjacent.
 template <int kBlockN>
 struct ColumnStatistics {
   float4 of[2][kBlockN / 4];

@@ -23,8 +23,8 @@ struct Combine : Kernel {
     const auto* partials = problem.partials.row<Partial<kHeadDim>>(batch, head, query);
     launch_dependents();
     wait_on_dependencies();
-    const int splits =
-        batch < schedule.batch ? schedule.splits.value : 0;  // all lanes must shuffle
+    // Lanes beyond the last row stay, since all must shuffle.
+    const int splits = batch < schedule.batch ? schedule.splits.value : 0;
 
     float row_max = kLowest;
 #pragma unroll 4

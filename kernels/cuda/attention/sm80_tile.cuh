@@ -16,8 +16,7 @@ struct Sm80Tile {
 
   u8 bytes[Dim::kPanels * kPanelBytes];
 
-  // By the first `kThreads` threads. Rows outside the `tokens` tokens and `heads` heads are filled
-  // with zeros.
+  // By the first `kThreads` threads. Rows outside `tokens` and `heads` are filled with zeros.
   template <int kThreads, int kPackGqa = 1>
   RANKPIN_DEVICE void load(const Tensor& tensor, int batch, int head, int first_row, u32 tokens,
                            int heads = 0) {

@@ -27,19 +27,25 @@ def opcodes_of(dim, tiling, device=H100, dtype=BF16, negative_scale=False, **opt
     return [clean_opcodes(source, device.architecture) for source in sources]
 
 
-@pytest.mark.system
-@pytest.mark.parametrize(("dim", "tiling"), [each for each in TILINGS if each not in PORTABLE])
+def case(dim, tiling, *others):
+    """The backward kernels are left out of the quick tests."""
+    marks = () if isinstance(tiling, Configuration) else pytest.mark.system
+    return pytest.param(dim, tiling, *others, marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("dim", "tiling"), [case(*each) for each in TILINGS if each not in PORTABLE]
+)
 def test_the_hopper_kernels_are_warp_specialised_and_fed_by_tma(dim, tiling):
     for opcodes in opcodes_of(dim, tiling):
         assert {"HGMMA", "UTMALDG"} <= opcodes
         assert ("USETMAXREG" in opcodes) == (getattr(tiling, "rows", 128) > 64)
 
 
-@pytest.mark.system
 @pytest.mark.parametrize(
     ("dim", "tiling", "device"),
     [
-        (*kernel, device)
+        case(*kernel, device)
         for kernel, device in zip(PORTABLE, itertools.cycle([H100, *PORTABLE_DEVICES]))
     ],
 )
