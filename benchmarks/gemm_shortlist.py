@@ -21,7 +21,9 @@ from rankpin.kernels.runtime.device import ON_PAPER
 
 KERNELS = {kernel: index for index, kernel in enumerate(every_kernel())}
 # The first is legal on any problem, and the others are the usual ones on large products.
-GIVEN = "64x16/1x1 128x256/2x1 128x256/2x1k 128x128/2x1 128x128/1x2 128x128/1x1"
+GIVEN = """64x16/1x1 128x256/2x1 128x256/2x1k 256x128/2x1k 256x128/1x2k
+128x128/2x1 128x128/1x2 128x128/1x1"""
+HANDICAP = 0.03  # for a kernel that is not on the list yet, and so was not timed for the fit
 OVERRATED = "256x192"  # with only three stages, it runs 5% slower than the model has it
 
 
@@ -69,9 +71,11 @@ def name(kernel: HopperConfig) -> str:
     return shape + "".join(letter for letter, is_set in flags.items() if is_set)
 
 
-def main(count: int = 160) -> None:
+def main(count: int = 180) -> None:
     ratios = np.array([slowdowns(case) for case in cases()], "float32")
-    losses = (ratios - 1) + 10 * (ratios - 1) ** 2  # a few large losses count for more
+    is_new = [kernel not in hopper_choice.SHORTLIST for kernel in KERNELS]
+    shortfalls = ratios - 1 + np.where(is_new, HANDICAP, 0).astype("float32")
+    losses = shortfalls + 10 * shortfalls**2  # a few large losses count for more
     chosen = [KERNELS[hopper_choice.parse_kernel(each)] for each in GIVEN.split()]
     while len(chosen) < count:
         so_far = losses[:, chosen].min(axis=1, keepdims=True)

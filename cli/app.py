@@ -20,7 +20,7 @@ COMMANDS = {
     "Place": ("topo", "plan", "order"),
     "Launch": ("exec", "run", "script"),
     "Prove": ("check", "lint", "doctor", "accept"),
-    "Measure": ("bench", "tune", "search", "sweep", "report", "compare", "model"),
+    "Measure": ("bench", "tune", "compile", "search", "sweep", "report", "compare", "model"),
     "Set up": ("init", "env", "examples"),
 }
 # Everything from the program's name on belongs to the program, with or without `--`.

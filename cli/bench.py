@@ -1,8 +1,10 @@
 """`rankpin bench`."""
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +14,7 @@ from rankpin.cli import kernel_options as options
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common.errors import RankpinError
 from rankpin.common.files import write_atomically
+from rankpin.common.formatting import number
 from rankpin.kernels.bench.bench import Result, bench
 from rankpin.kernels.bench.summary import document
 from rankpin.kernels.bench.timing import BURST, SUSTAINED, Regime
@@ -19,7 +22,16 @@ from rankpin.kernels.bench.trial import Groups, Variant
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.errors import WrongResult
 
-_NUMBERS = ("Time", "TFLOP/s", "Peer", "Ratio", "Quartiles", "Roofline", "MHz", "W")
+_NUMBERS: tuple[str, ...] = (
+    "Time",
+    "TFLOP/s",
+    "Peer",
+    "Ratio",
+    "Quartiles",
+    "Roofline",
+    "MHz",
+    "W",
+)
 
 
 def command(
@@ -30,13 +42,22 @@ def command(
     dtype: options.DType = Variant.dtype,
     layout: options.Layout = None,
     causal: options.Causal = False,
+    backward: options.Backward = False,
     portable: options.Portable = False,
     sustained: Annotated[
-        bool, typer.Option("--sustained", help="Time long spans, at the clock that power allows.")
+        bool, typer.Option("--sustained", help="Time spans of a second, and count their joules.")
     ] = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Save the JSON here. A suite is always saved."),
+    ] = None,
+    trace: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Record what each SM does, as a Perfetto trace and a picture. Without a GPU, "
+            "replay the tile schedule.",
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -44,12 +65,25 @@ def command(
 
     Example: rankpin bench gemm 4096x4096x4096 --dtype fp8
     """
-    variant = Variant(dtype, layout, causal, portable)
+    variant = Variant(dtype, layout, causal, portable, backward)
     groups = options.chosen_cases(kernel, (shapes or []) + (more_shapes or []), suite, variant)
     if suite and not out:
         out = Path(f"bench-{suite}-{time.strftime('%Y%m%d-%H%M%S')}.json")
-    if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
-        raise RankpinError(f"cannot write {out}; name a file in a writable folder with --out")
+    for flag, path in ("--out", out), ("--trace", trace):
+        if path and (
+            path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)
+        ):
+            raise RankpinError(f"cannot write {path}; name a file in a writable folder with {flag}")
+    if trace:
+        if suite or sustained or out or len(shapes or []) + len(more_shapes or []) > 1:
+            raise RankpinError(
+                "--trace takes one shape, and none of --suite, --sustained and --out"
+            )
+        from rankpin.cli import trace as tracing  # here, since Matplotlib is slow to import
+
+        with _exiting_if_wrong():
+            tracing.trace(groups[""][0], trace, as_json)
+        return
 
     device = current_device()
     results = _measure(groups, SUSTAINED if sustained else BURST, suite)
@@ -67,19 +101,28 @@ def _measure(groups: Groups, regime: Regime, suite: str | None) -> dict[str, lis
     results: dict[str, list[Result]] = {name: [] for name in groups}
     cases = [(name, case) for name, group in groups.items() for case in group]
     for name, case in options.with_progress(cases, "Timing"):
-        try:
-            with options.skipping_in(suite):
-                results[name].append(bench(case, regime))
-        except WrongResult as error:
-            warn(str(error))
-            raise typer.Exit(1) from None
+        with _exiting_if_wrong(), options.skipping_in(suite):
+            results[name].append(bench(case, regime))
     return results
+
+
+@contextlib.contextmanager
+def _exiting_if_wrong() -> Iterator[None]:
+    try:
+        yield
+    except WrongResult as error:
+        warn(str(error))
+        raise typer.Exit(1) from None
 
 
 def show(summary: dict[str, Any]) -> None:
     entries = summary["results"]
     print(f"{summary['gpu']}, {summary['regime']} timing")
-    print_table(("Case", *_NUMBERS), map(_row, entries), right=_NUMBERS)
+    numbers, rows = _NUMBERS, [_row(entry) for entry in entries]
+    if any(entry["ours"]["joules"] for entry in entries):
+        numbers = (*_NUMBERS, "J", "Peer's J")
+        rows = [(*row, *_joules(entry)) for row, entry in zip(rows, entries, strict=True)]
+    print_table(("Case", *numbers), rows, right=numbers)
     print()
     for line in dict.fromkeys(map(_contenders, entries)):
         print(line)
@@ -100,6 +143,11 @@ def _row(entry: dict[str, Any]) -> tuple[str, ...]:
         f"{gpu['sm_clock_mhz']:.0f}" if gpu else "-",
         f"{gpu['power_watts']:.0f}" if gpu else "-",
     )
+
+
+def _joules(entry: dict[str, Any]) -> list[str]:
+    timings = entry["ours"], entry["peer"]
+    return [number(each["joules"]) if each and each["joules"] else "-" for each in timings]
 
 
 def _rate(timing: dict[str, Any]) -> str:

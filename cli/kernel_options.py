@@ -34,6 +34,7 @@ Layout = Annotated[
     typer.Option(help="gemm: nt (default), nn, tn, tt. attention: head-major or token-major."),
 ]
 Causal = Annotated[bool, typer.Option("--causal", help="Mask attention causally.")]
+Backward = Annotated[bool, typer.Option("--backward", help="Take attention's backward pass.")]
 Portable = Annotated[
     bool, typer.Option("--portable", help="Force the kernel that GPUs other than Hopper get.")
 ]

@@ -248,6 +248,7 @@ def case_of(shape: str, variant: Variant) -> AttentionCase:
         variant.dtype.lower(),
         (variant.layout or AttentionCase.layout).lower(),
         variant.portable,
+        variant.backward,
     )
 
 

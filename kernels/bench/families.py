@@ -1,11 +1,13 @@
 """The kernel families that `bench` and `tune` know."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from rankpin.common.errors import RankpinError, unknown
 from rankpin.kernels.bench import attention, gemm
 from rankpin.kernels.bench.trial import Case, Groups, Variant
+from rankpin.kernels.runtime.compiler import Source
+from rankpin.kernels.runtime.device import Device
 
 
 class Family(Protocol):
@@ -15,6 +17,9 @@ class Family(Protocol):
     USUAL_SHAPES: Sequence[str]
 
     def case_of(self, shape: str, variant: Variant) -> Case: ...
+
+    def choosable(self, variant: Variant, device: Device) -> Iterable[Source]:
+        """Every kernel that an untuned call can get. Without a layout, in every layout."""
 
 
 FAMILIES: dict[str, Family] = {"gemm": gemm, "attention": attention}

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from rankpin.kernels.runtime.compiler import Source
 from rankpin.kernels.runtime.device import Device
+from rankpin.kernels.runtime.replay import ScheduleReplay
 from rankpin.kernels.runtime.winners import TuningKey
 
 _MAX_BUFFER_SETS = 64
@@ -60,6 +61,9 @@ class Case(Protocol):
 
     def prepare(self) -> Trial: ...
 
+    def replay(self, device: Device) -> ScheduleReplay:
+        """The tile schedule of the configuration that a call gets, worked out without a GPU."""
+
 
 Groups = Mapping[str, Sequence[Case]]
 
@@ -72,6 +76,7 @@ class Variant:
     layout: str | None = None
     causal: bool = False
     portable: bool = False
+    backward: bool = False
     every_epilogue: bool = False  # for compiling ahead: with beta, and every type of result
 
 

@@ -71,6 +71,7 @@ FITTED = Constants()
 # take energy from the tensor cores: in spans of 0.2 s, 128×256 tiles ran 3.3% slower on 384 lines
 # a k-tile than, with multicast, on 256. Only products that are long enough to matter are charged.
 _THROTTLE_NS_PER_LINE = 0.19
+_FREE_LINES_PER_CYCLE = 0.25  # into an SM; larger clusters, which load fewer, gained nothing
 _HALF_THROTTLED_CYCLES = 2e5
 
 
@@ -104,7 +105,10 @@ def _k_tile(table: ConfigTable, work: Work, gpu: Constants, clusters: Array, cou
     mma_cycles = table.mmas_m * 2 * table.tile_n + gpu.fp8_promotion_cycles * table.promotes
     shared_memory_cycles = table.mmas_m * (64 + table.tile_n)
     throttled_share = count * mma_cycles / (count * mma_cycles + _HALF_THROTTLED_CYCLES)
-    throttle = _THROTTLE_NS_PER_LINE * throttled_share * work.lines.sum(axis=0) / mma_cycles
+    charged_lines = (
+        work.lines.sum(axis=0) / mma_cycles - _FREE_LINES_PER_CYCLE * table.cluster_blocks
+    )
+    throttle = _THROTTLE_NS_PER_LINE * throttled_share * np.maximum(charged_lines, 0)
     throttle += gpu.power_throttle_ns_per_cycle * table.cluster_blocks
     cycle = gpu.cycle_ns + throttle * clusters / table.sms
 

@@ -35,6 +35,12 @@ CASES = {
         "attention(ones(1, 32, 1, 128), *[ones(1, 8, 2000, 128)] * 2)",
         1,
     ),
+    "attention 1x8/1x300x128 --backward": (
+        "fused_attention.plans.BACKWARD",
+        "attention_backward(*[0 * ones(1, 8, 300, 128)] * 2, *[ones(1, 1, 300, 128)] * 2, "
+        "ones(1, 8, 300, 128), ones(1, 8, 300).astype('float32'))[2]",
+        0,
+    ),
 }
 
 
