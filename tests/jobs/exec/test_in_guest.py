@@ -150,3 +150,21 @@ def test_tasks_in_slots_each_sit_beside_a_gpu_of_their_own(guest):
     tasks = said(guest.run(f"seq 5 | xargs -P5 -n1 rankpin exec --slots 4 sh -c '{meet}'"))
     assert len(tasks) == 5
     assert {task["gpus"]: task["pages"] for task in tasks} == dict(zip("0123", NODES, strict=True))
+
+
+def test_check_sees_a_throttled_quota_and_samples_a_large_programs_pages(guest):
+    (guest.folder / "hog.py").write_text("x = b'x' * (160 << 20); print(flush=True)\nwhile x: pass")
+    script = f"""
+        group=/sys/fs/cgroup/throttled; mkdir $group; ready=$(mktemp -u); mkfifo $ready
+        numactl --interleave=1,3 {sys.executable} -S hog.py >$ready &
+        read -r <$ready; echo 25000 100000 >$group/cpu.max; echo $! >$group/cgroup.procs
+        rankpin check --json --watch 2s --pid $!; status=$?
+        kill $!; exit $status
+    """
+    checked = verdict(guest.run(script), 0)
+    [rank] = checked["ranks"]
+    [throttled] = [each for each in checked["advice"] if each["kind"] == "throttled"]
+    assert "quota of 0.25 CPUs" in throttled["message"]
+    assert throttled["loss"] > 0.5
+    assert (rank["policy"], rank["nodes"]) == ("interleave", [1, 3])
+    assert rank["pages_kib"][1] / sum(rank["pages_kib"]) == pytest.approx(0.5, abs=0.1)
