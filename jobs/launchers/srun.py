@@ -156,7 +156,7 @@ class Srun(Launcher):
             return replace(command, argv=(name, *placing, *arguments))
         # The hosts must be named, so they are allocated first.
         nodes = kept_file(map(str, node_of_each_rank(order)))
-        placing_words = f"{SRUN_ARBITRARY} {SRUN_NODELIST}"
+        placing_words = f"--whole --overcommit {SRUN_ARBITRARY} {SRUN_NODELIST}"
         step = f'{SRUN_HOSTS}; nodes=($(<"$0")); exec "$1" {placing_words} "${{@:2}}"'
         options = SrunDialect.grammar.parse(self.extra)[0]
         job = [self.extra[at] for each in options if each.name in _OF_A_JOB for at in each.words]
