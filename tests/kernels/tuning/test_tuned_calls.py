@@ -47,7 +47,8 @@ CASES = {
 def configuration_in_a_new_process(path, call, element):
     module, _, chooser = path.rpartition(".")
     program = CALLER.format(module=module, chooser=chooser, call=call, element=element)
-    return json.loads(subprocess.check_output([sys.executable, "-c", program]))
+    # A decode first chooses for the bucket of lengths that its own lies in.
+    return json.loads(subprocess.check_output([sys.executable, "-c", program]).splitlines()[-1])
 
 
 @pytest.mark.parametrize("case", CASES)
