@@ -54,9 +54,10 @@ lint: $(VENV)/has-tools
 clean:
 	rm -rf $(VENV) build *.egg-info
 
+# The launcher script of an older pip imports `re`, which every rank of `rankpin exec` would pay for.
 $(VENV)/pyvenv.cfg:
 	@test -n "$(PYTHON)" || { echo 'rankpin needs Python 3.11 or later; name one with PYTHON=' >&2; exit 2; }
-	"$(PYTHON)" -m venv $(VENV) || { rm -f $@; exit 2; }
+	"$(PYTHON)" -m venv --upgrade-deps $(VENV) >/dev/null || { rm -f $@; exit 2; }
 
 $(VENV)/has-rankpin: $(VENV)/pyvenv.cfg pyproject.toml $(SOURCE_FOLDERS)
 	@echo 'Installing rankpin into $(VENV)'
