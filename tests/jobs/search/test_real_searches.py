@@ -70,7 +70,7 @@ def test_lammps_is_searched_on_two_nodes_and_its_job_runs(cluster, tmp_path):
     assert not (tmp_path / "log.lammps").exists()
 
     script = (tmp_path / "lammps-job.sh").read_text()
-    assert f"-var skin {found['best'][0]['parameters']['skin']} " in script
+    assert f"-var skin {found['best'][0]['parameters']['skin']}\n" in script
     output = cluster.batch(script, tmp_path)
     assert "with 2 MPI tasks x 1 OpenMP threads" in output
     assert "Total wall time" in output
