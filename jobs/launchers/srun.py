@@ -159,7 +159,11 @@ class Srun(Launcher):
         placing_words = f"--whole --overcommit {SRUN_ARBITRARY} {SRUN_NODELIST}"
         step = f'{SRUN_HOSTS}; nodes=($(<"$0")); exec "$1" {placing_words} "${{@:2}}"'
         options = SrunDialect.grammar.parse(self.extra)[0]
-        job = [self.extra[at] for each in options if each.name in _OF_A_JOB for at in each.words]
+        of_job = [at for each in options if each.name in _OF_A_JOB for at in each.words]
+        job = [self.extra[at] for at in of_job]
+        # The step inherits those, and would take --exclusive for --exact.
+        rest = tuple(word for at, word in enumerate(self.extra) if at not in of_job)
+        command = Launcher.command(replace(self, extra=rest), shape, program, placement)
         counts = [flag for flag in self.flags(shape) if flag.startswith(("--nodes", "--ntasks"))]
         salloc = ("salloc", "--quiet", *counts, *job, "bash", "-c", step, nodes)
         return replace(command, argv=(*salloc, *command.argv))
