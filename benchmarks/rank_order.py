@@ -3,7 +3,8 @@
     python benchmarks/rank_order.py [--scale] [FILE.mtx:RANKS_PER_NODE ...]
 
 Needs Scotch's scotch_gmap and the `order` extra; gpmetis is used if it is installed. Files, such
-as recordings, are added to the generated inputs. --scale adds 32,768 ranks and ten times as many.
+as recordings, are added to the generated inputs; Scotch's target needs an even number of ranks on a
+node, 4 or more. --scale adds 32,768 ranks and ten times as many.
 Exits 1 if a target is missed. Times are CPU seconds of the whole command.
 
 Each peer must fill every node exactly: Scotch runs with -b0, and KaHIP's eco with --enforce_balance
