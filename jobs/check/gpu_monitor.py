@@ -28,6 +28,7 @@ class GpuMonitor:
 
     def __init__(self, node: Node, ranks: int = 1) -> None:
         self._budget, self._due = Budget(0.002 * max(1, ranks), 0.01), 0.0
+        self._last_change = time.monotonic()
         self.loads: dict[str, GpuLoad] = {}
         self.in_use: dict[str, bool] = {}  # by anyone, at any poll
         self._handles: dict[str, Any] = {}
@@ -40,12 +41,18 @@ class GpuMonitor:
         }
 
     def poll(self) -> None:
-        """Does nothing until one is due: while contexts are being made, NVML spins on a lock."""
-        if time.monotonic() >= self._due:
-            with self._budget.spending():
-                self._read()
-            pause = min(max(self._budget.delay(), _SHORTEST_PAUSE), _LONGEST_PAUSE)
-            self._due = time.monotonic() + pause
+        """Does nothing until one is due: while contexts are being made, NVML spins on a lock.
+
+        A program's work starts just after that, so the pause never exceeds the time since a
+        process last came or went. Otherwise the reading from before its work would stand for it.
+        """
+        if time.monotonic() < self._due:
+            return
+        with self._budget.spending():
+            self._read()
+        now = time.monotonic()
+        pause = min(self._budget.delay(), now - self._last_change, _LONGEST_PAUSE)
+        self._due = now + max(pause, _SHORTEST_PAUSE)
 
     def _read(self) -> None:
         for address, handle in self._handles.items():
@@ -54,14 +61,18 @@ class GpuMonitor:
                 continue
             # Clients of MPS share the server's context, and are listed apart.
             contexts += _ask("nvmlDeviceGetMPSComputeRunningProcesses", handle) or []
+            processes = {context.pid: context.usedGpuMemory for context in contexts}
             recent = self._utilizations[address]
+            if address in self.loads and self.loads[address].processes.keys() != processes.keys():
+                self._last_change = time.monotonic()
+                recent.clear()
             if rates := _ask("nvmlDeviceGetUtilizationRates", handle):
                 recent.append(rates.gpu / 100)
             memory = _ask("nvmlDeviceGetMemoryInfo", handle)
             self.loads[address] = GpuLoad(
                 round(statistics.fmean(recent), 3) if recent else None,
                 memory.used if memory else None,
-                {context.pid: context.usedGpuMemory for context in contexts},
+                processes,
             )
             self.in_use[address] = self.in_use.get(address) or bool(contexts) or any(recent)
 

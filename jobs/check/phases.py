@@ -72,9 +72,10 @@ def _is_start_up(phase: _Phase, later: _Phase) -> bool:
 def _is_as_full(later: Observation, earlier: Observation) -> bool:
     """A later sample wins, unless it shows the program winding down."""
 
-    def fullness(seen: Observation) -> tuple[int, int, int]:
+    def fullness(seen: Observation) -> tuple[int, ...]:
         contexts = sum(use.has_context for use in seen.gpu_use)
-        return contexts, len(seen.threads), round(sum(t.runnable for t in seen.threads))
+        working = sum(bool(use.utilization) for use in seen.gpu_use if use.has_context)
+        return contexts, working, len(seen.threads), round(sum(t.runnable for t in seen.threads))
 
     grown = sum(later.pages_kib) > 1.1 * sum(earlier.pages_kib)
     return grown or fullness(later) >= fullness(earlier)

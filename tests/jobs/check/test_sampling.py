@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from rankpin.common import nvml
-from rankpin.jobs.check import run_queue
+from rankpin.jobs.check import budget, gpu_monitor, run_queue
 from rankpin.jobs.check.gpu_monitor import GpuMonitor, gpu_use
 from rankpin.jobs.check.phases import Phases
 from rankpin.jobs.check.process_tree import Process, program_of
@@ -117,3 +117,31 @@ def test_a_ranks_gpu_is_the_one_with_its_context_or_else_the_visible_one(monkeyp
         replace(own, memory_bytes=16 << 30, has_context=False),
         GpuUse(GPUS[1], None, None, has_context=False),
     ]
+
+
+def test_a_costly_poll_while_a_context_is_made_does_not_hide_the_work_after_it(monkeypatch):
+    clock = SimpleNamespace(now=0.0, cpu=0.0)
+    timers = SimpleNamespace(monotonic=lambda: clock.now, thread_time=lambda: clock.cpu)
+
+    class Starting(FakeNvml):
+        def nvmlDeviceGetUtilizationRates(self, _):
+            clock.cpu += 0.2 if clock.now < 1 else 0.0001
+            return SimpleNamespace(gpu=0 if clock.now < 1 else 100)
+
+    monkeypatch.setattr(nvml, "library", Starting)
+    monkeypatch.setattr(budget, "time", timers)
+    monkeypatch.setattr(gpu_monitor, "time", timers)
+    monitor = GpuMonitor(NODE)
+    for tenth in range(45):
+        clock.now = tenth / 10
+        monitor.poll()
+    assert monitor.loads[GPUS[0]].utilization > 0.3
+
+
+def test_a_sample_in_which_the_gpu_works_outranks_a_start_with_more_threads():
+    phases, seen = Phases(), SAMPLES["right"]
+    asleep = replace(seen.threads[0], id=99, running=0.0, waiting=0.0)
+    for utilization, others in ((0.0, (asleep,)), (0.9, ())):
+        use = GpuUse(GPUS[0], utilization, 1 << 30, has_context=True)
+        phases.add(replace(seen, gpu_use=(use,), threads=seen.threads + others), 1.0)
+    assert phases.representative().gpu_use[0].utilization == 0.9
