@@ -88,8 +88,8 @@ def _start(path: str, words: list[str]) -> "subprocess.Popen[bytes]":
 
 
 def _wait(child: "subprocess.Popen[bytes]", launch_folder: LaunchFolder) -> int:
-    _, status = os.waitpid(child.pid, os.WUNTRACED)
-    if os.WIFSTOPPED(status):
+    _, status = os.waitpid(child.pid, os.WUNTRACED | os.WCONTINUED)  # a stop may be over already
+    if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
         launch_folder.mark_suspended()
         return child.wait()
     child.returncode = os.waitstatus_to_exitcode(status)
