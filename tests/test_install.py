@@ -9,11 +9,11 @@ import zipfile
 
 import pytest
 
+from rankpin.envs.source import PARTS
 from tests.prerequisites import ROOT
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("git", "linux")]
 
-PARTS = ("cli", "common", "envs", "jobs", "kernels", "mapper")
 SWEEP = """\
 name: installed
 ranks_per_node: 2
