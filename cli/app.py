@@ -68,8 +68,11 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no minus sign
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no minus sign
+        else:  # the C locale, which names no encoding
+            sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         try:
             build_app(arguments)(arguments, prog_name="rankpin")

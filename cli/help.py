@@ -41,8 +41,9 @@ def _write_help(command: Any, subcommands: list[Any], ctx: Any, formatter: Any) 
 
 
 def _heading(entry: Any) -> str:
-    if isinstance(entry.rich_help_panel, str):
-        return entry.rich_help_panel
+    panel = getattr(entry, "rich_help_panel", None)  # an older Typer's --help is Click's own
+    if isinstance(panel, str):
+        return panel
     if isinstance(entry, Command | Group):
         return "Commands"
     return "Arguments" if isinstance(entry, TyperArgument) else "Options"

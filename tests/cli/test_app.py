@@ -60,6 +60,13 @@ def test_a_terminal_without_unicode_still_gets_the_table():
     assert b"49-55" in subprocess.check_output([*PLAN, "--explain"], env=environment)
 
 
+def test_the_c_locale_prints_a_users_words_unchanged():
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    plain = subprocess.check_output([*PLAN, "--explain"], env=os.environ | {"PYTHONUTF8": "1"})
+    assert not plain.isascii()
+    assert subprocess.check_output([*PLAN, "--explain"], env=environment) == plain
+
+
 def test_ctrl_c_while_modules_load_is_no_traceback(tmp_path):
     (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
     start = "import signal as s, rankpin.cli.main as m; s.signal(s.SIGINT, s.default_int_handler)"
