@@ -8,6 +8,7 @@ import pytest
 from rankpin.common.idlist import format_ids
 from tests.jobs.ranks import TWO_NODES, run, verdict
 from tests.tools.cluster import on_slurm, started
+from tests.tools.waiting import until
 
 pytestmark = [*on_slurm, pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra")]
 
@@ -78,6 +79,21 @@ def test_both_forms_of_script_need_no_order_file(cluster, crossed, order, tmp_pa
         script.replace("exec --", f"exec {crossed.flag} --", not native), tmp_path
     )
     assert places(output) == planned(crossed), output
+
+
+def test_check_of_a_running_job_sees_each_rank_in_its_place(cluster, crossed, order, tmp_path):
+    program = ("sh", "-c", f"{WHERE}; exec sleep 300")
+    script = run("rankpin", "script", order, "--gpus-per-node=4", "--", *program).stdout
+    script = script.replace("exec --", f"exec {crossed.flag} --", 1)
+    sbatch = ("sbatch", "--parsable", "--output=out")
+    job = cluster.run(*sbatch, stdin=script, cwd=tmp_path).stdout.strip()
+    out = tmp_path / "out"
+    until(lambda: out.exists() and len(places(out.read_text())) == 4)
+    done = cluster.run("rankpin", "check", "--json", "--job", job, crossed.flag)
+    cluster.run("scancel", job)
+    cluster.wait()
+    seen = {r["rank"]: (r["host"], format_ids(r["cpus"])) for r in verdict(done, 0)["ranks"]}
+    assert seen == {rank: place[:2] for rank, place in planned(crossed).items()}
 
 
 @pytest.mark.needs("lmp")
