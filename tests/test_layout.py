@@ -33,6 +33,7 @@ def imports(part):
     return [
         (path.relative_to(ROOT).with_suffix("").parts, tuple(name.split(".")[1:]))
         for path in (ROOT / part).rglob("*.py")
+        if ".spack-env" not in path.parts
         for name in imported_names(path)
         if name.startswith("rankpin.")
     ]

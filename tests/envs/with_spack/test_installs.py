@@ -6,15 +6,18 @@ import platform
 import shutil
 import sys
 import sysconfig
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from rankpin.envs import lock, site
 from rankpin.envs.active import activation_lines
 from tests.envs.with_spack.driving import NEEDS_SPACK, copy_checkout, private_scope, run, write
+from tests.prerequisites import ROOT
 from tests.tools.cluster import on_slurm, started
 
 pytestmark = [
@@ -23,9 +26,10 @@ pytestmark = [
 ]
 _, needs_slurm = on_slurm
 
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHON_PACKAGES = (
-    *("jinja2", "matplotlib", "mpi4py", "numpy", "pyyaml", "rich", "threadpoolctl", "typer"),
-    *("pip", "setuptools"),
+    *(Requirement(line).name for line in PROJECT["dependencies"]),
+    *("mpi4py", "pip", "setuptools"),
 )
 SLURM_RECIPE = """\
 from spack.package import mkdirp, set_executable, touch, version
