@@ -22,10 +22,15 @@ NVRTC_12 := 'cuda-bindings==12.9.*' 'nvidia-cuda-nvrtc-cu12==12.9.*'
 NVRTC_13 := 'cuda-bindings==13.0.*' 'nvidia-cuda-nvrtc==13.0.*'
 COMPILER := $(if $(filter Linux,$(shell uname)),nvidia-cuda-nvdisasm $(if $(CUDA),,$(NVRTC_$(NVRTC))))
 
+# OLDEST=1 holds each dependency at the oldest release series that pyproject.toml allows.
+PINS := $(if $(OLDEST),$(shell sed -n \
+	'/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)",/"\1==\2.*"/p' pyproject.toml))
+
 # A strict editable install links each file, so it is repeated when a folder gains or loses one.
-SOURCE_FOLDERS := $(shell find cli common envs examples jobs kernels mapper -type d -not -name __pycache__)
+SOURCE_FOLDERS := $(shell find cli common envs examples jobs kernels mapper \
+	\( -name __pycache__ -o -name .spack-env \) -prune -o -type d -print)
 install = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check \
-	--config-settings editable_mode=strict --editable '.[hwloc,mpi$(1)$(GPU_EXTRA:%=,%)]' $(MPI_WHEEL)
+	--config-settings editable_mode=strict --editable '.[hwloc,mpi$(1)$(GPU_EXTRA:%=,%)]' $(MPI_WHEEL) $(PINS)
 TOOLS := ,order,test,lint
 export PATH := $(BIN):$(PATH)
 

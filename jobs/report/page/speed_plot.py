@@ -82,7 +82,7 @@ def _chart(panels: Sequence[_Panel], noun: str, caption: str) -> Chart:
     speeds, heights = [], iter(range(count))
     for panel in panels:
         title = shortened(panel.title, 100)
-        axes.text(-gutter / width, next(heights), title, weight=700, bbox=backing, **place)
+        axes.text(-gutter / width, next(heights), title, weight="bold", bbox=backing, **place)
         for (row, _, colour), height in zip(panel.lines, heights, strict=False):
             axes.text(-0.01, height, names[row], ha="right", **place)
             figure = ", ".join(filter(None, [row.figure_text[:24], panel.remarks.get(row)]))

@@ -17,7 +17,7 @@ class PyRankpin(PythonPackage, CudaPackage):
 
     with default_args(type=("build", "run")):
         depends_on("python@3.11:")
-        depends_on("py-archspec@0.2.4:")
+        depends_on("py-archspec@0.2.6:")
         depends_on("py-charset-normalizer@3.1:")
         depends_on("py-jinja2@3.1:")
         depends_on("py-matplotlib@3.7:")
