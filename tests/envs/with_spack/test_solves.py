@@ -118,3 +118,23 @@ def test_what_init_writes_solves(gpu, flags, cuda, rankpin, tmp_path, scope):
         assert named(solved, "openmpi" if "--build-mpi" in flags else mpi.name).external == (
             "--build-mpi" not in flags
         )
+
+
+@pytest.mark.parametrize(("fabric", "gpu"), [("efa", "h100"), ("omnipath", "none")])
+def test_an_mpi_for_another_fabric_solves(fabric, gpu, rankpin, tmp_path, scope):
+    flags = ("--gpu", gpu, "--build-mpi", "--fabric", fabric)
+    assert rankpin("env", "init", tmp_path / "mine", *flags).returncode == 0
+
+    solved = solve(tmp_path / "mine", scope)
+
+    assert_sound(solved, gpu, fabric)
+    assert named(solved, "openmpi").variants["fabrics"] == ("ofi",)
+
+
+def test_the_order_variant_brings_kahip(checkout, scope):
+    write(scope / "packages.yaml", {"packages": {"py-rankpin": {"require": ["+order"]}}})
+
+    solved = solve(checkout / "envs/cpu", scope)
+
+    assert_sound(solved, "none")
+    assert not named(solved, "kahip").external
