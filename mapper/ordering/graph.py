@@ -1,6 +1,7 @@
 """Traffic as an undirected, weighted graph."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -35,6 +36,7 @@ class Graph:
     def total(self) -> float:
         return float(self.weights.sum()) / 2
 
+    @cached_property
     def offsets(self) -> Ints:
         """Where each vertex's edges start, as in a CSR matrix."""
         return np.concatenate([[0], np.bincount(self.sources, minlength=self.size).cumsum()])
@@ -44,8 +46,14 @@ class Graph:
         return float(self.keeping(parts[self.sources] != parts[self.targets]).weights.sum()) / 2
 
     def keeping(self, edges: npt.NDArray[np.bool_]) -> "Graph":
-        kept = np.flatnonzero(edges)  # once, which is several times quicker than three masks
-        return Graph(self.size, self.sources[kept], self.targets[kept], self.weights[kept])
+        return self._taking(np.flatnonzero(edges))  # several times quicker than three masks
+
+    def leaving(self, vertices: Ints) -> "Graph":
+        """The edges from these vertices, which ascend, in that direction only."""
+        return self._taking(ranges(self.offsets[vertices], self.offsets[vertices + 1]))
+
+    def _taking(self, edges: Ints) -> "Graph":
+        return Graph(self.size, self.sources[edges], self.targets[edges], self.weights[edges])
 
     def within(self, groups: Ints) -> "Graph":
         """The edges inside each group. A vertex of group -1 is in none."""

@@ -117,7 +117,7 @@ def find_grid(graph: Graph) -> Coordinates:
 
 def _as_grid(graph: Graph) -> Ints | None:
     """The ranks as an array, if the graph is a Cartesian product of paths and cycles."""
-    offsets = graph.offsets()
+    offsets = graph.offsets
     degrees = np.diff(offsets)
     if not 0 < degrees.min() <= degrees.max() <= 2 * degrees.min() <= 4 * _MAX_AXES:
         return None

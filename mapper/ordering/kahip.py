@@ -49,7 +49,7 @@ def as_metis(graph: Graph) -> str:
     """In METIS's graph format, with the weights scaled to whole numbers that KaHIP can add up."""
     scale = min(_TOTAL_WEIGHT / graph.weights.sum(), 1e4 / graph.weights.min())
     weights = np.maximum(1, graph.weights * scale).astype(np.int64)
-    words = list(map(str, np.column_stack([graph.targets + 1, weights]).ravel().tolist()))
-    bounds = itertools.pairwise((2 * graph.offsets()).tolist())
-    lines = (" ".join(words[start:stop]) + "\n" for start, stop in bounds)
+    numbers = np.column_stack([graph.targets + 1, weights]).ravel()
+    bounds = itertools.pairwise((2 * graph.offsets).tolist())
+    lines = (" ".join(map(str, numbers[start:stop].tolist())) + "\n" for start, stop in bounds)
     return f"{graph.size} {len(weights) // 2} 1\n" + "".join(lines)

@@ -60,7 +60,7 @@ def swap_in_pairs(graph: Graph, sides: Ints) -> Ints:
     gains = np.full(2 * pairs * width, -np.inf)
     gains[cell[vertices]] = sums(graph.sources, signed, graph.size)[vertices]
 
-    offsets, rows = graph.offsets(), gains.reshape(2 * pairs, width)
+    offsets, rows = graph.offsets, gains.reshape(2 * pairs, width)
     noise = 1e-9 * graph.weights.max(initial=0)
     saved, best, best_step = np.zeros(pairs), np.zeros(pairs), np.full(pairs, -1)
     moved_at = np.full(graph.size, width)
