@@ -7,15 +7,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-# By how the executable's name starts: the words before a count of threads, and what it counts.
+# By how the executable's name starts: the flag before a count of threads, perhaps with the keyword
+# among that flag's arguments that the count follows, and what it counts.
 # The threads are the `total` where it is given, or else `teams` (default 1) times `each`.
 THREAD_FLAGS: dict[tuple[str, ...], dict[tuple[str, ...], str]] = {
     ("gmx", "mdrun"): {("-nt",): "total", ("-ntmpi",): "teams", ("-ntomp",): "each"},
     ("lmp",): {
         ("-pk", "omp"): "total",
         ("-package", "omp"): "total",
-        ("t",): "total",  # after -k on
-        ("threads",): "total",
+        **{(flag, word): "total" for flag in ("-k", "-kokkos") for word in ("t", "threads")},
     },
     ("namd",): {("+p",): "total", ("+ppn",): "total", ("++ppn",): "total"},
     ("",): {("--kokkos-num-threads",): "total", ("--kokkos-threads",): "total"},
@@ -55,8 +55,10 @@ def _counts(
     argv: "Sequence[str]", start: int, flags: dict[tuple[str, ...], str]
 ) -> dict[str, tuple[int, int]]:
     """By what it counts, each count and its index. 0 asks for the default, so it is no count."""
-    given = {}
+    given, flag = {}, ""
     for index in range(start, len(argv)):
+        if argv[index].startswith("-"):
+            flag = argv[index]
         stem = argv[index].rstrip("0123456789")
         digits = argv[index][len(stem) :]
         if not 0 < len(digits) < 9 or int(digits) == 0:
@@ -64,7 +66,7 @@ def _counts(
         if stem:  # +p8 or --threads=8
             role = flags.get((stem.removesuffix("="),)) if stem[0] in "+-" else None
         else:
-            role = flags.get(tuple(argv[index - 2 : index])) or flags.get((argv[index - 1],))
+            role = flags.get((flag, argv[index - 1])) or flags.get((argv[index - 1],))
         if role:
             given[role] = int(digits), index
     return given
