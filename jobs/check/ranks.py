@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterable
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
+from rankpin.mapper.binding.assignment import assignment
 from rankpin.mapper.binding.local_rank import (
     ALONE,
     LAUNCHER_ENVS,
+    SLOTS,
     LauncherEnv,
     LocalRank,
     find_launcher,
@@ -17,6 +19,7 @@ from rankpin.mapper.binding.observe import Observation, identify
 
 # With these a launcher starts ranks elsewhere. They are no ranks, and nor is what runs them.
 _REMOTE_STARTERS = ("srun", "ssh", "rsh", "qrsh", "blaunch", "pbs_tmrsh")
+_TASKS = {launcher.name: launcher for launcher in (ALONE, SLOTS)}
 
 
 def ranks_of_processes(pids: Iterable[int]) -> list[Observation]:
@@ -78,14 +81,27 @@ def _ranks_below(
 def _by_variables(pid: int, enclosing: Observation | None) -> Observation | None:
     """None unless its variables make it a rank, and another than the one that it descends from."""
     environ = procfs.environment(pid)
-    if find_launcher(pid, environ)[0] is ALONE:
-        return None
+    launcher, daemon = find_launcher(pid, environ)
     with contextlib.suppress(RankpinError):  # variables that contradict each other name no rank
+        if task := _as_task(pid, environ, daemon):
+            return None if enclosing and enclosing.planned == task.planned else task
+        if launcher is ALONE:
+            return None
         local = find_local_rank(pid, environ)
         place = (local.launcher.name, local.index)
         if enclosing is None or place != (enclosing.launcher, enclosing.local_rank):
             return identify(pid, environ, local)
     return None
+
+
+def _as_task(pid: int, environ: dict[str, str], daemon: int) -> Observation | None:
+    """A process that was bound by itself or to a slot, unless a launcher has since started it."""
+    planned = assignment(environ)
+    launcher = planned and _TASKS.get(planned.launcher)
+    if not (planned and launcher) or assignment(procfs.environment(daemon)) == planned:
+        return None
+    local = LocalRank(launcher, planned.rank.rank, planned.local_ranks, procfs.parent(pid))
+    return identify(pid, environ, local)
 
 
 def _launcher_named(pid: int) -> LauncherEnv | None:

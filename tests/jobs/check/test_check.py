@@ -38,6 +38,22 @@ def test_running_ranks_pass_until_one_is_moved(rankpin, crossed, start, probe):
     ]
 
 
+@pytest.mark.parametrize("flags", ["--slots=2", "--cpus=$cpu"])
+def test_tasks_side_by_side_are_each_held_to_their_own_plan(flags, rankpin, crossed, start):
+    cpus = sorted(cpu for [cpu] in crossed.cpus())
+    task = f"rankpin exec {crossed.flag} {flags} sh -c 'echo; sleep 60; true'"
+    pid = start("sh", "-c", f"for cpu; do {task} & done; wait", "sh", *cpus, lines=2)
+    checked = verdict(rankpin("check", crossed.flag, "--json", "--pid", pid), 0)
+    assert sorted(rank["cpus"] for rank in checked["ranks"]) == [[cpu] for cpu in cpus]
+
+
+def test_ranks_inside_a_task_are_still_ranks(rankpin, crossed, start):
+    ranks = " & ".join(f"{' '.join(as_rank(i))} sh -c 'echo; exec sleep 60'" for i in range(2))
+    pid = start(*crossed.exec, "sh", "-c", f"{ranks} & wait", lines=2)
+    checked = verdict(rankpin("check", crossed.flag, "--json", "--pid", pid), 1)
+    assert faults(checked) == [(0, "overlap"), (1, "overlap")]
+
+
 @pytest.mark.needs("gcc")
 def test_unbound_ranks_overlap(rankpin, start, probe):
     pids = [f"--pid={start(*as_rank(index), probe, 60)}" for index in range(2)]
