@@ -11,6 +11,19 @@ from tests.tools.waiting import until
 
 pytestmark = pytest.mark.needs("linux")
 
+# rankpin's entry point. It pauses only once it has found every slot taken.
+SAYS_WHEN_IT_PAUSES = """
+import time
+from rankpin.cli.main import main
+
+def first_pause(seconds, sleep=time.sleep):
+    print("paused", flush=True)
+    time.sleep = sleep
+
+time.sleep = first_pause
+main()
+"""
+
 
 @pytest.fixture
 def bound(crossed):
@@ -59,9 +72,8 @@ def test_tasks_take_free_slots_and_a_killed_one_frees_its_own(crossed, bound, st
     plans = {process: plan_of(process) for process in (first, second)}
     assert sorted(tuple(plan["cpus"]) for plan in plans.values()) == sorted(crossed.cpus())
     assert {plan["env"]["CUDA_VISIBLE_DEVICES"] for plan in plans.values()} == {"0,1", "2,3"}
-    third = start(*task)
-    until(lambda: "nanosleep" in procfs.read(third.pid, "wchan") or third.poll() is not None)
-    assert procfs.name(third.pid) == "rankpin"
+    third = start(sys.executable, "-c", SAYS_WHEN_IT_PAUSES, *task[1:])
+    assert third.stdout.readline() == "paused\n"
     second.kill()
     assert plan_of(third) == plans[second]
     assert third.communicate("") == ("", "")
