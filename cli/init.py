@@ -10,6 +10,7 @@ from rankpin.common.errors import RankpinError, unknown
 from rankpin.common.formatting import printable
 from rankpin.jobs.config import write
 from rankpin.jobs.config.paths import SCOPES, config_path
+from rankpin.jobs.config.read import key_for
 from rankpin.jobs.config.settings import Config, load_config
 from rankpin.jobs.slurm.capture import capture, default_partition
 from rankpin.mapper.node import summarise
@@ -44,6 +45,8 @@ def command(
     """
     if scope not in SCOPES:
         raise RankpinError(unknown("scope", scope, SCOPES))
+    for key in filter(None, map(key_for, directive or ())):
+        raise RankpinError(f"give the {key} with --{key}, and not as a --directive")
     path = Path(config_path(scope, os.environ)).absolute()
     write.prepare(path, overwrite=force)
     inherited = _inherited(scope)

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from rankpin.jobs.config.settings import load_config
-from rankpin.mapper.request import OPTIONS, Option, Request, flag
+from rankpin.jobs.config.settings import Config, load_config
+from rankpin.mapper.request import OPTIONS, Option, flag
 from rankpin.mapper.topology.sites import known_sites
 
 TopologyFlag = Annotated[
@@ -78,10 +78,10 @@ def with_planner_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapped(**values: Any) -> None:
-        defaults = {} if values.pop("no_defaults") else load_config().placement
+        config = Config() if values.pop("no_defaults") else load_config()
         flags = {name: values.pop(name) for name in OPTIONS}
         given = {name: value for name, value in flags.items() if value not in (None, False)}
-        command(request=Request.from_options(defaults | given), **values)
+        command(request=config.request(given), **values)
 
     signature = inspect.signature(command, eval_str=True)
     parameters = [

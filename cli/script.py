@@ -107,7 +107,7 @@ def command(
         spack_environment=spack_env,
     )
     if results:
-        placed = request not in (Request(), Request.from_options(config.placement))
+        placed = request not in (Request(), config.request({}))
         if placed or shared or group or rank_order or {nodes, ranks, ranks_per_node} != {None}:
             raise RankpinError(
                 "--from gives the counts and the placement, on whole nodes; drop yours"
@@ -119,7 +119,7 @@ def command(
         args = ExecArgs(program or (), with_groups(request, group))
         spec = compose.ScriptSpec(job, args, None, nodes, ranks, ranks_per_node)
         spec = replace(spec, order=RankOrder.load(rank_order) if rank_order else None)
-    job = with_defaults(spec.job, config)
+    job = with_defaults(spec.job, config, taken=["job-name"] if name else [])
     job = replace(job, name=name or compose.name_after(spec.args.programs[0][0]))
     partition = extra_options(job).get("partition") or job.partition
     if site is None:

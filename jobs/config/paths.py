@@ -10,12 +10,13 @@ if TYPE_CHECKING:
 SCOPES = ("site", "user", "project")  # each overrides those before it
 PROJECT_FILE = ".rankpin.yaml"
 IGNORE_VARIABLE = "RANKPIN_NO_CONFIG"
+SITE_VARIABLE = "RANKPIN_SITE_CONFIG"
 
 
 def config_path(scope: str, environ: "Mapping[str, str]") -> str:
     """Where a scope's file is read from, whether or not it is there."""
     if scope == "site":
-        return environ.get("RANKPIN_SITE_CONFIG") or "/etc/rankpin/config.yaml"
+        return environ.get(SITE_VARIABLE) or "/etc/rankpin/config.yaml"
     if scope == "user":
         home = environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         return f"{home}/rankpin/config.yaml"
@@ -34,12 +35,13 @@ def _nearest_project_file() -> str | None:
     """A folder that anyone may write in, such as /tmp, counts for its file's owner alone."""
     try:
         folder = os.getcwd()
-        while folder != "/":
-            path = f"{folder}/{PROJECT_FILE}"
+        while True:
+            path = os.path.join(folder, PROJECT_FILE)
             if os.path.exists(path):
                 is_public = os.stat(folder).st_mode & stat.S_IWOTH
                 return None if is_public and os.stat(path).st_uid != os.getuid() else path
+            if folder == "/":
+                return None
             folder = os.path.dirname(folder)
     except OSError:
-        pass  # the working directory has been removed
-    return None
+        return None  # the working directory has been removed

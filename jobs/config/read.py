@@ -1,6 +1,7 @@
 """Reading one configuration file."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,38 @@ from rankpin.common.yamlfile import Value
 from rankpin.mapper.request import OPTIONS, Request
 from rankpin.mapper.topology.sites import site_file
 
+_OWN_KEY = re.compile(r"(?:^\s*|^\s*#SBATCH\s+--|(?<!\S)--)(account|partition)\b|(?<!\S)-([Ap])")
+
 
 def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
-    """Each setting's value and line. A planner option's key is its name in `Request`."""
+    """Each setting's value and line. A planner option's key is its name in `Request`.
+
+    The key `placement` itself is there only if it has no value.
+    """
     entries = _entries(yamlfile.load(path, allow_empty=True), ["format", *_READERS, "placement"])
     stated = entries.pop("format", None)
     if stated and not formats.CONFIG.reads(stated.integer()):
         raise stated.error(formats.CONFIG.refusal(stated.integer()))
-    if all(key in entries and not entries[key].is_null for key in ("site", "topology")):
+    if all(key in entries and not _is_empty(entries[key]) for key in ("site", "topology")):
         raise entries["topology"].error("`site` and `topology` each name a node; keep only one")
-    if "placement" in entries:
+    if "directives" in entries:
+        _refuse_commented(entries["directives"])
+    if "placement" in entries and not entries["placement"].is_null:
         entries |= _entries(entries.pop("placement"), list(OPTIONS))
     return {
-        key: (None if value.is_null else _READERS.get(key, _planner_option)(value), value.line)
+        key: (None if _is_empty(value) else _READERS.get(key, _planner_option)(value), value.line)
         for key, value in entries.items()
     }
+
+
+def key_for(directive: str) -> str | None:
+    """The key that says what `directive` does. Only a key can be overridden, or name the node's."""
+    found = _OWN_KEY.search(directive)
+    return found and (found[1] or {"A": "account", "p": "partition"}[found[2]])
+
+
+def _is_empty(value: Value) -> bool:
+    return value.is_null or not value.content
 
 
 def _entries(value: Value, keys: list[str]) -> dict[str, Value]:
@@ -56,7 +74,24 @@ def _spack_environment(value: Value) -> str:
 
 
 def _modules(value: Value) -> list[str]:
-    return [name for item in value.items() for name in item.text().replace(",", " ").split()]
+    texts = (item.text() for item in value.items() if not item.is_null)
+    return [name for text in texts for name in text.replace(",", " ").split()]
+
+
+def _refuse_commented(directives: Value) -> None:
+    for item in directives.items():
+        if item.comment.startswith("#SBATCH"):
+            raise item.error(
+                "YAML reads #SBATCH as a comment; write the option alone, as qos=debug"
+            )
+
+
+def _directives(value: Value) -> list[str]:
+    items = [item for item in value.items() if not _is_empty(item)]
+    for item in items:
+        if key := key_for(item.text()):
+            raise item.error(f"the {key} has a key of its own; write `{key}: NAME` instead")
+    return [item.text() for item in items]
 
 
 def _planner_option(value: Value) -> str:
@@ -74,6 +109,6 @@ _READERS: dict[str, Callable[[Value], Any]] = {
     "account": Value.text,
     "partition": Value.text,
     "modules": _modules,
-    "directives": lambda value: [item.text() for item in value.items()],
+    "directives": _directives,
     "spack_environment": _spack_environment,
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rankpin.jobs.config.paths import SCOPES, config_files
-from rankpin.mapper.request import OPTIONS
+from rankpin.mapper.request import OPTIONS, Request
 
 _NODE_KEYS = ("site", "topology")
 
@@ -34,6 +34,12 @@ class Config:
     def placement(self) -> dict[str, str]:
         return {name: self.get(name) for name in OPTIONS if self.get(name) is not None}
 
+    def request(self, given: Mapping[str, Any]) -> Request:
+        """The planner options that were `given` on the command line, over the configured ones."""
+        displaced = _displaced_options(given)
+        defaults = {name: value for name, value in self.placement.items() if name not in displaced}
+        return Request.from_options({**defaults, **given})
+
     def node(
         self, topology: str | None, site: str | None, partition: str | None = None
     ) -> tuple[str | None, str | None]:
@@ -56,10 +62,20 @@ def load_config(
         stronger = _settings_in(path)
         names_a_node = any(key in stronger for key in _NODE_KEYS)
         partition = Config(stronger).get("partition")
+        displaced = _displaced_options(Config(stronger).placement)
         if names_a_node or Config(settings).is_another_partition(partition):
-            settings = {key: each for key, each in settings.items() if key not in _NODE_KEYS}
-        settings |= stronger
+            displaced.update(_NODE_KEYS)
+        if "placement" in stronger:
+            displaced.update(OPTIONS)
+        settings = {key: each for key, each in settings.items() if key not in displaced} | stronger
     return Config(settings)
+
+
+def _displaced_options(stronger: Mapping[str, Any]) -> set[str]:
+    """`policy` and `mpibind` each choose the policy, so either one overrides both."""
+    if "mpibind" in stronger:
+        return {"policy"}
+    return set() if stronger.get("policy", "mpibind").lower() == "mpibind" else {"mpibind"}
 
 
 def _settings_in(path: str) -> dict[str, Setting]:

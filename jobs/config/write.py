@@ -1,6 +1,7 @@
 """Writing a configuration file, with the node that it names beside it."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,6 +27,8 @@ def prepare(config: Path, *, overwrite: bool) -> None:
         config.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise RankpinError(f"cannot write in {config.parent}: {error.strerror}") from error
+    if not os.access(config.parent, os.W_OK):
+        raise RankpinError(f"cannot write in {config.parent}; choose another --scope")
 
 
 def write_config(config: Path, node: Node, settings: Mapping[str, object]) -> None:

@@ -43,15 +43,15 @@ class ExecArgs:
         cls, flags: Sequence[tuple[str, str]], program: Sequence[str], config: Config | None = None
     ) -> Self | None:
         given = dict(flags)
-        no_defaults = given.pop("--no-defaults", None)
-        defaults = config.placement if config and not no_defaults else {}
+        if given.pop("--no-defaults", None) or config is None:
+            config = Config()
         topology, strict = given.pop("--topology", None), given.pop("--strict", None)
         grouped, slots = given.pop("--group", None), given.pop("--slots", None)
         if not (program or grouped) or given.keys() - _PLANNER_FLAGS or strict not in (None, "yes"):
             return None
         options = {_PLANNER_FLAGS[name]: value for name, value in flags if name in given}
         groups = [value for name, value in flags if name == "--group"]
-        request = with_groups(Request.from_options(defaults | options), groups)
+        request = with_groups(config.request(options), groups)
         count = None if slots is None else _count("--slots", slots)
         return cls(program, request, topology, bool(strict), count)
 

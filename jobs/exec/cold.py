@@ -10,6 +10,7 @@ from rankpin.mapper.binding.apply import Binding
 from rankpin.mapper.binding.assignment import assignment
 from rankpin.mapper.binding.decide import NodeBindings, keep
 from rankpin.mapper.binding.local_rank import LocalRank
+from rankpin.mapper.request import Request
 
 
 def code() -> list[str]:
@@ -20,15 +21,20 @@ def code() -> list[str]:
 
 def plan_bindings(
     args: ExecArgs,
+    typed: Request,
     program: Sequence[str],
     local: LocalRank,
     allocation: Allocation,
     environ: dict[str, str],
 ) -> list[Binding]:
-    """This rank's binding, or one for each slot. `program` starts with the executable's path."""
+    """This rank's binding, or one for each slot.
+
+    `typed` is the request without configured defaults. `program` starts with the executable's path.
+    """
     earlier = assignment(environ)
     if earlier and earlier.is_for(local) and local.size > 1:
-        if args.request.to_arguments() not in ([], list(earlier.options)):
+        alike = list(earlier.options) in (typed.to_arguments(), args.request.to_arguments())
+        if typed.to_arguments() and not alike:
             raise RankpinError(
                 "this rank was already bound by rankpin, with other flags; drop the second"
                 " `rankpin exec`, and give its flags to the first"
@@ -37,7 +43,12 @@ def plan_bindings(
     if args.slots:
         local = LocalRank(local.launcher, 0, args.slots, daemon=0)
     node = args.node(environ)
-    planned = NodeBindings(node, args.request, local, allocation, environ, args.strict, program)
+    try:
+        planned = NodeBindings(node, args.request, local, allocation, environ, args.strict, program)
+    except RankpinError as error:
+        if not args.slots:
+            raise
+        raise RankpinError(f"--slots {args.slots} plans as -n {args.slots}: {error}") from error
     return [
         planned.binding(index) for index in (range(args.slots) if args.slots else [local.index])
     ]

@@ -62,7 +62,8 @@ def _find_bindings(
     """This rank's binding, or one for each slot; and its program, which may be its group's."""
     allocation = find_allocation(local, environ)
     place = (local.launcher.name, local.index, local.size, vars(allocation))
-    configs = [path for _, path in config_files(environ)]
+    needs_none = dict(flags).keys() & {"--no-defaults", "--help"}
+    configs = [] if needs_none else [path for _, path in config_files(environ)]
     facts = (place, flags, configs, _about(program, flags, environ))
     entry = Entry(facts, local.index, environ)
     if cached := entry.load():
@@ -72,11 +73,13 @@ def _find_bindings(
     from rankpin.jobs.exec import cold
     from rankpin.jobs.exec.arguments import ExecArgs
 
-    if (args := ExecArgs.from_flags(flags, program, load_config(environ))) is None:
+    typed = ExecArgs.from_flags(flags, program)
+    args = ExecArgs.from_flags(flags, program, load_config(environ)) if configs else typed
+    if typed is None or args is None:
         return None
     own = list(args.program_of(local.index))
     path = locate(own[0], environ)
-    bindings = cold.plan_bindings(args, [path, *own[1:]], local, allocation, environ)
+    bindings = cold.plan_bindings(args, typed.request, [path, *own[1:]], local, allocation, environ)
     files = [path, *configs, *args.files(environ), *cold.code()]
     entry.store(bindings, [] if own == program else own, files)
     return bindings, own

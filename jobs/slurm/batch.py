@@ -1,21 +1,24 @@
 """What a job asks Slurm for, and the sbatch script that asks for it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.getopt import ParsedOption
 from rankpin.common.idlist import format_ids
 from rankpin.common.shell import shell_words
 from rankpin.envs.active import activation_lines
 from rankpin.jobs.config.settings import Config
 from rankpin.jobs.slurm import directives
-from rankpin.jobs.slurm.options import SBATCH
+from rankpin.jobs.slurm.options import SBATCH, gpus_on_node
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.IGNORECASE)
 _ARRAY = re.compile(r"\d+(-\d+(:\d+)?)?(,\d+(-\d+(:\d+)?)?)*(%\d+)?", re.ASCII)
 _GPUS = re.compile(r"([\w.-]+:)?[0-9]{1,6}")
+# Sweeps, searches and acceptance tests find their jobs and logs again by these.
+_SET_BY_RUNNERS = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "wait")
 
 
 @dataclass(frozen=True)
@@ -50,16 +53,39 @@ class Job:
             )
 
 
-def with_defaults(job: Job, config: Config) -> Job:
-    """`job`, with the configured value of whatever it leaves open."""
+def with_defaults(job: Job, config: Config, taken: Collection[str] = _SET_BY_RUNNERS) -> Job:
+    """`job`, with the configured value of whatever it leaves open.
+
+    `taken` are the options of sbatch that the caller will set itself.
+    """
     return replace(
         job,
         account=config.get("account", job.account),
         partition=config.get("partition", job.partition),
-        directives=job.directives or tuple(config.get("directives") or ()),
+        directives=job.directives or tuple(_configured_directives(job, config, taken)),
         modules=job.modules or tuple(config.get("modules") or ()),
         spack_environment=config.get("spack_environment", job.spack_environment),
     )
+
+
+def _configured_directives(job: Job, config: Config, taken: Collection[str]) -> Iterator[str]:
+    """A directive wins over a field of `job`, so those that would contradict one are left out."""
+    fields = {"time": job.time, "array": job.array, "output": job.output}
+
+    def yields(option: ParsedOption) -> bool:
+        if job.gpus_per_node and gpus_on_node({option.name: option.value}, 1, 1):
+            # One that only adds the GPUs' type to their count stays.
+            return not option.value.endswith(f":{job.gpus_per_node}")
+        return option.name in taken or fields.get(option.name) is not None
+
+    for text in config.get("directives") or ():
+        try:
+            words, found = _parsed(text)
+        except RankpinError as error:
+            raise RankpinError(f"{config.settings['directives'].source}: {error}") from None
+        dropped = {at for option in found if yields(option) for at in option.words}
+        if kept := [word for at, word in enumerate(words) if at not in dropped]:
+            yield directives.line(*kept) if dropped else text
 
 
 def render(job: Job, commands: Iterable[str]) -> str:
@@ -96,14 +122,15 @@ def options(job: Job) -> list[list[str]]:
 
 def extra_options(job: Job) -> dict[str, str]:
     """The values in the user's own directives, by the long name of their option."""
-    values: dict[str, str] = {}
-    for text in job.directives:
-        words = directives.parse_extra(text)
-        found, end = SBATCH.parse(words)
-        if end < len(words):
-            raise RankpinError(f"the directive {text!r} has a stray word; quote a value's spaces")
-        values |= {option.name: option.value for option in found}
-    return values
+    return {option.name: option.value for text in job.directives for option in _parsed(text)[1]}
+
+
+def _parsed(directive: str) -> tuple[list[str], list[ParsedOption]]:
+    words = directives.parse_extra(directive)
+    found, end = SBATCH.parse(words)
+    if end < len(words):
+        raise RankpinError(f"the directive {directive!r} has a stray word; quote a value's spaces")
+    return words, found
 
 
 def output_in(directory: Path, pattern: str) -> str:

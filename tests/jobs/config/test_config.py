@@ -5,6 +5,8 @@ import subprocess
 import pytest
 
 from rankpin.jobs.config.settings import load_config
+from rankpin.jobs.slurm.batch import Job, with_defaults
+from tests.jobs.ranks import as_rank, run
 
 LUMI = "site: lumi-g\npartition: standard-g\n"
 
@@ -86,6 +88,10 @@ def test_exec_follows_the_file_as_it_comes_and_changes(files):
         ("placement:\n\n  smt: two", "line 3: smt: "),
         ("site: lumi-h", "line 1: site: unknown site 'lumi-h'"),
         ("site: lumi-g\ntopology: n.xml", "line 2: topology: `site` and `topology` each name"),
+        ("directives:\n  - #SBATCH --qos=debug", "line 2: directives: YAML reads #SBATCH"),
+        ("directives:\n  #SBATCH --qos=debug", "line 1: directives: YAML reads #SBATCH"),
+        ("directives: [partition=gpu]", "write `partition: NAME`"),
+        ("directives: ['#SBATCH -q debug -A m1']", "write `account: NAME`"),
         ("format: 2", "upgrade rankpin"),
     ],
 )
@@ -113,3 +119,62 @@ def test_doctor_shows_where_each_setting_comes_from(files, rankpin):
     details = {check["subject"]: check["detail"] for check in checks}
     assert details["Setting site"] == f"lumi-g, from {files['site']}:1"
     assert details["Setting partition"] == f"standard-g, from {files['user']}:2"
+
+
+def test_doctor_says_that_a_named_site_file_is_missing(files, rankpin):
+    checks = json.loads(rankpin("doctor", "--json").stdout)["checks"]
+    assert [c["status"] for c in checks if str(files["site"]) in c["detail"]] == ["warning"]
+
+
+def header(done):
+    assert done.returncode == 0, done.stderr
+    return {line[8:] for line in done.stdout.splitlines() if line.startswith("#SBATCH")}
+
+
+def test_flags_override_configured_directives(files, rankpin):
+    configured = ["-t 30 --qos=debug", "--gres=gpu:4", "--job-name=a", "--output=a", "--array=1-2"]
+    files["user"].write_text(f"directives: {configured}")
+    assert header(rankpin("script", "true")) >= set(configured)
+    flags = ["--time=60", "--gpus-per-node=2", "--job-name=b", "--output=b", "--array=7"]
+    common = ["--nodes=1", "--ntasks-per-node=2", "--exclusive", "--mem=0", "--qos=debug"]
+    assert header(rankpin("script", *flags, "true")) == {*flags, *common}
+
+
+def test_a_sweep_keeps_its_own_log_and_the_configured_type_of_gpu(files):
+    files["user"].write_text("directives: [output=all.log, qos=debug, gpus-per-node=a100:4]")
+    job = with_defaults(Job(gpus_per_node="4"), load_config())
+    assert job.directives == ("qos=debug", "gpus-per-node=a100:4")
+
+
+def test_either_way_of_choosing_the_policy_overrides_the_other(files):
+    files["site"].write_text("placement: {mpibind: 'smt:1'}")
+    assert load_config().request({"policy": "auto"}).policy == "auto"
+    assert load_config().request({"policy": "mpibind"}).mpibind == "smt:1"
+    files["user"].write_text("placement: {policy: remote}")
+    assert load_config().request({}).policy == "remote"
+    assert load_config().request({"mpibind": "smt:2"}).policy == "mpibind"
+
+
+def test_an_empty_placement_or_text_cancels_too(files):
+    files["site"].write_text("account: centre\nplacement: {memory: bind}")
+    files["user"].write_text("account: ''\nplacement:")
+    assert (load_config().get("account"), load_config().placement) == (None, {})
+
+
+@pytest.mark.needs("linux")
+def test_defaults_are_not_the_other_flags_of_a_second_exec(files, crossed):
+    files["user"].write_text("placement: {threads_per_rank: 71}")
+    first = ("rankpin", "exec", crossed.flag, "--threads-per-rank=5")
+    done = run(*first, *crossed.exec, "printenv", "OMP_NUM_THREADS", env=as_rank(0))
+    assert (done.stdout, done.stderr) == ("5\n", "")
+
+
+@pytest.mark.needs("linux")
+def test_a_damaged_file_does_not_stop_a_rank_that_takes_no_defaults(files):
+    files["user"].write_text("acount: a")
+    statuses = [run("rankpin", "exec", f, "true").returncode for f in ("--no-defaults", "--strict")]
+    assert statuses == [0, 2]
+
+
+def test_init_wants_the_partition_by_its_flag(files, rankpin):
+    assert "with --partition" in rankpin("init", "--directive", "partition=gpu").stderr
