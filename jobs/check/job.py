@@ -21,6 +21,7 @@ from rankpin.jobs.check.watch import SAMPLE_SECONDS, Progress
 from rankpin.jobs.launchers.launcher import Command
 from rankpin.jobs.launchers.supervise import launched
 from rankpin.jobs.slurm.queue import ANSWER_SECONDS, foreign_variables, slurm
+from rankpin.mapper.binding.local_rank import SLOTS
 from rankpin.mapper.binding.verify import RankFinding
 from rankpin.mapper.placement import Plan
 
@@ -76,6 +77,8 @@ def judge_job(job: RunningJob, reports: Mapping[str, NodeReport], plan: Plan | N
 def _no_launcher(job: RunningJob, reports: Mapping[str, NodeReport]) -> Iterator[RankFinding]:
     ranks = flat(report.ranks for report in reports.values())
     if len(ranks) != 1 or ranks[0].step not in job_step.SCRIPT_STEPS:
+        return
+    if ranks[0].launcher == SLOTS.name:  # the last of many tasks, which need no srun
         return
     [script], tasks = ranks, max(job.tasks, len(job.hosts))
     if tasks > 1 and (len(job.hosts) > 1 or len(script.processes) < tasks):

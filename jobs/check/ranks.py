@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from rankpin.common import procfs
 from rankpin.common.errors import RankpinError
-from rankpin.mapper.binding.assignment import assignment
+from rankpin.mapper.binding.assignment import Assignment, assignment
 from rankpin.mapper.binding.local_rank import (
     ALONE,
     LAUNCHER_ENVS,
@@ -83,7 +83,9 @@ def _by_variables(pid: int, enclosing: Observation | None) -> Observation | None
     environ = procfs.environment(pid)
     launcher, daemon = find_launcher(pid, environ)
     with contextlib.suppress(RankpinError):  # variables that contradict each other name no rank
-        if task := _as_task(pid, environ, daemon):
+        if (task := _as_task(pid, environ)) and (
+            launcher is ALONE or _plan_at_start(pid, daemon) != task.planned
+        ):
             return None if enclosing and enclosing.planned == task.planned else task
         if launcher is ALONE:
             return None
@@ -94,14 +96,21 @@ def _by_variables(pid: int, enclosing: Observation | None) -> Observation | None
     return None
 
 
-def _as_task(pid: int, environ: dict[str, str], daemon: int) -> Observation | None:
-    """A process that was bound by itself or to a slot, unless a launcher has since started it."""
+def _as_task(pid: int, environ: dict[str, str]) -> Observation | None:
+    """If its plan is that of a slot, or of a process that was bound with no launcher."""
     planned = assignment(environ)
     launcher = planned and _TASKS.get(planned.launcher)
-    if not (planned and launcher) or assignment(procfs.environment(daemon)) == planned:
+    if not (planned and launcher):
         return None
     local = LocalRank(launcher, planned.rank.rank, planned.local_ranks, procfs.parent(pid))
     return identify(pid, environ, local)
+
+
+def _plan_at_start(pid: int, daemon: int) -> Assignment | None:
+    """That of the rank's first process, which `daemon` started and `pid` descends from."""
+    while daemon and (parent := procfs.parent(pid)) not in (daemon, 0):
+        pid = parent
+    return assignment(procfs.environment(pid))
 
 
 def _launcher_named(pid: int) -> LauncherEnv | None:

@@ -74,11 +74,16 @@ def _cpus(seen: Observation, planned: Rank) -> Iterator[str]:
             f"may run on CPUs {format_ids(actual)}, but the plan has {format_ids(wanted)}"
             f" ({astray} of {len(seen.threads)} threads differ)"
         )
-    elif actual and actual < wanted and not _pinned_as_planned(seen, planned):
+    elif actual and actual < wanted and not (_is_inner(seen) or _pinned_as_planned(seen, planned)):
         yield (
             f"was narrowed to CPUs {format_ids(actual)} of the planned {format_ids(wanted)};"
             " an OpenMP runtime does this when OMP_PROC_BIND or OMP_PLACES is set"
         )
+
+
+def _is_inner(seen: Observation) -> bool:
+    """A launcher inside a bound process hands its plan to every rank, and may divide its CPUs."""
+    return seen.local_ranks > 1 and bool(seen.planned and seen.planned.launcher != seen.launcher)
 
 
 def _pinned_as_planned(seen: Observation, planned: Rank) -> bool:

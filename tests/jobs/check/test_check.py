@@ -47,7 +47,17 @@ def test_tasks_side_by_side_are_each_held_to_their_own_plan(flags, rankpin, cros
     assert sorted(rank["cpus"] for rank in checked["ranks"]) == [[cpu] for cpu in cpus]
 
 
-def test_ranks_inside_a_task_are_still_ranks(rankpin, crossed, start):
+def test_ranks_inside_a_task_may_divide_its_cpus(rankpin, crossed, start):
+    ranks = (
+        f"{' '.join(as_rank(index))} taskset -c {cpu} sh -c 'echo; exec sleep 60' &"
+        for index, [cpu] in enumerate(crossed.cpus())
+    )
+    pid = start(*crossed.exec, "sh", "-c", f"{' '.join(ranks)} wait", lines=2)
+    checked = verdict(rankpin("check", crossed.flag, "--json", "--pid", pid), 0)
+    assert [tuple(rank["cpus"]) for rank in checked["ranks"]] == crossed.cpus()
+
+
+def test_ranks_inside_a_task_may_not_overlap(rankpin, crossed, start):
     ranks = " & ".join(f"{' '.join(as_rank(i))} sh -c 'echo; exec sleep 60'" for i in range(2))
     pid = start(*crossed.exec, "sh", "-c", f"{ranks} & wait", lines=2)
     checked = verdict(rankpin("check", crossed.flag, "--json", "--pid", pid), 1)

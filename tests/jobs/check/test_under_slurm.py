@@ -87,6 +87,13 @@ def test_a_job_that_forgot_srun_is_judged_and_its_idle_node_named(cluster, cross
     assert "no rank runs on n2" in advice["idle-nodes"]
 
 
+def test_a_task_in_a_slot_is_not_told_to_use_srun(cluster, running):
+    job = running("rankpin exec --slots 2 spin 0 2 300 | cat", spins=1)
+    checked = verdict(cluster.run(*CHECK, "--job", job), 0)
+    assert [rank["launcher"] for rank in checked["ranks"]] == ["slots"]
+    assert "no-launcher" not in [each["kind"] for each in checked["advice"]]
+
+
 def test_a_watch_finds_a_jobs_ranks_without_their_variables(cluster, running):
     job = running("srun env -i spin 0 2 300", spins=2)
     done = cluster.run("rankpin", "check", "--job", job, "--watch", "2s")
