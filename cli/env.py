@@ -12,7 +12,7 @@ import typer
 from rankpin.cli.options import SiteFlag, TopologyFlag
 from rankpin.cli.output import JsonFlag, print_json, print_table, warn
 from rankpin.common import formats
-from rankpin.common.errors import RankpinError, unknown
+from rankpin.common.errors import RankpinError, unknown, without_controls
 from rankpin.envs import active, gpus, lock, manifest, stack, toolchains
 from rankpin.envs.checks.judge import judge
 from rankpin.envs.compatibility import FACTS, Software
@@ -145,7 +145,7 @@ def check_lock(
         for note in notes:
             warn(note)
         lines = [f"{found.check}: {found.problem}\n  fix: {found.fix}" for found in findings]
-        print("", *lines or ["No problems found."], sep="\n")
+        print("", *map(without_controls, lines or ["No problems found."]), sep="\n")
     raise typer.Exit(1 if findings else 0)
 
 

@@ -62,6 +62,23 @@ def gpu_architecture(lock: Lock, host: Host) -> Outcomes:
             yield LockProblem("gpu-architecture", problem, fix)
 
 
+def gpu_vendor(lock: Lock, host: Host) -> Outcomes:
+    """A stack with builds for both vendors, or for neither, is no mistake."""
+    if host.gpus is None:
+        return
+    wanted = FACTS["vendors"][host.gpus.vendor]["part"]
+    if any(_has_device_code(package, wanted) for package in lock.needed_to_run):
+        return
+    for vendor in FACTS["vendors"].values():
+        targeted = (each for each in lock.needed_to_run if vendor.get("variant") in each.variants)
+        if built := names(each for each in targeted if _has_device_code(each, vendor["part"])):
+            yield LockProblem(
+                "gpu-architecture",
+                f"the node's GPUs need +{wanted}, but there is only +{vendor['part']}, in {built}",
+                f"build for +{wanted} in spack.yaml, and run {RESOLVE}",
+            )
+
+
 def _has_device_code(package: Package, gpu_variant: str) -> bool:
     if package.external or package.name in FACTS["no_device_code"]:
         return False

@@ -12,6 +12,7 @@ _CHECKS = (
     toolchain.libc,
     toolchain.cpu_target,
     gpus.driver,
+    gpus.gpu_vendor,
     gpus.gpu_architecture,
     gpus.hwloc_back_end,
     mpi.launcher,

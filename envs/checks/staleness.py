@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rankpin.common import yamlfile
+from rankpin.common.errors import RankpinError
 from rankpin.envs.checks.problem import LockProblem, Outcomes
 from rankpin.envs.compatibility import within
 from rankpin.envs.host import Host
@@ -19,7 +20,13 @@ def age(lock: Lock, _: Host) -> Outcomes:
     manifest = lock.path.with_name("spack.yaml")
     if not manifest.is_file():
         yield "there is no spack.yaml beside the lock file, so its age was not checked"
-    elif changes := "; ".join(_changes(lock, manifest)):
+        return
+    try:
+        changes = "; ".join(_changes(lock, manifest))
+    except RankpinError as error:  # Spack reads some YAML that rankpin would not guess at
+        yield f"the lock file's age was not checked: {error}"
+        return
+    if changes:
         problem = f"the lock file is older than its manifest: {changes}"
         yield LockProblem("stale", problem, "run `spack concretize --force`")
 

@@ -91,7 +91,6 @@ def test_a_lock_passes_on_a_node_that_suits_it(name, node, problems):
         ("h100", {"driver": "11.8"}, "driver: the driver supports CUDA up to 11.8, not 12.9.1: no"),
         ("h100", {"gpus": Gpus("nvidia", ("80", "90"))}, "gpu-architecture: the GPU is sm_80, but"),
         ("mi250x", {"gpus": Gpus("amd", ("gfx942",))}, "gpu-architecture: the GPU is gfx942, but"),
-        ("h100", AMD, "hwloc: hwloc@2.13.0 lacks +rocm"),
         ("h100", {"fabric": "slingshot"}, "fabric: openmpi@5.0.10 has no transport for slingshot"),
         ("mi250x", {}, "hwloc: hwloc@2.13.0 lacks +nvml"),
         ("h100", {"mpi": Software("mpich", "5.0.1")}, "mpi: mpi4py loads openmpi@5.0.10, but"),
@@ -101,6 +100,20 @@ def test_a_lock_passes_on_a_node_that_suits_it(name, node, problems):
 def test_each_fault_is_found_once(name, node, start, problems):
     (problem,) = problems(name, **node)
     assert problem.startswith(start)
+
+
+def test_a_stack_for_another_vendors_gpus(problems):
+    vendor, hwloc = problems("h100", **AMD)
+    assert vendor.startswith(
+        "gpu-architecture: the node's GPUs need +rocm, but there is only +cuda"
+    )
+    assert hwloc.startswith("hwloc: hwloc@2.13.0 lacks +rocm")
+
+
+def test_a_manifest_that_cannot_be_read_stops_no_other_check(problems, notes, tmp_path):
+    (tmp_path / "spack.yaml").write_text("env: {specs: [hwloc]}")
+    assert "age was not checked" in notes(document("h100"))
+    assert [problem[:7] for problem in problems("h100", driver="11.8")] == ["driver:"]
 
 
 def rebuild_with_gcc_14(solved, name):
