@@ -81,6 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except RankpinError as error:
         fail(str(error))
     except OSError as error:
+        if error.errno in (errno.EACCES, errno.EROFS) and error.filename:
+            fail(f"cannot use {error.filename}: {error.strerror}")
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries again as it exits

@@ -21,7 +21,7 @@ def node_path(config: Path) -> Path:
 
 def prepare(config: Path, *, overwrite: bool) -> None:
     """Refuse now, and not after a wait in the queue."""
-    if config.exists() and not overwrite:
+    if os.path.exists(config) and not overwrite:
         raise RankpinError(f"{config} exists; edit it, or give --force to replace it")
     try:
         config.parent.mkdir(parents=True, exist_ok=True)

@@ -43,11 +43,13 @@ class ExecArgs:
         cls, flags: Sequence[tuple[str, str]], program: Sequence[str], config: Config | None = None
     ) -> Self | None:
         given = dict(flags)
+        if {given.get("--strict", "yes"), given.get("--no-defaults", "yes")} != {"yes"}:
+            return None
         if given.pop("--no-defaults", None) or config is None:
             config = Config()
         topology, strict = given.pop("--topology", None), given.pop("--strict", None)
         grouped, slots = given.pop("--group", None), given.pop("--slots", None)
-        if not (program or grouped) or given.keys() - _PLANNER_FLAGS or strict not in (None, "yes"):
+        if not (program or grouped) or given.keys() - _PLANNER_FLAGS:
             return None
         options = {_PLANNER_FLAGS[name]: value for name, value in flags if name in given}
         groups = [value for name, value in flags if name == "--group"]

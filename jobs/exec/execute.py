@@ -88,7 +88,7 @@ def _find_bindings(
 def _about(program: list[str], flags: list[tuple[str, str]], environ: dict[str, str]) -> object:
     """What a binding owes to the program. Tasks that differ only in their input share an entry."""
     if "--group" in dict(flags):  # its programs are in the flags, and not looked for yet
-        return program, os.path.realpath(".")
+        return program
     if not program:
         return None
     own = own_threads(words_of(program))

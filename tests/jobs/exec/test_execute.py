@@ -244,3 +244,9 @@ def test_a_cpu_quota_limits_a_cached_ranks_threads_with_a_note(crossed):
     done = run("unshare", "--mount", "sh", "-c", quota, "sh", *rank)
     assert done.stdout == "1\n"
     assert "quota allows the time of 1 CPU" in done.stderr
+
+
+def test_a_group_starts_in_a_folder_that_has_been_removed(tmp_path):
+    (gone := tmp_path / "gone").mkdir()
+    done = run("sh", "-c", 'rmdir "$0"; rankpin exec --group 1 echo ran', gone, cwd=gone)
+    assert (done.stdout, done.stderr) == ("ran\n", "")
