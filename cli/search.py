@@ -19,6 +19,7 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.idlist import parse_ids
 from rankpin.common.yamlfile import Value
 from rankpin.jobs.config.settings import load_config
+from rankpin.jobs.launchers.registry import LAUNCHERS
 from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.search.race import Limits
 from rankpin.jobs.search.runner import SearchRunner
@@ -122,6 +123,7 @@ def command(
     """
     if not program:
         raise RankpinError("name the program to search, as in `rankpin search -- ./app`")
+    _refuse_prefix(program[0])
     if (topology or site) and not (dry_run or submit):
         raise RankpinError("a search measures the node at hand; add --dry-run to see another's")
     config = load_config()
@@ -198,6 +200,17 @@ def _run(search: SearchRunner, submit: bool, wait: bool, as_json: bool) -> int:
     return 0 if result.rankings else 1
 
 
+def _refuse_prefix(first: str) -> None:
+    """What people put before a program in a job script, where the search puts its own."""
+    if any(Path(first).name in launcher.programs for launcher in LAUNCHERS.values()):
+        raise RankpinError(
+            f"the search starts the ranks itself, and each would run {first}; name only the"
+            " program, and see --launcher and --launcher-arg"
+        )
+    if re.match(r"\w+=", first):
+        raise RankpinError(f"no shell reads the command; to set a variable, give --vary {first}")
+
+
 def _typed(flag: str, content: str | Sequence[str]) -> Value:
     """A flag's value, for the readers of the sweep file."""
     if isinstance(content, str):
@@ -225,7 +238,10 @@ def _workload(
     if tuned := {n: _typed(f"--vary {n}", each) for n, each in varied.items() if n in named}:
         entries["vary"] = Value(tuned, "--vary", 0)
     env = {name: varied[name] for name in sorted(varied) if name not in named}
-    return command_workload.read_axes(entries), env
+    options = command_workload.read_axes(entries)
+    for name in filter(str.islower, env):  # an unlikely name for a variable
+        warn(f"the command has no {{{name}}}, so {name} is varied as an environment variable")
+    return options, env
 
 
 def _varied(assignments: Sequence[str]) -> dict[str, list[str]]:

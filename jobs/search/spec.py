@@ -59,9 +59,8 @@ class SearchSpec:
             points += [self._point(layout, workload, env) for layout in known[space]]
             self._require_few(len(points))
         points = list(dict.fromkeys([*baselines, *points]))
-        lost = sorted(set(self.rank_counts) - {point.config.ranks_per_node for point in points})
-        ranks = listed([counted(count, "rank") for count in lost])
-        notes = [f"left out {ranks} a node, which would not fit"] if lost else []
+        lost = self._asked_but_absent(points)
+        notes = [f"left out {listed(lost)}, which would not fit"] if lost else []
         return Candidates(points, baselines, notes)
 
     def require_inputs(self) -> None:
@@ -83,6 +82,13 @@ class SearchSpec:
             "job": Job(**document["job"]),
         }
         return cls(**{**document, **parts})
+
+    def _asked_but_absent(self, points: Sequence[Point]) -> list[str]:
+        counts = sorted(set(self.rank_counts) - {point.config.ranks_per_node for point in points})
+        tried = {item for point in points for item in (*point.config.env, *point.workload.options)}
+        varied = [*self.options.items(), *self.env.items()]
+        values = [f"{name}={v}" for name, each in varied for v in each if (name, v) not in tried]
+        return [f"{counted(count, 'rank')} a node" for count in counts] + values
 
     def _space(self, node: Node, has_mps: bool, workload: Workload, env: _Choice) -> LayoutSpace:
         """A thread count that a variable or the command itself states is not searched."""

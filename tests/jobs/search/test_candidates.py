@@ -80,6 +80,25 @@ def test_a_varied_thread_count_never_oversubscribes(candidates):
     assert max(each["ranks_per_node"] * each["threads"] for each in found) == 16
 
 
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        (["--ranks-per-node=4,99"], "left out 99 ranks a node, which would not fit"),
+        (
+            ["--vary=OMP_NUM_THREADS=2", "--vary=OMP_NUM_THREADS=32"],
+            "left out OMP_NUM_THREADS=32, which would not fit",
+        ),
+        (
+            ["--vary=skin=1"],
+            "the command has no {skin}, so skin is varied as an environment variable",
+        ),
+    ],
+)
+def test_says_what_will_not_be_tried_as_it_was_asked(rankpin, flags, warning):
+    done = rankpin("search", "--dry-run", "--topology", SMALL, *flags, "--", "true")
+    assert done.stderr == f"rankpin: {warning}\n"
+
+
 def test_a_dry_run_states_the_cost_and_writes_nothing(rankpin, tmp_path):
     flags = ["--budget", "25m", "-N", "4", "--site", "perlmutter", "--out", tmp_path / "out"]
     printed = rankpin("search", "--dry-run", *flags, "--", "true").stdout
@@ -105,6 +124,9 @@ def test_a_dry_run_states_the_cost_and_writes_nothing(rankpin, tmp_path):
         (["--input", "absent.in"], "the input 'absent.in' is not there"),
         (["--setup", "a; b"], "no shell reads this"),
         ([f"--vary={name}={n}" for name in "ABCD" for n in range(9)], "over 5,000 candidates"),
+        (["--", "/usr/bin/mpirun", "-np", "4"], "starts the ranks itself"),
+        (["--", "srun"], "starts the ranks itself"),
+        (["--", "A=1"], "give --vary A=1"),
         (["true", "{sizee}"], "unknown placeholder 'sizee'"),
     ],
 )
