@@ -66,7 +66,7 @@ class SearchRunner:
             listener.note(note)
         self.launcher.refuse_early(candidates.points)
         _require_program(candidates.points[0])
-        with runner.holding(self.folder, self, listener):
+        with runner.holding(self.folder, "search", self, listener):
             self._race(candidates, listener)
 
     def submission(self) -> Submission:
@@ -81,7 +81,7 @@ class SearchRunner:
     def submit(self, listener: runner.ProgressListener) -> None:
         if self._is_queued(listener):  # asked first, since a running job holds the folder
             return
-        with runner.holding(self.folder, self, listener):
+        with runner.holding(self.folder, "search", self, listener):
             if runner.living_tasks(self.folder):
                 return
             before = read_sweep(self.folder.path) if self.folder.manifest.exists() else None

@@ -28,6 +28,7 @@ from rankpin.jobs.sweep.search_state import SearchState
 from rankpin.mapper.node import Node
 
 Status = Outcome | Literal["partial", "pending"]
+Kind = Literal["sweep", "search"]
 _Read = TypeVar("_Read")
 
 _JOB_KEYS = ("account", "partition", "gpus_per_node", "directives", "modules", "spack_environment")
@@ -79,13 +80,19 @@ class Folder:
         except OSError as error:
             raise RankpinError(f"cannot create {self.path}: {error.strerror}") from error
 
-    def refuse_foreign_manifest(self) -> None:
-        """`--out .` beside a sweep file named sweep.json must not overwrite it."""
-        with contextlib.suppress(OSError):
-            if not self.manifest.read_bytes().lstrip(b"{ \r\n\t").startswith(b'"format"'):
+    def refuse_foreign_manifest(self, kind: Kind) -> None:
+        """`--out` must not overwrite a sweep file named sweep.json, or the other kind's list."""
+        with contextlib.suppress(OSError, ValueError):  # a damaged list is written afresh
+            text = self.manifest.read_bytes()
+            if not text.lstrip(b"{ \r\n\t").startswith(b'"format"'):
                 raise RankpinError(
                     f"{self.manifest} is not a sweep's list of points, and would be overwritten;"
                     " choose another --out, or delete it"
+                )
+            if (held := "search" if "search" in json.loads(text) else "sweep") != kind:
+                raise RankpinError(
+                    f"{self.path} holds a {held}, which this {kind} would replace;"
+                    " choose another --out"
                 )
 
     def write_manifest(

@@ -115,6 +115,7 @@ class Record:
     further: Mapping[str, Figure] = field(default_factory=dict)
     provenance: Provenance | None = None  # of a command
     run_options: tuple[str, ...] = ()  # what `rankpin run` needs, beyond the placement
+    inputs: Mapping[str, str] = field(default_factory=dict)  # a fingerprint for each file
 
     def figures(self) -> list[float]:
         """The whole job's figure in each timed span. The slowest rank sets the pace."""
@@ -169,6 +170,7 @@ class Record:
             {name: from_fields(Figure, each) for name, each in document.get("further", {}).items()},
             from_fields(Provenance, origin) if (origin := document.get("provenance")) else None,
             tuple(document.get("run_options", ())),
+            _shared(dict, tuple(document.get("inputs", {}).items())),
         )
 
 

@@ -25,7 +25,7 @@ from rankpin.jobs.sweep.records import Figure, Record
 from rankpin.jobs.sweep.running import failure
 from rankpin.jobs.sweep.running.command_run import CommandRun
 from rankpin.jobs.sweep.running.failure import RunError
-from rankpin.jobs.sweep.running.provenance import provenance_of
+from rankpin.jobs.sweep.running.provenance import input_fingerprints, provenance_of
 from rankpin.jobs.sweep.running.rank_launcher import RankLauncher
 
 LOG_BYTES = 1 << 20  # of a point's output, the end is kept
@@ -141,6 +141,7 @@ class _Attempt:
             job=os.environ.get("SLURM_JOB_ID"),
             spack=_spack(os.environ.get("SPACK_ENV")),
             provenance=provenance_of(record.point) if self._own else None,
+            inputs=input_fingerprints(record.point) if self._own else {},
             run_options=self._launcher.run_options(),
         )
 

@@ -1,15 +1,20 @@
-"""Which program a command's run really started, so that resuming never mixes two."""
+"""Which program and inputs a command's run really had, so that resuming never mixes two."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.grouping import grouped
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Provenance, Record
 from rankpin.jobs.sweep.user_command import UserCommand
+
+_HEAD_BYTES = 16 << 20  # an input may be a mesh of many gigabytes
 
 
 def provenance_of(point: Point) -> Provenance:
@@ -23,14 +28,21 @@ def provenance_of(point: Point) -> Provenance:
     return Provenance(os.getcwd(), program, digest)
 
 
+def input_fingerprints(point: Point) -> dict[str, str]:
+    """By path. A folder or a glob has none, since it may well hold the sweep's own files."""
+    sources = UserCommand.of(point).inputs.values()
+    return {source: found for source in sources if (found := _fingerprint(source))}
+
+
 def check_resumption(earlier: Iterable[Record], points: Iterable[Point]) -> Iterator[str]:
-    """Refuse to add runs of another program to the `earlier` records. Yields lesser doubts."""
+    """Refuse to add runs of another program or input to `earlier`. Yields lesser doubts."""
+    earlier = [record for record in earlier if record.status == "ok"]
     commands = [point for point in points if point.workload.is_command]
+    _refuse_changed_inputs(earlier, commands)
     now = {_program_of(point): point for point in commands}
     directories = set()
     for record in earlier:
-        point = record.status == "ok" and now.get(_program_of(record.point))
-        if not point:
+        if not (point := now.get(_program_of(record.point))):
             continue
         if (then := record.provenance) is None:
             if "{threads}" in str(record.point.parameters["command"]):
@@ -51,6 +63,34 @@ def check_resumption(earlier: Iterable[Record], points: Iterable[Point]) -> Iter
             f"warning: earlier runs started in {directory}, and the rest start in {os.getcwd()},"
             " where the command's files may be others"
         )
+
+
+def _refuse_changed_inputs(earlier: Sequence[Record], points: Sequence[Point]) -> None:
+    seen = grouped({item for record in earlier for item in record.inputs.items()}, lambda i: i[0])
+    if not seen:
+        return
+    wanted = {source for point in points for source in UserCommand.of(point).inputs.values()}
+    for source in sorted(wanted & seen.keys()):
+        (_, then), *others = seen[source]  # there are others if the runs themselves rewrite it
+        if not others and _fingerprint(source) not in (None, then):
+            raise RankpinError(
+                f"the input {source!r} has changed since this folder's earlier runs;"
+                " resume with the old one, or choose another --out"
+            )
+
+
+def _fingerprint(source: str) -> str | None:
+    path = os.path.abspath(os.path.expanduser(source))
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            return f"{status.st_size}:{_head_digest(path, status.st_ctime_ns)}"
+    return None
+
+
+@functools.cache
+def _head_digest(path: str, changed: int) -> str:
+    with open(path, "rb") as file:
+        return hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()
 
 
 def _program_of(point: Point) -> tuple[str, str | None] | None:

@@ -11,7 +11,7 @@ from rankpin.common.errors import RankpinError
 from rankpin.common.grouping import grouped
 from rankpin.jobs.slurm import queue
 from rankpin.jobs.sweep.file.read import SweepFile
-from rankpin.jobs.sweep.folder import Folder
+from rankpin.jobs.sweep.folder import Folder, Kind
 from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
 from rankpin.jobs.sweep.running import lease, schedule
@@ -89,7 +89,7 @@ class SweepRunner:
     def _claimed(self, listener: ProgressListener) -> Iterator[list[Point]]:
         """Hold the folder, and give the points that are ours to run."""
         tracker, folder = self.tracker, self.tracker.folder
-        with holding(folder, tracker, listener):
+        with holding(folder, "sweep", tracker, listener):
             folder.write_manifest(self.file.name, tracker.repeats, tracker.points, self.file.job)
             # Jobs before records: a job that ends in between has written all of its own.
             taken = {point.id for task in living_tasks(folder) for point in task.points}
@@ -103,10 +103,10 @@ class SweepRunner:
 
 
 def holding(
-    folder: Folder, count: RunCount, listener: ProgressListener
+    folder: Folder, kind: Kind, count: RunCount, listener: ProgressListener
 ) -> contextlib.AbstractContextManager[None]:
     """Make the folder, and wait until no other process is at work in it."""
-    folder.refuse_foreign_manifest()
+    folder.refuse_foreign_manifest(kind)
     folder.create()
     return lease.held(
         folder.path / "locks",

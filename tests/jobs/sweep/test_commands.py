@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from rankpin.jobs.sweep.folder import Folder
+from rankpin.jobs.sweep.search_state import SearchState
 from tests.prerequisites import ROOT
 
 pytestmark = [pytest.mark.system, pytest.mark.needs("mpiexec", "linux")]
@@ -106,6 +108,33 @@ def test_resuming_never_mixes_two_programs(sweep, tmp_path, monkeypatch):
     run("first", 1, 0)
     assert "./app is not the program that this folder's earlier runs started" in run("other", 2, 2)
     assert f"warning: earlier runs started in {tmp_path / 'first'}" in run("copy", 2, 0)
+
+
+def test_resuming_with_a_changed_input_is_refused(sweep, records, tmp_path):
+    def run(text, repeats, status=0):
+        (tmp_path / "case.in").write_text(text)
+        workload = {"command": "cat case.in", "inputs": ["case.in", "*.yaml"], **FOM}
+        return sweep(file_of(workload, repeats=repeats), status=status).stderr
+
+    run("FOM 1", 1)
+    assert "the input 'case.in' has changed" in run("FOM 2", 2, status=2)
+    run("FOM 1", 2)
+    assert [record.figure for record in records()] == [1, 1]
+
+
+def test_a_sweep_and_a_search_do_not_replace_each_other(sweep, rankpin, tmp_path):
+    def listed():
+        return [(tmp_path / name / "sweep.json").read_bytes() for name in ("swept", "searched")]
+
+    Folder(tmp_path / "swept").create()
+    Folder(tmp_path / "swept").write_manifest("old", 1, [])
+    Folder(tmp_path / "searched").create()
+    Folder(tmp_path / "searched").write_manifest("old", 1, [], search=SearchState(()))
+    before = listed()
+    assert "holds a search" in sweep(file_of({"command": "true"}), status=2, out="searched").stderr
+    done = rankpin("search", "--out=swept", "--", "true")
+    assert (done.returncode, "holds a sweep" in done.stderr) == (2, True)
+    assert listed() == before
 
 
 def test_a_missing_input_is_refused_before_anything_runs(sweep, tmp_path):
