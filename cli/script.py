@@ -157,6 +157,6 @@ def _best_of(
 
     report = read_report(results)
     ranking = best_job.choose_problem(report, problem)
-    for doubt in best_job.doubts(report, ranking):
+    for doubt in best_job.doubts(report, ranking, program):
         warn(doubt)
     return best_job.script_spec(report, ranking.best, job, program)

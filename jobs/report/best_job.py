@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
-from rankpin.common.errors import RankpinError
+from rankpin.common.errors import RankpinError, unknown
 from rankpin.common.formatting import counted, printable
 from rankpin.common.shell import shell_words
 from rankpin.jobs.exec.arguments import ExecArgs
@@ -13,8 +13,17 @@ from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.slurm.batch import Job
 from rankpin.jobs.slurm.compose import ScriptSpec
+from rankpin.jobs.sweep.file.command_line import unknown_names
+from rankpin.jobs.sweep.points import Point
 from rankpin.jobs.sweep.records import Record
-from rankpin.jobs.sweep.user_command import UserCommand, filled, from_anywhere, input_links
+from rankpin.jobs.sweep.user_command import (
+    COUNTS,
+    UserCommand,
+    filled,
+    from_anywhere,
+    input_links,
+    parameter_names,
+)
 
 _MOST_LISTED = 40
 
@@ -45,7 +54,7 @@ def choose_problem(report: SweepReport, choice: str | None) -> Ranking:
     )
 
 
-def doubts(report: SweepReport, ranking: Ranking) -> Iterator[str]:
+def doubts(report: SweepReport, ranking: Ranking, program: Sequence[str]) -> Iterator[str]:
     search = report.sweep.search
     if ranking.in_doubt:
         yield "noise leaves it unclear whether this configuration is the fastest; see the report"
@@ -53,6 +62,19 @@ def doubts(report: SweepReport, ranking: Ranking) -> Iterator[str]:
         yield "the search did not finish, so this is only the fastest configuration so far"
     elif not search and any(row.result.status in ("pending", "partial") for row in report.rows):
         yield "the sweep is unfinished, so this is only the fastest configuration so far"
+    yield from _program_doubts(ranking.best.point, program)
+
+
+def _program_doubts(point: Point, program: Sequence[str]) -> Iterator[str]:
+    """Where a `program` in place of the measured one would not get the winner's values."""
+    options = dict(point.workload.options)
+    known = [*parameter_names(options), *COUNTS, "task"]
+    for name in dict.fromkeys(unknown_names(program, known)):
+        yield f"{{{name}}} stays as it is: {unknown('placeholder', name, known)}"
+    for name in point.workload.tuned if program else ():
+        value = str(options[name])
+        if not any(f"{{{name}}}" in word or value == word.split("=")[-1] for word in program):
+            yield f"the best had {name}={value}, but this command has no {{{name}}}"
 
 
 def script_spec(report: SweepReport, best: Row, given: Job, program: Sequence[str]) -> ScriptSpec:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from rankpin.common import values
 from rankpin.common.errors import unknown
@@ -37,14 +37,19 @@ def words(value: Value) -> list[str]:
 
 def refuse_unknown_names(value: Value, texts: Iterable[str], known: Collection[str]) -> None:
     """A `{name}` that nothing fills would reach the program as it stands."""
+    for name in unknown_names(texts, known):
+        raise value.error(f"{unknown('placeholder', name, known)}, or give {name} a value")
+
+
+def unknown_names(texts: Iterable[str], known: Collection[str]) -> Iterator[str]:
+    """Those in braces that look meant as placeholders."""
     for text in texts:
         for name in _NAME_IN_BRACES.findall(text):
             if name in known or name in _AWK_STATEMENTS:
                 continue
             misspelt = difflib.get_close_matches(name, known, cutoff=0.8)
             if misspelt or not _PYTHON_FORMATTING.search(text):
-                refusal = unknown("placeholder", name, known)
-                raise value.error(f"{refusal}, or give {name} a value")
+                yield name
 
 
 def _split(value: Value) -> list[str]:
