@@ -73,9 +73,11 @@ def _share(text: str) -> float:
 
 
 def _warn_of_gaps(comparison: Comparison, before: Path, after: Path) -> None:
-    for count, folder in ((comparison.only_before, before), (comparison.only_after, after)):
-        if count:
-            warn(f"left out {counted(count, 'point')} that only {folder} has")
+    if comparison.only_before:
+        warn(f"left out {counted(comparison.only_before, 'point')} that only {before} has")
+    if comparison.only_after:
+        points = counted(comparison.only_after, "point")
+        warn(f"left out {points} of {after} that {before} has no figure for")
     if single := sum(each.judged_by_samples for each in comparison.changes):
         warn(
             f"{counted(single, 'point')} ran once in each sweep; as a fallback, noise was taken"

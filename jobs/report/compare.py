@@ -3,14 +3,14 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from rankpin.common import formats
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import change, counted, listed, percent, printable
-from rankpin.jobs.report.report import SweepReport
+from rankpin.jobs.report.report import SweepReport, gpu_names_of, software_of
 from rankpin.jobs.report.rows import Row
 from rankpin.jobs.report.statistics import (
     Contrast,
@@ -127,7 +127,7 @@ def compare(
     changes = [_change(*pair, speedups.get(pair), hints.get(pair), threshold) for pair in pairs]
     changes.sort(key=lambda c: (_WORST_FIRST.index(c.verdict), c.speedup.ratio if c.speedup else 0))
     left_over = len(measured) - len(pairs), len(judged) - len(pairs)
-    return Comparison(changes, *left_over, threshold, _differing(before, after))
+    return Comparison(changes, *left_over, threshold, _differing(pairs))
 
 
 def _each_figure(report: SweepReport) -> dict[tuple[str, str], Row]:
@@ -139,8 +139,11 @@ def _each_figure(report: SweepReport) -> dict[tuple[str, str], Row]:
     }
 
 
-def _differing(before: SweepReport, after: SweepReport) -> dict[str, tuple[list[str], list[str]]]:
-    old, new = ({"GPU": report.gpu_names, **report.software} for report in (before, after))
+def _differing(pairs: Sequence[tuple[Row, Row]]) -> dict[str, tuple[list[str], list[str]]]:
+    """Among points that ran in both: a library that only the others loaded has not changed."""
+    ran = [(old, new) for old, new in pairs if new.records]
+    sides = ([record for pair in ran for record in pair[side].records] for side in (0, 1))
+    old, new = ({"GPU": gpu_names_of(records), **software_of(records)} for records in sides)
     both = {name: (old.get(name, []), new.get(name, [])) for name in old | new}
     return {name: pair for name, pair in both.items() if set(pair[0]) != set(pair[1])}
 

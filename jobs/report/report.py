@@ -1,6 +1,6 @@
 """All that a report says, worked out once for the table, the JSON and the page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,6 +82,8 @@ class SweepReport:
             hardware = on_hardware(self.rows, self.rank_speeds, self.stragglers)
             found = Summary("unknown", hardware.headline, hardware.details)
         caveats = list(summary.caveats(self.rows, self.labels))
+        if found.verdict in ("best", "tie"):
+            caveats += summary.noisy_best(self.contested, self.labels)
         if found.command and (self.contested or self.rankings)[0].best.needs_preparation:
             caveats.append("The command needs the inputs and the set-up step that its runs had.")
         return replace(found, details=(*found.details, *caveats))
@@ -125,14 +127,11 @@ class SweepReport:
 
     @cached_property
     def software(self) -> dict[str, list[str]]:
-        """Every version seen of each library, and of the Spack lock."""
-        seen = dict.fromkeys(item for record in self.records for item in _versions(record))
-        names = grouped(seen, lambda item: item[0])
-        return {name: [version for _, version in items] for name, items in names.items()}
+        return software_of(self.records)
 
     @cached_property
     def gpu_names(self) -> list[str]:
-        return sorted({rank.gpu.name for each in self.records for rank in each.ranks if rank.gpu})
+        return gpu_names_of(self.records)
 
     @cached_property
     def implementations(self) -> list[str]:
@@ -147,6 +146,17 @@ class SweepReport:
             return f"{counted(len(self.rows), 'candidate')}, {runs}"
         repeats = counted(self.sweep.repeats, "repeat")
         return f"{counted(len(self.rows), 'point')} of {repeats}: {tally}"
+
+
+def software_of(records: Iterable[Record]) -> dict[str, list[str]]:
+    """Every version seen of each library, and of the Spack lock."""
+    seen = dict.fromkeys(item for record in records for item in _versions(record))
+    names = grouped(seen, lambda item: item[0])
+    return {name: [version for _, version in items] for name, items in names.items()}
+
+
+def gpu_names_of(records: Iterable[Record]) -> list[str]:
+    return sorted({rank.gpu.name for each in records for rank in each.ranks if rank.gpu})
 
 
 def _row(result: PointResult, sweep: Sweep) -> Row:

@@ -47,7 +47,8 @@ def of_problems(rankings: Sequence[Ranking], labels: Labels) -> Summary:
         return Summary("best", f"The fastest configuration differs among the {problems}")
     name = max(everywhere, key=[names[0] for names in leading].count)
     ties = "" if all(names == [name] for names in leading) else ", or tied,"
-    return Summary("best", f"The fastest configuration{ties} in all {problems} is {name}")
+    each = "both problems" if len(rankings) == 2 else f"all {problems}"
+    return Summary("best", f"The fastest configuration{ties} in {each} is {name}")
 
 
 def of_search(
@@ -68,9 +69,8 @@ def of_search(
     gains = [_against(ranking, row, name) for row, name in baselines.items() if row is not best]
     details = (*gains, *_ties(ranking, labels), *effort)
     if ranking.in_doubt:
-        return Summary(
-            "noise", _obstacle([ranking]), (_doubt(ranking, labels), *details), best.command
-        )
+        details = (_doubt(ranking, labels), f"The highest ranked is {fastest}.", *details)
+        return Summary("noise", _obstacle([ranking]), details, best.command)
     default = by_id[state.baselines[0]]
     if best is default:
         headline = f"No candidate beat the default plan, {fastest}"
@@ -89,6 +89,16 @@ def of_noise(rows: Sequence[Row], labels: Labels) -> Summary | None:
     headline = f"Noise is too large to rely on {len(noisy):,} of {counted(len(rows), 'point')}"
     spread = f"The repeats of {labels.point(worst.parameters)} differ by {worst.spread_text}."
     return Summary("noise", headline, (spread,))
+
+
+def noisy_best(rankings: Sequence[Ranking], labels: Labels) -> list[str]:
+    """A winner can be clear although its figure is not."""
+    return [
+        f"On {labels.problem(best.point)}, the best's repeats differ by {best.spread_text},"
+        " too much to rely on its figure."
+        for best in (ranking.best for ranking in rankings)
+        if best.noisy
+    ][:1]
 
 
 def caveats(rows: Sequence[Row], labels: Labels) -> Iterator[str]:

@@ -78,6 +78,21 @@ def test_noise_that_supports_no_claim_is_the_headline(figures, headline):
     )
 
 
+@pytest.mark.parametrize("problems", [1, 2])
+def test_a_clear_winner_with_a_noisy_figure_is_named_as_noisy(problems):
+    records = [
+        each
+        for n in range(problems)
+        for ranks, figures in ((1, [10, 10.1, 9.9]), (2, [500, 1000, 2000]))
+        for each in measured(figures, ranks=ranks, text="./app {n}", n=n)
+    ]
+    summary = report_of(records).summary
+    assert summary.verdict == "best"
+    assert summary.details[-1] == (
+        "On ./app {n} n=0, the best's repeats differ by ±76.4%, too much to rely on its figure."
+    )
+
+
 def test_variables_and_varied_values_compete_but_parameters_do_not():
     tuned = {"text": "./app {n} {b}", "run.tuned": "b"}
     records = [
@@ -91,7 +106,7 @@ def test_variables_and_varied_values_compete_but_parameters_do_not():
         f"A=y rankpin run -N 1 -n 1 -- ./app {n} 2" for n in (1, 2)
     ]
     assert report.summary.headline == (
-        "The fastest configuration in all 2 problems is 1 rank, b=2, A=y, placement auto"
+        "The fastest configuration in both problems is 1 rank, b=2, A=y, placement auto"
     )
 
 
@@ -110,7 +125,7 @@ def test_one_configuration_can_lead_on_every_count_of_nodes():
     ]
     headline = report_of(records).summary.headline
     assert (
-        headline == "The fastest configuration in all 2 problems is 2 ranks a node, placement auto"
+        headline == "The fastest configuration in both problems is 2 ranks a node, placement auto"
     )
 
 
@@ -209,6 +224,20 @@ class TestItsJob:
             "-- ./mine -t 2\n"
             in rankpin("script", "--from", tmp_path, "./mine", "-t", "{threads}").stdout
         )
+
+    @pytest.mark.parametrize(
+        ("words", "warnings"),
+        [
+            (["-b", "{block}"], []),
+            (["--block=64", "{print}"], []),
+            ([], ["the best had block=64, but this command has no {block}"]),
+            (["{block}", "{thread}"], ["{thread} stays as it is: unknown placeholder 'thread'"]),
+        ],
+    )
+    def test_warns_of_a_program_that_would_miss_a_value(self, rankpin, tmp_path, words, warnings):
+        save(tmp_path, measured(1, text="./app {block}", block=64, **{"run.tuned": "block"}))
+        said = rankpin("script", "--from", tmp_path, "--", "true", *words).stderr.splitlines()
+        assert [line.removeprefix("rankpin: ").split(" (did")[0] for line in said] == warnings
 
     @pytest.mark.parametrize("flags", [["-n", "4"], ["--smt", "2"], ["--shared"]])
     def test_what_would_change_the_configuration_is_refused(self, rankpin, tmp_path, flags):

@@ -146,6 +146,12 @@ def test_names_what_changed(compared):
     ]
 
 
+def test_a_library_of_a_point_that_is_left_out_has_not_changed(compared):
+    shared = repeated(command(), [1, 1.01, 0.99], versions={"kernel": "6"})
+    own = repeated(point(), [1, 1, 1], versions={"blas": "0.3"}, gpus=True)
+    assert json.loads(compared(shared + own, shared, "--json").stdout)["changed"] == {}
+
+
 def test_an_interval_too_wide_to_mean_anything_is_not_called_the_same(compared):
     done = compared(repeated(point(), [1, 3, 9]), repeated(point(), [8, 1, 4]), "--json")
     assert verdicts(done) == ["unknown"]

@@ -22,7 +22,7 @@ def test_the_table_follows_the_summary(rankpin, folder):
     done = rankpin("report", folder)
     lines = done.stdout.splitlines()
     assert (done.returncode, done.stderr) == (0, "")
-    assert lines[0] == "The fastest configuration in all 2 problems is 1 rank, placement auto."
+    assert lines[0] == "The fastest configuration in both problems is 1 rank, placement auto."
     assert [line.split()[-1] for line in lines if "±" in line] == ["best", "slower"] * 2
     assert any(line.startswith("auto is the best placement") for line in lines)
     assert lines[-1] == "seeded: 4 points of 3 repeats: 4 ok."
