@@ -25,6 +25,7 @@ from rankpin.jobs.sweep.running.submission import Submission, queued
 from rankpin.jobs.sweep.running.tracker import RunTracker
 
 _MOST_ROWS = 200
+_ENDINGS = {None: "is unfinished", "out-of-time": "ran out of budget", "finished": "has finished"}
 
 RESUMES = "finished runs are kept, and the same command resumes"
 
@@ -105,9 +106,12 @@ def show_status(sweep: Sweep, as_json: bool) -> None:
     ]
     if as_json:
         summary = {"name": sweep.name, "counts": counts, "running_in": holder}
+        summary |= {"ended": sweep.search.ended} if sweep.search else {}
         return print_json(formats.OUTPUT.stamp(summary | {"jobs": jobs, "failures": failures}))
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     print(f"{printable(sweep.name)}: {counted(len(sweep.results), 'point')}: {tally}.")
+    if sweep.search:
+        print(f"After {counted(sweep.runs, 'run')}, the search {_ENDINGS[sweep.search.ended]}.")
     if holder:
         print(f"Running in {holder}.")
     _print_entries(jobs)

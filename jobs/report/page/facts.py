@@ -1,6 +1,7 @@
 """Where, when and with what a sweep was measured."""
 
 import contextlib
+import os
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted, listed
@@ -21,6 +22,8 @@ def facts_of(report: SweepReport) -> dict[str, str]:
         "GPUs": report.gpu_names,
         "GPU clock": [f"{min(clocks):,.0f} to {max(clocks):,.0f} MHz"] if clocks else [],
         "Throttling": sorted({reason for gpu in gpus for reason in gpu.throttling}),
+        "Launcher": sorted({os.path.basename(each.launch[0]) for each in records if each.launch}),
+        "Slurm jobs": list(dict.fromkeys(each.job for each in records if each.job)),
         "Implementations": report.implementations,
         **report.software,
     }

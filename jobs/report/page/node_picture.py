@@ -25,7 +25,7 @@ def node_chart(report: SweepReport) -> Chart | None:
     record = row.records[0]
     node = report.sweep.folder.read_node(str(record.node))
     plan = _plan(record, node)
-    ranks = f"as planned for {report.labels.point(row.parameters)}" if plan else "ranks unbound"
+    ranks = f"as planned for {report.labels.configuration(row.point)}" if plan else "ranks unbound"
     nics = " (records do not say which NIC a rank had)" if plan and node.nics else ""
     return Chart(f"{printable(record.ranks[0].host)}, {ranks}{nics}", Markup(draw(node, plan)))
 

@@ -11,6 +11,7 @@ from rankpin.jobs.report.rows import Row
 from rankpin.kernels.workloads.metric import Ceilings, Metric
 
 _MOST_MARKS = 300  # of each kind
+_ABOVE_PEAK = 1.1  # a cache can beat the memory's slope, but nothing beats the peak
 
 
 def roofline_chart(roofline: Roofline) -> charts.Chart:
@@ -74,4 +75,6 @@ def _caption(roofline: Roofline) -> str:
         for row in roofline.rows
     )
     hardware = f"{first.device.upper()}, {first.parameters.get('dtype')}, {share}{threads}"
+    if max(map(_rate, roofline.rows)) > _ABOVE_PEAK * roofline.ceilings.flops_per_second:
+        return f"{hardware}: above the roof, which was therefore measured too low"
     return f"{hardware}: at best {percent(nearest)} of the roof"

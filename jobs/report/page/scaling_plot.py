@@ -71,7 +71,8 @@ def scaling_chart(panel: Sequence[Series], labels: Labels) -> charts.Chart:
         axes.set_ylim(0, high * 1.08)
     _mark_sizes(axes, panel)
     better = "higher" if metric.higher_is_better else "lower"
-    axes.set_xlabel(shortened(axis.replace("ranks_per_node", "ranks per node"), 50))
+    name = axis.replace("ranks_per_node", "ranks per node").removeprefix("env.")
+    axes.set_xlabel(shortened(name, 50))
     axes.set_ylabel(f"{shortened(unit, 24) or 'figure'} ({better} is better)")
     charts.legend_below(axes, entries)
     return charts.finish(axes, labels.point(fixed, without=fixed.keys() - shared - {"kind"}))

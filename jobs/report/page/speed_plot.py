@@ -18,6 +18,7 @@ from rankpin.jobs.report.statistics import Speedup
 _MOST_CASES, _MOST_PLACEMENTS = 8, 8
 _MOST_PROBLEMS, _MOST_CONFIGURATIONS = 4, 12
 _LINE_INCHES, _CHARACTER_INCHES, _WIDTH_INCHES = 0.2, 0.066, 8.2
+_FASTEST_IN_VIEW = 130  # percent of the best
 _COLOURS = {"best": 2, "tied": 0, "unclear": 4, "slower": 6}  # see charts.look
 _CAPTION = "Bars are 95% confidence intervals against the best; faint marks are single repeats."
 
@@ -96,12 +97,13 @@ def _chart(panels: Sequence[_Panel], noun: str, caption: str) -> Chart:
 
 
 def _draw(axes: Axes, height: int, panel: _Panel, row: Row, colour: int) -> list[float]:
-    """Returns the speeds that must stay in view. A very wide interval may run off the edge."""
+    """Returns the speeds that must stay in view. A wide interval or a wild repeat need not."""
     style, best = look(colour), panel.lines[0][0]
     repeats = [100 * math.exp(min(score - best.score(best.figure), 3)) for score in row.scores]
     axes.plot(repeats, [height] * len(repeats), "|", color=style["color"], alpha=0.45, ms=9)
     speed = panel.speedups[row].inverse() if row in panel.speedups else None
     if speed and speed.interval:
         axes.plot([100 * end for end in speed.interval], [height] * 2, color=style["color"])
-    axes.plot(100 * (speed.ratio if speed else row.speed_beside(best)), height, **style, ms=6)
-    return repeats
+    centre = 100 * (speed.ratio if speed else row.speed_beside(best))
+    axes.plot(centre, height, **style, ms=6)
+    return [centre, *(min(each, _FASTEST_IN_VIEW) for each in repeats)]

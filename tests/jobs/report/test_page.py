@@ -1,10 +1,13 @@
 import random
+import re
 from dataclasses import replace
 
 import matplotlib
 import pytest
 
+from rankpin.jobs.report.page import charts
 from rankpin.jobs.report.page.render import to_html
+from rankpin.jobs.report.page.speed_plot import ranking_chart
 from rankpin.jobs.report.report import SweepReport
 from rankpin.jobs.sweep.folder import Folder, read_sweep
 from rankpin.jobs.sweep.records import Mismatch, Record, RecordedBinding
@@ -175,3 +178,16 @@ class TestInChromium:
         for selector in ("h1", "#best", "#scaling figcaption", "#binding", "#facts"):
             assert HOSTILE in browser.each(selector)[0]
         assert any(each.startswith("</title></svg><img") for each in browser.each("#scaling text"))
+
+
+def test_a_rate_far_above_the_measured_peak_is_not_given_as_a_share_of_it():
+    page = to_html(report_of(gemm_series("cpu", [1024], lambda n: n**3 / 1e12)))
+    assert "above the roof, which was therefore measured too low" in page
+
+
+def test_one_wild_repeat_does_not_squeeze_the_other_speeds():
+    wild = repeated(point(), [0.02, 1, 5]) + repeated(point(placement="none"), [2, 2, 2])
+    report = report_of(wild)
+    with charts.styled():
+        ticks = re.findall(r">(\d+)</text>", ranking_chart(report.rankings, report.labels).svg)
+    assert 100 <= max(map(int, ticks)) <= 150

@@ -1,9 +1,13 @@
+import json
 import random
 
 import pytest
 
 from rankpin.jobs.report.page.render import to_html
 from rankpin.jobs.search.race import Limits, most_runs
+from rankpin.jobs.sweep.folder import Folder
+from rankpin.jobs.sweep.search_state import SearchState
+from tests.jobs.report.sweeps import point, repeated, save
 from tests.jobs.search.simulation import accuracy, false_gain_rate, search, winner
 
 
@@ -78,3 +82,20 @@ def test_keeps_within_its_budget_and_says_that_it_ran_out(rng, budget):
     assert report.sweep.search.ended == "out-of-time"
     assert "not run" in report.summary.details[-2]
     assert (report.summary.verdict == "best") == (budget == 40)
+
+
+@pytest.mark.parametrize(
+    ("ended", "said"), [(None, "is unfinished"), ("out-of-time", "ran out of budget")]
+)
+def test_the_status_of_a_search_whose_candidates_all_ran(rankpin, tmp_path, ended, said):
+    save(tmp_path, repeated(point(), [1, 1]))
+    Folder(tmp_path).write_manifest("s", 10, [point()], search=SearchState((), ended=ended))
+    assert f"After 2 runs, the search {said}.\n" in rankpin("sweep", tmp_path, "--status").stdout
+    assert json.loads(rankpin("sweep", tmp_path, "--status", "--json").stdout)["ended"] == ended
+
+
+def test_under_a_headline_of_noise_the_gains_say_whose_they_are(rng):
+    summary = search([0.1, 0.1, *[1] * 6], rng, noise=0.2).summary
+    assert summary.verdict == "noise"
+    assert summary.details[1].startswith("The highest ranked is 1 rank, placement candidate")
+    assert summary.details[2].startswith("It is ")
