@@ -14,7 +14,7 @@ from rankpin.jobs.accept.verdicts import Acceptance, NodeVerdict
 from rankpin.jobs.report.tables import Table
 
 
-def fleet_table(acceptance: Acceptance) -> Table:
+def fleet_table(acceptance: Acceptance, *, with_basis: bool = False) -> Table:
     """A row for each test and model."""
 
     def cells(alike: Sequence[JudgedRate]) -> list[str]:
@@ -28,12 +28,27 @@ def fleet_table(acceptance: Acceptance) -> Table:
             quantity(rates[len(rates) // 2], unit),
             quantity(figure.value, unit),
             quantity(worst.limit.least, unit) if worst.limit else "none",
+            worst.limit.basis if worst.limit and with_basis else "",
         ]
 
     figures = flat(node.figures for node in acceptance.nodes)
     groups = grouped(figures, lambda each: (each.figure.test, each.figure.model)).values()
-    headers = ("test", "on", "figures", "median", "worst", "its limit")
-    return Table(headers, list(map(cells, groups)), headers[2:])
+    headers = ("test", "on", "figures", "median", "worst", "its limit", "which is")
+    return Table(headers, list(map(cells, groups)), headers[2:6]).without_empty_columns()
+
+
+def links_table(acceptance: Acceptance) -> Table:
+    """Every pair test, the slowest first."""
+    rows = [
+        [
+            printable(" and ".join(each.pair.hosts)),
+            each.pair.stage,
+            quantity(each.rate, UNITS["link"]) if each.rate else "",
+            printable(each.error or ""),
+        ]
+        for each in sorted(acceptance.pairs, key=lambda each: each.rate or 0)
+    ]
+    return Table(("pair", "round", "rate", "error"), rows, ("rate",)).without_empty_columns()
 
 
 def figures_table(node: NodeVerdict) -> Table:
@@ -43,8 +58,8 @@ def figures_table(node: NodeVerdict) -> Table:
             figure.test,
             figure.part,
             quantity(figure.value, unit),
-            change(figure.value / judged.fleet.median),
-            str(len(figure.values)),
+            change(figure.value / judged.fleet.median) if judged.fleet.size > 1 else "",
+            "best pair" if figure.test == "link" else str(len(figure.values)),
             quantity(limit.least, unit) if limit else "none",
             "below the limit" if judged.is_slow else "",
         ]

@@ -35,7 +35,7 @@ Rates = Mapping[str, Sequence[Rate]]  # by host
 @dataclass(frozen=True)
 class Limit:
     least: float
-    basis: str  # follows "the limit of 3 GB/s, "
+    basis: str  # follows "the limit of 3 GB/s, which is "
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class RateLimits:
             yield expected
         for requirement in self._requirements:
             if requirement.test == figure.test:
-                yield Limit(requirement.least, "which was required")
+                yield Limit(requirement.least, "what was required")
 
 
 def _highest(limits: Iterable[Limit | None]) -> Limit | None:

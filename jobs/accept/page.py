@@ -3,12 +3,15 @@
 import importlib.metadata
 from pathlib import Path
 
+from rankpin.common.formatting import listed
 from rankpin.jobs.accept import exports
 from rankpin.jobs.accept.parts import parts_of
 from rankpin.jobs.accept.verdicts import Acceptance
+from rankpin.jobs.report.labels import utc_minute
 from rankpin.jobs.report.page.template import fill
 
 MOST_IN_FULL = 100  # nodes with every figure, those that did not pass first
+MOST_PAIRS = 40
 
 
 def to_html(acceptance: Acceptance) -> str:
@@ -24,4 +27,8 @@ def to_html(acceptance: Acceptance) -> str:
         version=importlib.metadata.version("rankpin"),
         exports=exports,
         parts_of=parts_of,
+        listed=listed,
+        utc_minute=utc_minute,
+        links=exports.links_table(acceptance).first(MOST_PAIRS),
+        has_gpus=any(node.result.before and node.result.before.gpus for node in nodes),
     )

@@ -55,6 +55,7 @@ class NodeResult:
     failures: list[FailedTest] = field(default_factory=list)
     burns: dict[str, dict[str, Any]] = field(default_factory=dict)  # evidence, by PCI address
     notes: list[str] = field(default_factory=list)
+    verified: list[str] = field(default_factory=list)  # the tests whose results were all right
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
@@ -68,6 +69,7 @@ class NodeResult:
             [FailedTest(**failure) for failure in document["failures"]],
             document["burns"],
             document["notes"],
+            document.get("verified", []),
         )
 
 

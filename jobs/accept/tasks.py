@@ -115,13 +115,14 @@ class NodeTask:
         self.folder.write_manifest(f"acceptance of {self.host}", repeats, points)
         figures: list[Rate] = []
         notes: list[str] = []
-        failures, burns = [], {}
+        failures, burns, ran = [], {}, []
         for each in self.folder.sweep("", points, repeats + RETESTS).results:
             test = each.point.workload.kind
             if failure := each.failure:
                 failures.append(FailedTest(test, failure.status, failure.error or "", failure.log))
             if not each.measured:
                 continue
+            ran.append(test)
             figures += suite.figures_of(each.measured, result.before)
             first = each.measured[0]
             if (elsewhere := first.ranks[0].host) != self.host:
@@ -131,8 +132,15 @@ class NodeTask:
                 notes.append(f"{test} used {first.implementation}")
             if test == "burn":
                 burns = {r.gpu.pci: dict(r.evidence) for r in first.ranks if r.gpu and r.evidence}
-        notes = list(dict.fromkeys(notes))
-        return replace(result, figures=figures, failures=failures, burns=burns, notes=notes)
+        failed = {failure.test for failure in failures}
+        return replace(
+            result,
+            figures=figures,
+            failures=failures,
+            burns=burns,
+            notes=list(dict.fromkeys(notes)),
+            verified=[test for test in dict.fromkeys(ran) if test not in failed],
+        )
 
 
 @dataclass(frozen=True)

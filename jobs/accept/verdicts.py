@@ -210,7 +210,7 @@ def _speed_reasons(
         if each.limit and each.is_slow:
             test, part = each.figure.test, each.figure.part
             value, least = (quantity(rate, UNITS[test]) for rate in (each.value, each.limit.least))
-            text = f"{value} is below the limit of {least}, {each.limit.basis}"
+            text = f"{value} is below the limit of {least}, which is {each.limit.basis}"
             yield Reason("fail", f"{test}, {part}: {text}" if part else f"{test}: {text}")
     for requirement in requirements:
         if all(each.figure.test != requirement.test for each in figures):

@@ -100,6 +100,11 @@ def _varying(members: list[Parameters]) -> set[str]:
     return {name for name in names if len({each.get(name) for each in members}) > 1}
 
 
+def utc_minute(started: str) -> str:
+    """From a time in ISO 8601 and UTC, as records have it."""
+    return f"{started[:16].replace('T', ' ')} UTC"
+
+
 def interval(speedup: Speedup) -> str:
     if speedup.interval is None:
         return "unknown"

@@ -5,13 +5,14 @@ import os
 
 from rankpin.common.errors import RankpinError
 from rankpin.common.formatting import counted, listed
+from rankpin.jobs.report.labels import utc_minute
 from rankpin.jobs.report.report import SweepReport
 
 
 def facts_of(report: SweepReport) -> dict[str, str]:
     records = list(report.records)
     ranks = [rank for record in records for rank in record.ranks]
-    times = sorted(f"{each.started[:16].replace('T', ' ')} UTC" for each in records if each.started)
+    times = sorted(utc_minute(each.started) for each in records if each.started)
     gpus = [rank.gpu for rank in ranks if rank.gpu]
     clocks = [gpu.sm_clock_mhz for gpu in gpus if gpu.sm_clock_mhz]
     facts = {

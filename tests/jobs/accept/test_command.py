@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -9,10 +10,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rankpin.jobs.accept.results import FailedTest
+from rankpin.jobs.accept.page import to_html
+from rankpin.jobs.accept.results import FailedTest, Pair, PairResult
 from rankpin.jobs.sweep.folder import read_sweep
 from tests.jobs.accept import faults
-from tests.jobs.accept.fleets import node, save
+from tests.jobs.accept.fleets import judged, node, save
 
 HOSTILE = "wrong <script>$(reboot) 'x' \x1b[2J"
 
@@ -70,6 +72,24 @@ def test_bad_input_is_refused_before_anything_changes(rankpin, stored, flags, me
     assert (stored / "accept.json").read_bytes() == before
 
 
+def test_the_page_has_the_slowest_pairs_and_the_basis_of_each_limit():
+    pairs = [
+        PairResult(Pair("1", ("a", "b")), 20e9),
+        PairResult(Pair("2", ("a", "c")), 2e9),
+        PairResult(Pair("3", ("b", "c")), None, "no <route>"),
+    ]
+    page = to_html(judged([node(host, 0) for host in "abc"], pairs, links="pairs"))
+    assert re.findall(r"<tr><td>(. and .)</td>", page) == ["b and c", "a and c", "a and b"]
+    assert "no &lt;route&gt;" in page
+    assert "<td>20.0% under the fleet median of 20.0 GB/s</td>" in page
+    assert "2026-01-05 09:00 UTC" in page
+    assert "GPU" not in page.partition("<h2>Method")[2]
+
+
+def test_a_lone_figure_is_not_set_beside_its_own_median():
+    assert "from the median" not in to_html(judged([node("a", 0)]))
+
+
 def test_a_requirement_stays_with_its_folder(rankpin, tmp_path):
     save(tmp_path, [node("a", 0)])
     assert rankpin("accept", "--out", tmp_path).returncode == 0
@@ -93,9 +113,11 @@ def test_a_flipped_bit_fails_until_it_is_retested(tmp_path):
     assert failed["verdict"] == "fail"
     assert "1 word wrong, in bits 0x00000001" in failed["reasons"][0]
     assert accept(tmp_path) == failed
+    assert "result: burn" not in (tmp_path / "out/report.html").read_text()
     passed = accept(tmp_path, "--retry")
     assert (passed["verdict"], passed["reasons"]) == ("pass", [])
     assert [figure["test"] for figure in passed["figures"]] == ["gemm", "bandwidth"]
+    assert "result: burn, gemm and bandwidth." in (tmp_path / "out/report.html").read_text()
     assert list(tmp_path.glob("out/earlier/*/1/result.json"))
     results = read_sweep(tmp_path / "out/hosts" / passed["host"]).results
     assert all(rank.planned for each in results for rank in each.records[0].ranks)

@@ -140,7 +140,7 @@ def one_gpu_at(share):
 def test_a_slow_gpu_is_named_even_on_a_lone_node():
     assert judged([node("a", speed=one_gpu_at(0.9))]).nodes[0].reasons == [
         "gemm, GPU 5: 630 Tflop/s is below the limit of 658 Tflop/s,"
-        " 6.0% under the fleet median of 700 Tflop/s"
+        " which is 6.0% under the fleet median of 700 Tflop/s"
     ]
     assert not judged([node("a", speed=one_gpu_at(0.95))]).rejected
     assert not judged([node("a", speed=one_gpu_at(0.9))], tolerance=0.15).rejected
