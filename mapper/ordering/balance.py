@@ -1,6 +1,7 @@
 """Exact part sizes. Partitioners only come close, and a node has no room for one rank more."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ class _Moves(NamedTuple):
 
     def updated(self, stale: Ints, fresh: "_Moves") -> "_Moves":
         kept = ~np.isin(self.sources, stale)
-        both = zip(self, fresh, strict=True)
-        return _Moves(*(np.concatenate([old[kept], new]) for old, new in both))
+        columns: Iterator[tuple[Any, Any]] = zip(self, fresh, strict=True)
+        return _Moves(*(np.concatenate([old[kept], new]) for old, new in columns))
 
 
 def rebalance(graph: Graph, parts: Ints, sizes: Ints) -> Ints:
