@@ -1,5 +1,6 @@
 """`rankpin examples`: write out the example files of an installed rankpin."""
 
+import stat
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -28,6 +29,8 @@ def command(
         for path, content in contents.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content)
+            if content.startswith(b"#!"):
+                path.chmod(path.stat().st_mode | stat.S_IXUSR)
             print(path)
     except OSError as error:
         raise RankpinError(f"cannot write {error.filename}: {error.strerror}") from error

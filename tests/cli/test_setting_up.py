@@ -12,6 +12,7 @@ def test_the_examples_are_written_out_and_edits_are_kept(rankpin, tmp_path):
     assert rankpin("examples", tmp_path).returncode == 0
     names = {path.name for path in tmp_path.rglob("*.yaml")}
     assert names == {path.name for path in (ROOT / "examples").rglob("*.yaml")}
+    assert os.access(tmp_path / "lammps/search.sh", os.X_OK)
     (tmp_path / "first.yaml").write_text("mine")
     assert "first.yaml differs" in rankpin("examples", tmp_path).stderr
     assert (tmp_path / "first.yaml").read_text() == "mine"
