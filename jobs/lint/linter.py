@@ -1,7 +1,7 @@
 """Follows a job script, and puts each launch that it meets to the rules."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,8 +23,9 @@ from rankpin.jobs.lint.prediction.workers import worker_launcher
 from rankpin.jobs.lint.prediction.wrappers import enter_script, runs_in_shell, without_env
 from rankpin.jobs.lint.result import LintResult, collect
 from rankpin.jobs.lint.rules.directives import check_header
-from rankpin.jobs.lint.rules.idle import check_use
+from rankpin.jobs.lint.rules.idle import Launches, check_use
 from rankpin.jobs.lint.rules.launch import check_launch
+from rankpin.jobs.lint.rules.together import JudgedLaunch, weighed
 from rankpin.jobs.lint.rules.verdicts import Assumption, Unevaluated, Verdict
 
 _PREFIXES = ("command", "nice", "nohup", "stdbuf", "time", "timeout")
@@ -65,7 +66,7 @@ def lint(submission: Submission, machine: Machine, ignored: Collection[str] = ()
     if header.value("core-spec") == "0":
         machine = machine.without_reserved_cores()
     job = BatchJob(header, machine)
-    linter = _Linter(job, list(check_header(job.header)))
+    linter = _Linter(job)
     variables = job.variables()
     here = dict.fromkeys(("PWD", "SLURM_SUBMIT_DIR"), str(folder.absolute()))
     for name, value in {**here, **submission.variables}.items():
@@ -82,16 +83,23 @@ def lint(submission: Submission, machine: Machine, ignored: Collection[str] = ()
     for name, (position, default) in context.defaults.items():
         if default and UNKNOWN not in default:
             linter.verdicts.append(Assumption(position, f"the default ${name}={default}"))
-    return collect(context.sources, linter.launches, linter.verdicts, ignored)
+    first_launch = min((each.step.position for each in linter.judged), default=None)
+    verdicts = [*check_header(header, first_launch), *weighed(linter.judged), *linter.verdicts]
+    return collect(context.sources, linter.launches, verdicts, ignored)
 
 
 @dataclass
 class _Linter:
     job: BatchJob
-    verdicts: list[Verdict]
-    launches: list[tuple[JobStep, Sequence[PredictedRank]]] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)  # other than those of launches
+    judged: list[JudgedLaunch] = field(default_factory=list)
+    outcomes: set[Hashable] = field(default_factory=set)  # of those
     last_program: tuple[Invocation, int] | None = None  # of the batch shell, with its position
     sees_all: bool = True  # no command so far may have started ranks out of sight, or at once
+
+    @property
+    def launches(self) -> Launches:
+        return [(each.step, each.ranks) for each in self.judged]
 
     def start(self, call: Invocation) -> None:
         names = [os.path.basename(argument.text) for argument in call.argv]
@@ -152,9 +160,22 @@ class _Linter:
         if not step.program:
             return
         if ":" in (argument.text for argument in step.program) or "multi-prog" in step.flags:
-            self.launches.append((step, []))
-            self.verdicts.append(Unevaluated(step.position, "a launch of several programs"))
-            return
-        ranks = predict(step)
-        self.launches.append((step, ranks))
-        self.verdicts += check_launch(step, ranks)
+            self._pass_over(step, "a launch of several programs")
+        elif any(step.value(name) not in ("", "0") for name in ("het-group", "pack-group")):
+            self._pass_over(step, "a launch in a later part of a heterogeneous job")
+        else:
+            ranks = predict(step)
+            if (outcome := _outcome(step, ranks)) not in self.outcomes:
+                self.outcomes.add(outcome)
+                self.judged.append(JudgedLaunch(step, ranks, list(check_launch(step, ranks))))
+
+    def _pass_over(self, step: JobStep, what: str) -> None:
+        self.judged.append(JudgedLaunch(step, [], [Unevaluated(step.position, what)]))
+
+
+def _outcome(step: JobStep, ranks: Sequence[PredictedRank]) -> Hashable:
+    """Equal for the rounds of a loop that differ only in the program's input."""
+    places = ((r.cpus, r.memory, r.gpus, r.gpu_choice, r.threads) for r in ranks)
+    programs = {(r.program.is_utility, r.program.opaque, r.program.dropped_by) for r in ranks}
+    command = (step.position, step.call.argv[0].word, step.hides_options)
+    return (*command, tuple(step.options.items()), tuple(places), frozenset(programs))

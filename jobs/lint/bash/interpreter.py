@@ -270,6 +270,9 @@ class Shell:
                     self.variables.unset(each)
                     self.variables.assign(each, UNKNOWN)
                 return None
+            case ["which", program] | ["command", "-v", program]:
+                self.stdout.append(f"{UNKNOWN}/{program}\n")
+                return None
             case ["true" | "false" | ":" | "set" | "exec", *_]:
                 return name != "false"
             case _ if name in FILTERS:

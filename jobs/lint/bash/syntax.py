@@ -25,15 +25,24 @@ class ShellSyntaxError(Exception):
         self.position = position
 
 
-@functools.lru_cache(maxsize=256)
 def parse(text: str) -> Command:
+    return _parse(text)[0]
+
+
+def data_spans(text: str) -> list[range]:
+    """Where a line is neither command nor comment: in here-documents, quotes and after `exit`."""
+    return list(_parse(text)[1])
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str) -> tuple[Command, list[range]]:
     parser = _Parser(text, 0)
     try:
-        script = parser.block()
+        script = parser.block(outermost=True)
     except RecursionError:
         raise ShellSyntaxError("commands are nested too deeply", parser.position) from None
     parser.expect("")
-    return script
+    return script, parser.data
 
 
 def list_words(text: str) -> list[Word]:
@@ -78,11 +87,16 @@ def _balanced(text: str, start: int, opener: str) -> int:
     raise ShellSyntaxError(f"{opener} is never closed", start)
 
 
+def _is_exit(command: Command) -> bool:
+    return isinstance(command, tree.Simple) and [w.text for w in command.words[:1]] == ["exit"]
+
+
 class _Parser:
     def __init__(self, text: str, position: int) -> None:
         self.text = text
         self.position = position
         self.awaiting: list[Redirect] = []  # here-documents, which start after this line
+        self.data: list[range] = []
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self.text, self.position):
@@ -127,6 +141,7 @@ class _Parser:
             problem = f"the here-document never ends; put {delimiter[:40]!r} alone on a line"
             raise ShellSyntaxError(problem, redirect.target.start)
         redirect.document = self.text[self.position : found.start()]
+        self.data.append(range(self.position, found.start()))
         self.position = found.end()
 
     def word(self) -> Word | None:
@@ -145,18 +160,24 @@ class _Parser:
             if not (group or here[0] in "'\"`$\\" or here in ("<(", ">(")):
                 break
             self.position = end_of(self.text, self.position)
-        return Word(self.text[start : self.position], start) if self.position > start else None
+        text = self.text[start : self.position]
+        if "\n" in text:
+            self.data.append(range(start, self.position))
+        return Word(text, start) if text else None
 
     def required_word(self) -> Word:
         if word := self.word():
             return word
         raise self.unexpected()
 
-    def block(self, closer: str = "") -> Block:
+    def block(self, closer: str = "", outermost: bool = False) -> Block:
         commands = []
         while self.skip_lines() not in _ENDS:
             command = self.chain()
             commands.append(Block([command], isolated=True) if self.peek() == "&" else command)
+            if outermost and _is_exit(commands[-1]):  # bash reads no further, so notes may follow
+                self.data.append(range(self.position, len(self.text)))
+                self.position = len(self.text)
             if not self.take(";", "&", "\n"):
                 break
         if closer:

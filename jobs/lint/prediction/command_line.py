@@ -22,6 +22,10 @@ PLACING_OPTIONS = (
     *("exact", "exclusive", "gres", "ntasks-per-core", "ntasks-per-socket"),
     *("depth", "bind-to", "map-by", "rank-by"),
 )
+_PROGRAM_VARIABLE = re.compile(
+    r'"?\$\{?(\w+_)?(exe|exec|executable|bin|binary|app|application|prog|program|python)\d?\}?"?',
+    re.IGNORECASE,
+)
 
 
 def launchers_called(program: str) -> list[type[Launcher]]:
@@ -52,7 +56,7 @@ def read_command_line(call: Invocation, job: BatchJob) -> CommandLine:
             shifted = range(end + option.words.start, end + option.words.stop)
             options.append(replace(option, words=shifted))
         end += length
-        if not words[end + 1 :] or not _may_be_options(words[end]):
+        if not words[end + 1 :] or not _may_be_options(call.argv[1 + end]):
             break
         if not _is_harmless(call.argv[1 + end], call.variables, dialect):
             hidden.append(call.argv[1 + end])
@@ -80,8 +84,10 @@ def _dialect_of(call: Invocation, launchers: Sequence[type[Launcher]], job: Batc
     return max(scores, key=scores.__getitem__)
 
 
-def _may_be_options(word: str) -> bool:
-    return word.startswith(UNKNOWN) and "/" not in word
+def _may_be_options(argument: Argument) -> bool:
+    if argument.word and _PROGRAM_VARIABLE.fullmatch(argument.word.text):
+        return False
+    return argument.text.startswith(UNKNOWN) and "/" not in argument.text
 
 
 def _is_harmless(argument: Argument, variables: Variables, dialect: Dialect) -> bool:

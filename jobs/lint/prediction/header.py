@@ -54,14 +54,14 @@ def read_header(text: str, command_line: Sequence[str] = ()) -> Header:
             heterogeneous = line.start()
             break
         try:
-            settings |= {setting.name: setting for setting in _settings(line)}
+            settings |= {setting.name: setting for setting in settings_of(line)}
         except RankpinError as error:
             raise RankpinError(f"line {line_at(text, line.start())}: {error}") from error
     settings |= {each.name: Flag(each.name, each.value) for each in SBATCH.parse(command_line)[0]}
     return Header(text, settings, end, heterogeneous)
 
 
-def _settings(line: re.Match[str]) -> Iterator[Flag]:
+def settings_of(line: re.Match[str]) -> Iterator[Flag]:
     words = directives.split(line[1])
     for option in SBATCH.parse([word for word, _ in words])[0]:
         first, last = words[option.words[0]][1], words[option.words[-1]][1]

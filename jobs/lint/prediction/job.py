@@ -28,6 +28,7 @@ VARIABLES = {
 class BatchJob:
     header: Header
     machine: Machine
+    presumed_whole: bool = False  # a launch fits only where the site gives whole nodes unasked
 
     @property
     def is_described(self) -> bool:
@@ -43,7 +44,7 @@ class BatchJob:
         slurm = self.machine.slurm
         whole, partitions = slurm.whole_nodes or (), self.options.get("partition", "").split(",")
         by_site = "*" in whole or all(partition in whole for partition in partitions)
-        if by_site and self.options.get("qos") not in slurm.shared_qos:
+        if self.presumed_whole or (by_site and self.options.get("qos") not in slurm.shared_qos):
             return True
         return self.options.get("exclusive") in ("", "topo")  # =user and =mcs still share
 
@@ -54,6 +55,12 @@ class BatchJob:
     @property
     def may_share_nodes(self) -> bool:
         return self.is_described and not self.has_whole_nodes
+
+    @property
+    def counts_only_nodes(self) -> bool:
+        """As is usual at sites that never share a node."""
+        sizes = ("cpus-per-task", "cpus-per-gpu")
+        return "nodes" in self.options and not (self.tasks_per_node or self.options.keys() & sizes)
 
     @property
     def cpus_per_task(self) -> int | None:
@@ -130,6 +137,10 @@ class BatchJob:
             "SLURM_GPUS_ON_NODE": self.gpus_per_node,
             **dict.fromkeys(("SLURM_LOCALID", "SLURM_PROCID", "SLURM_NODEID"), "0"),
         }
+        if (nodes := self.nodes) and (tasks := self.tasks_per_node):
+            even = count(given["ntasks"]) == nodes * tasks
+            repeat = f"(x{nodes})" if nodes > 1 else ""
+            known["SLURM_TASKS_PER_NODE"] = f"{tasks}{repeat}" if even else None
         if self.is_described and (job := self.allocation):
             # Whether idle hardware threads are counted differs between versions.
             known["SLURM_CPUS_ON_NODE"] = (

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rankpin.common.getopt import count
 from rankpin.jobs.launchers.dialect import Dialect, Options
@@ -47,7 +47,13 @@ class JobStep:
 
     @staticmethod
     def of(call: Invocation, position: int, job: BatchJob) -> JobStep:
-        return JobStep(call, position, job, read_command_line(call, job))
+        step = JobStep(call, position, job, read_command_line(call, job))
+        if job.machine.slurm.whole_nodes is None and job.counts_only_nodes and job.may_share_nodes:
+            whole = replace(step, job=replace(job, presumed_whole=True))
+            cpus = (step.ranks or 1) * (step.cpus_per_rank or 1)
+            if job.allocation and cpus > job.allocation.cpu_count and not step.cpu_list[0]:
+                return whole
+        return step
 
     @property
     def dialect(self) -> Dialect:
@@ -164,7 +170,7 @@ class JobStep:
         """An MPI's launcher fills a node's slots before it goes on to the next."""
         slots, nodes = self.job.slots_per_node, self.job.nodes
         if "hostfile" in self.flags or "host" in self.flags or "rankfile" in self.flags:
-            return None
+            return total if nodes == 1 else None
         if not total:
             return None if "ntasks" in self.flags else slots
         if not nodes:

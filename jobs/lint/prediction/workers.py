@@ -1,6 +1,7 @@
 """Launchers that run inside a task and start a worker for each GPU."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -85,9 +86,14 @@ class WorkerLauncher:
 
 
 def worker_launcher(command: Sequence[Argument], index: int) -> WorkerLauncher | None:
-    """The one that begins at `index`. What follows a Python script is that script's own."""
-    if any(argument.text.endswith(".py") for argument in command[:index]):
+    """The one that begins at `index`. What follows a Python script or module is its own."""
+    before = [argument.text for argument in command[:index]]
+    if any(word.endswith(".py") or word == "install" for word in before):
         return None
+    if any("python" in word and "-m" in before[at:] for at, word in enumerate(before)):
+        return None
+    if command[index].text == "deepspeed" and before and re.fullmatch(r"--?\w[\w-]*", before[-1]):
+        return None  # an option's value, such as the name of a conda environment
     argv = command[index:]
     words = [argument.text for argument in argv]
     for start, (name, grammar) in _LAUNCHERS.items():

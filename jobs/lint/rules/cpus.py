@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rankpin.common.formatting import numbered
+from rankpin.common.grouping import grouped
 from rankpin.common.idlist import format_ids
 from rankpin.jobs.launchers.exports import colon_list
 from rankpin.jobs.launchers.rank_lists import Ids
@@ -59,6 +60,8 @@ def check_cpus(step: JobStep, node: Node, ranks: Sequence[PredictedRank]) -> Ite
         mistake = Mistake(rule, step.position, message + advice, edits)
         if rule == "split-rank" and not ranks[0].named and not edits:
             yield mistake.unless("that many ranks cannot be placed otherwise")
+        elif rule == "overlap" and _are_pooled(bindings):
+            yield mistake.unless("they are meant to share a mask, which has room for their threads")
         else:
             yield mistake
     yield from _check_memory(step, node, ranks)
@@ -94,6 +97,23 @@ def _candidates(step: JobStep, bindings: RankBindings) -> Iterator[list[Ids] | N
     yield [bindings.node.cpus & (rank.cpus or frozenset()) for rank in bindings.ranks]
     yield better_cpus(bindings.node, bindings.ranks)
     yield cpus_beside_gpus(bindings.node, bindings.ranks)
+
+
+def _are_pooled(bindings: RankBindings) -> bool:
+    """Whether the ranks of each GPU or NUMA domain have one mask, with a core for every thread."""
+    node = bindings.node
+    pools = grouped(zip(bindings.ranks, bindings.cores, strict=True), lambda each: each[0].cpus)
+    taken: set[Core] = set()
+    for members in pools.values():
+        ranks, cores = [rank for rank, _ in members], members[0][1]
+        domains = {core.numa for core in cores}
+        is_domain = cores == {core for core in node.cores if core.numa in domains}
+        one_gpu = all(rank.gpu_choice and rank.gpu_choice == ranks[0].gpu_choice for rank in ranks)
+        fits = sum(rank.threads or 1 for rank in ranks) <= len(cores)
+        if cores & taken or not fits or not (is_domain or one_gpu):
+            return False
+        taken |= cores
+    return len(pools) > 1
 
 
 def _wrapping(step: JobStep, ranks: Sequence[PredictedRank]) -> str:

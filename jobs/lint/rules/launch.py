@@ -102,6 +102,8 @@ def _assumptions(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Assu
         return
     if step.job.may_share_nodes:
         yield Assumption(position, "an empty node, though the job may share one and get other CPUs")
+    elif step.job.presumed_whole:
+        yield Assumption(position, "whole nodes, since the launch needs more CPUs than were asked")
     elif not step.job.is_described:
         yield Assumption(position, "whole nodes; --sbatch gives the job's options")
     if assumed := step.dialect.assumption(step.options):

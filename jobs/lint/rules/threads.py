@@ -33,6 +33,8 @@ def check_threads(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Ver
     mistake = Mistake("threads", step.position, _message(crowded), edits)
     if _may_get_more(step, culprit):
         yield mistake.unless("the site gives more than was asked for")
+    elif not step.machine.node and not step.is_srun and _fits_two_a_core(step, culprit):
+        yield mistake.unless("each core has two hardware threads")
     else:
         yield mistake
 
@@ -57,7 +59,12 @@ def _may_get_more(step: JobStep, rank: PredictedRank) -> bool:
     if step.machine.slurm.whole_nodes is not None:
         return False
     # On a given node, a script that sets its threads is held to asking for their CPUs.
-    return not step.machine.node or rank.threads == 1
+    return not step.machine.node or (rank.threads or 1) == 1
+
+
+def _fits_two_a_core(step: JobStep, rank: PredictedRank) -> bool:
+    """An MPI's launcher counts cores, where srun counts hardware threads."""
+    return (rank.threads or 1) * (rank.workers or 1) <= 2 * (step.cpus_per_rank or 0)
 
 
 def _threads(ranks: Sequence[PredictedRank]) -> int:

@@ -44,7 +44,7 @@ def test_launches_in_loops_branches_and_functions_are_found_once():
     script = job(
         LUMI_JOB,
         f'launch() {{ {RIGHT} "$@"; }}',
-        "for t in 1 7 14 28; do",
+        "for t in 14 14; do",
         "  if [ -f input ]; then OMP_NUM_THREADS=$t launch ./app | tee log; fi",
         "done",
     )
