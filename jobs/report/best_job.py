@@ -32,7 +32,7 @@ def choose_problem(report: SweepReport, choice: str | None) -> Ranking:
     """`choice` is a problem's number in the report, or words that only its name has."""
     rankings, folder = report.rankings, report.sweep.folder.path
     if not rankings:
-        raise RankpinError(f"{folder} has no configuration that ran without failing")
+        raise RankpinError(f"{folder} has no configuration that has run and never failed")
     names = [report.labels.problem(ranking.best.point) for ranking in rankings]
     if choice is None:
         chosen = list(range(len(names)))

@@ -32,12 +32,22 @@ def read_axes(entries: Mapping[str, Value]) -> dict[str, tuple[Scalar, ...]]:
     command_line.refuse_unknown_names(entries["command"], words, known)
     if setup := given.get("setup"):
         command_line.refuse_unknown_names(setup, command_line.words(setup), known)
+    for key, paths in _paths(options).items():
+        if paths:
+            command_line.refuse_unknown_names(given.get(key) or given["figures"], paths, known)
     return {name: (value,) for name, value in options.items()} | parameters
 
 
 def names_threads_beyond_command(options: Mapping[str, tuple[Scalar, ...]]) -> bool:
     """Only a rank learns the count that the planner chose, and it runs just the command."""
     return any("{threads}" in f"{name} {each}" for name, each in options.items() if "." in name)
+
+
+def _paths(options: Mapping[str, Scalar]) -> dict[str, list[str]]:
+    """By the key that they were given under."""
+    inputs = [f"{name} {path}" for name, path in options.items() if name.startswith("input.")]
+    files = (name for name in options if name.endswith(".file"))
+    return {"inputs": inputs, "file": [str(options[name]) for name in files]}
 
 
 def _figures(entries: Mapping[str, Value]) -> dict[str, Scalar]:

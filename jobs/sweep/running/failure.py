@@ -35,6 +35,11 @@ _LAUNCHERS_TEXT = re.compile(
     r"^-{74}$.*?^-{74}$|^(=|rankpin:|srun:|slurmstepd[\w.-]*:|\[[\w.@:-]+\])[^\n]*",
     re.MULTILINE | re.DOTALL,
 )
+# With no word from the program a launcher's may help, but these only repeat that a rank failed.
+_NO_NEWS = re.compile(
+    r"^rankpin:[^\n]*|^(Primary job +terminated|\S+ detected that one or more).*?^-{74}$",
+    re.MULTILINE | re.DOTALL,
+)
 _COMPLAINT = re.compile(r"\b(\w*error|fatal|abort\w*|cannot|invalid|failed|must)\b", re.IGNORECASE)
 
 
@@ -70,7 +75,7 @@ def diagnose(returncode: int, output: str, new_oom_kills: int) -> tuple[Outcome,
 def with_message(reason: str, output: str) -> str:
     """Add what the program said of its failure: its last complaint, or else its last line."""
     own = _LAUNCHERS_TEXT.sub("", output[-20 * _LAST_CHARACTERS :])
-    for text in (own, re.sub("(?m)^rankpin:.*", "", output[-_LAST_CHARACTERS:])):
+    for text in (own, _NO_NEWS.sub("", output[-_LAST_CHARACTERS:])):
         lines = [line.strip() for line in text.splitlines()]
         worded = [index for index, line in enumerate(lines) if re.search("[A-Za-z]", line)]
         complaints = [index for index in worded if _COMPLAINT.search(lines[index])]

@@ -111,7 +111,7 @@ class RankLauncher:
         if reach is not None and reach < most and not self.extra:
             raise RankpinError(
                 f"the sweep needs {most} nodes, but there {'is' if reach == 1 else 'are'} {reach}"
-                " here; add --submit, start inside a larger allocation, or shorten `nodes`"
+                " here; add --submit, start inside a larger allocation, or ask for fewer"
             )
         if most == 1 and not launcher.job_variable:
             _require_a_plan([point.config for point in points])

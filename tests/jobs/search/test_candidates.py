@@ -125,6 +125,8 @@ def test_a_dry_run_states_the_cost_and_writes_nothing(rankpin, tmp_path):
         (["--setup", "a; b"], "no shell reads this"),
         ([f"--vary={name}={n}" for name in "ABCD" for n in range(9)], "over 5,000 candidates"),
         (["--", "/usr/bin/mpirun", "-np", "4"], "starts the ranks itself"),
+        (["--input", "{casee}.in"], "--input: unknown placeholder 'casee'"),
+        (["--pattern=(x)", "--better=lower", "--file={rank}.log"], "unknown placeholder 'rank'"),
         (["--", "srun"], "starts the ranks itself"),
         (["--", "A=1"], "give --vary A=1"),
         (["true", "{sizee}"], "unknown placeholder 'sizee'"),

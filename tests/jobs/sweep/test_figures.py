@@ -154,3 +154,14 @@ def test_a_failure_is_told_in_the_programs_own_words(output, message):
 )
 def test_a_run_killed_from_outside_is_told_from_one_that_failed(returncode, output, from_outside):
     assert failure.was_killed_from_outside(returncode, output, started=True) == from_outside
+
+
+def test_open_mpis_notices_are_not_taken_for_a_silent_programs_message():
+    notices = (
+        "Primary job  terminated normally, but 1 process returned\n"
+        "a non-zero exit code. Per user-direction, the job has been aborted.",
+        "mpiexec detected that one or more processes exited with non-zero status, thus causing\n"
+        "the job to be terminated. The first process to do so was:\n\n  Exit code:    1",
+    )
+    output = "".join(f"{'-' * 74}\n{notice}\n{'-' * 74}\n" for notice in notices)
+    assert failure.with_message("app exited with status 1", output) == "app exited with status 1"
