@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -135,7 +136,8 @@ def command(
     folder = AcceptFolder(out or Path("results", f"accept-{now:%Y%m%d-%H%M%S}-{os.getpid()}"))
     given = {name: value for name, value in given.items() if value not in (None, "", [])}
     criteria = Criteria.of(settings_for(folder, given, nodes, nodelist))
-    with stoppable(f"--out {folder.path} resumes, and takes over any jobs named {JOB_NAME}"):
+    quoted = shlex.quote(str(folder.path))
+    with stoppable(f"--out {quoted} resumes, and takes over any jobs named {JOB_NAME}"):
         acceptance = AcceptanceRun(folder, criteria, warn).run(retry)
     if as_json:
         print_json(exports.to_json(acceptance))
