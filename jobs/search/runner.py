@@ -12,7 +12,7 @@ from rankpin.jobs.report.rows import score
 from rankpin.jobs.search.race import OutOfTimeError, Race, Timing, most_runs
 from rankpin.jobs.search.spec import Candidates, SearchSpec
 from rankpin.jobs.slurm import queue
-from rankpin.jobs.sweep.folder import Folder, read_sweep
+from rankpin.jobs.sweep.folder import Folder, Sweep, read_sweep
 from rankpin.jobs.sweep.points import Method, Point
 from rankpin.jobs.sweep.ranks.launch_folder import LaunchSpec
 from rankpin.jobs.sweep.records import Record
@@ -85,11 +85,20 @@ class SearchRunner:
             if runner.living_tasks(self.folder):
                 return
             before = read_sweep(self.folder.path) if self.folder.manifest.exists() else None
+            if before and not (self.spec.job.modules or self.spec.job.spack_environment):
+                self._check_before_queueing(before, listener)
             # Until the job starts, the folder must not show an earlier search as this one's result.
             state = SearchState((), tried=before.search.tried if before and before.search else ())
             job = self.submission().submit()
             self._publish([], state)
             listener.note(f"submitted job {queue.number_of(job)}")
+
+    def _check_before_queueing(self, before: Sweep, listener: runner.ProgressListener) -> None:
+        """The job would refuse a changed program or input too, but only after its wait."""
+        again = [each for each in before.results if self.spec.includes(each.point.workload)]
+        records = [record for each in again for record in each.records]
+        for warning in check_resumption(records, [each.point for each in again]):
+            listener.note(warning)
 
     def _is_queued(self, listener: runner.ProgressListener) -> bool:
         if any(task.alive and not task.ending for task in queued(self.folder)):

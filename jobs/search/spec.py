@@ -63,6 +63,9 @@ class SearchSpec:
         notes = [f"left out {listed(lost)}, which would not fit"] if lost else []
         return Candidates(points, baselines, notes)
 
+    def includes(self, workload: Workload) -> bool:
+        return all(value in self.options.get(name, ()) for name, value in workload.options)
+
     def require_inputs(self) -> None:
         """Those that are the same for every candidate, before a job waits in the queue."""
         first = [(name, values[0]) for name, values in self.options.items()]

@@ -53,6 +53,12 @@ def test_a_search_sets_aside_cuts_off_resumes_and_gives_its_command(rankpin, tmp
     assert (tmp_path / "runs").read_text() == "4\n"
     assert subprocess.check_output(best["command"], shell=True, text=True) == "FOM 4\n"
 
+    (tmp_path / "app").write_text(f"{APP}# rebuilt\n")
+    for where in ([], ["--submit"]):
+        done = rankpin("search", *flags, *where, "--", "./app", "{BLOCK}")
+        assert (done.returncode, "./app is not the program" in done.stderr) == (2, True)
+    assert json.loads(rankpin("report", "out", "--json").stdout)["ended"] == "finished"
+
 
 @pytest.mark.needs("lmp", *on_slurm[1].args)
 def test_lammps_is_searched_on_two_nodes_and_its_job_runs(cluster, tmp_path):
