@@ -45,8 +45,9 @@ def command(
     """
     if scope not in SCOPES:
         raise RankpinError(unknown("scope", scope, SCOPES))
-    for key in filter(None, map(key_for, directive or ())):
-        raise RankpinError(f"give the {key} with --{key}, and not as a --directive")
+    for text in directive or ():
+        if key := key_for(text):
+            raise RankpinError(f"give the {key} with --{key}, and not as a --directive")
     path = Path(config_path(scope, os.environ)).absolute()
     write.prepare(path, overwrite=force)
     inherited = _inherited(scope)

@@ -18,7 +18,7 @@ _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.IGNORECASE)
 _ARRAY = re.compile(r"\d+(-\d+(:\d+)?)?(,\d+(-\d+(:\d+)?)?)*(%\d+)?", re.ASCII)
 _GPUS = re.compile(r"([\w.-]+:)?[0-9]{1,6}")
 # Sweeps, searches and acceptance tests find their jobs and logs again by these.
-_SET_BY_RUNNERS = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "wait")
+SET_BY_RUNNERS = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "wait")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Job:
             )
 
 
-def with_defaults(job: Job, config: Config, taken: Collection[str] = _SET_BY_RUNNERS) -> Job:
+def with_defaults(job: Job, config: Config, taken: Collection[str] = SET_BY_RUNNERS) -> Job:
     """`job`, with the configured value of whatever it leaves open.
 
     `taken` are the options of sbatch that the caller will set itself.

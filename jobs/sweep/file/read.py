@@ -12,6 +12,7 @@ from rankpin.common import formats, values, yamlfile
 from rankpin.common.errors import RankpinError
 from rankpin.common.yamlfile import Value
 from rankpin.jobs.slurm import batch, directives
+from rankpin.jobs.slurm.batch import SET_BY_RUNNERS
 from rankpin.jobs.slurm.options import SBATCH
 from rankpin.jobs.sweep.file import command
 from rankpin.jobs.sweep.points import Method, OrderFile, Placement, Scalar
@@ -22,8 +23,6 @@ from rankpin.mapper.request import OPTIONS, Request
 MAX_POINTS = 200_000
 MAX_REPEATS = 1000
 MAX_SAMPLES = 10_000
-
-_OWN_DIRECTIVES = ("array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "wait")
 
 PLACEMENTS = {
     "auto": (),
@@ -269,7 +268,7 @@ def refuse_own_directives(value: Value) -> None:
             continue
         with _at(item):
             options, _ = SBATCH.parse(directives.parse_extra(values.text(item)))
-        if taken := [option.name for option in options if option.name in _OWN_DIRECTIVES]:
+        if taken := [option.name for option in options if option.name in SET_BY_RUNNERS]:
             raise item.error(f"the sweep sets --{taken[0]} itself; leave it out")
 
 
