@@ -1,6 +1,7 @@
 """Asking another program a quick question."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 
@@ -21,6 +22,19 @@ def messages_of(argv: Argv, environ: Mapping[str, str] | None = None) -> str:
     """All that the program prints on either stream, whatever its exit status."""
     done = _run(argv, environ, TIMEOUT_SECONDS)
     return (done.stdout + done.stderr).strip() if done else ""
+
+
+def failure_of(argv: Argv, *, timeout: float) -> str | None:
+    """How the program failed, in words that follow its name, or None if it succeeded."""
+    if not (done := _run(argv, None, timeout)):
+        return f"did not start, or ran for over {timeout:g} s"
+    return ending(done.returncode) if done.returncode else None
+
+
+def ending(returncode: int) -> str:
+    if returncode < 0:
+        return f"was killed by signal {-returncode} ({signal.strsignal(-returncode)})"
+    return f"exited with status {returncode}"
 
 
 def _run(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rankpin.common.errors import RankpinError
-from rankpin.common.programs import output_of
+from rankpin.common.programs import failure_of
 from rankpin.mapper.ordering.graph import Graph, Ints
 
 _TIMEOUT_SECONDS = 3600
@@ -40,8 +40,8 @@ def partitions(graph: Graph, count: int) -> Iterator[Ints]:
         for seed in range(seeds):
             options = [f"--k={count}", f"--preconfiguration={preset}", f"--seed={seed}"]
             argv = [kaffpa, str(source), *options, f"--output_filename={result}"]
-            if output_of(argv, timeout=_TIMEOUT_SECONDS) is None:
-                raise RankpinError(f"KaHIP's {kaffpa} failed on this traffic; is memory short?")
+            if failure := failure_of(argv, timeout=_TIMEOUT_SECONDS):
+                raise RankpinError(f"KaHIP's {kaffpa} {failure}")
             yield np.loadtxt(result, dtype=np.int64)
 
 

@@ -6,7 +6,6 @@ left alone, for the command to start.
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from rankpin.common.errors import RankpinError
+from rankpin.common.programs import ending
 from rankpin.jobs.check.sampler import RankSampler
 from rankpin.jobs.exec.execute import bind_rank, locate
 from rankpin.jobs.sweep.points import Point
@@ -98,11 +98,7 @@ def _wait(child: "subprocess.Popen[bytes]", launch_folder: LaunchFolder) -> int:
 
 def _require_success(status: int, name: str, seen: Observation) -> None:
     if status:
-        killed = (
-            f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else ""
-        )
-        ending = killed or f"exited with status {status}"
-        raise RankpinError(f"{name} {ending} in rank {seen.rank} on {seen.host}")
+        raise RankpinError(f"{name} {ending(status)} in rank {seen.rank} on {seen.host}")
 
 
 def _main(launch_folder: LaunchFolder) -> None:

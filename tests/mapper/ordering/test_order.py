@@ -12,6 +12,7 @@ from rankpin.mapper.ordering.graph import Graph, labels
 from rankpin.mapper.ordering.grid import Grid, coordinates_of, find_grid
 from rankpin.mapper.ordering.order import Machine, local_paths, order_ranks
 from rankpin.mapper.ordering.swaps import refine
+from tests.jobs.ranks import install
 from tests.mapper.nodes import described, site
 
 TWO_PACKAGES = described(cores=128, packages=2)
@@ -114,6 +115,13 @@ def test_a_recorded_grid_with_a_light_gather_needs_no_partitioner(monkeypatch):
     graph = Graph.of(512, senders, receivers, np.append(halo.weights / 2, np.ones(512)))
     assert order_ranks(graph, machine(512, 64)).traffic["nodes"][1] == 192e6 + 448
     with pytest.raises(RankpinError, match=r"rankpin\[order\]"):
+        order_ranks(random_graph(0, 64), machine(64, 8))
+
+
+def test_a_partitioner_that_crashes_is_reported_with_its_signal(monkeypatch, tmp_path):
+    install(tmp_path, "kaffpa", "#!/bin/sh\nkill -ILL $$")
+    monkeypatch.setattr(kahip, "find_kaffpa", lambda: str(tmp_path / "kaffpa"))
+    with pytest.raises(RankpinError, match="kaffpa was killed by signal 4"):
         order_ranks(random_graph(0, 64), machine(64, 8))
 
 
