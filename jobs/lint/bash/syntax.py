@@ -7,6 +7,7 @@ from rankpin.jobs.lint.bash import tree
 from rankpin.jobs.lint.bash.tree import NOTHING, Block, Command, Redirect, Word
 
 _BLANKS = re.compile(r"(?:[^\S\n]+|\\\n)*(?:#.*)?")
+_COMMENT = re.compile(r"(?<=\s)#.*")
 _TOKEN = re.compile(r";;&?|;&|&&|\|[|&]?|[;&()\n]|[^\s;&|()<>]+")
 _REDIRECT = re.compile(r"(?:\d*|\{\w+\})(?:<<<|<<-?|<[&>]?|>[>&|]?)(?!\()|&>>?")
 _FUNCTION = re.compile(r"function\s+([^\s(){]+)(?:\s*\(\s*\))?|([\w:.+-]+)[ \t]*\([ \t]*\)")
@@ -80,7 +81,9 @@ def _balanced(text: str, start: int, opener: str) -> int:
         if character == _CLOSERS[opener]:
             return position + 1
         nests = "\\`$" if opener == '"' else "\\`$'\"(" if opener == "(" else "\\`$'\""
-        if character in nests and not (opener == '"' and text.startswith("$'", position)):
+        if opener == "(" and (comment := _COMMENT.match(text, position)):  # in an array
+            position = comment.end()
+        elif character in nests and not (opener == '"' and text.startswith("$'", position)):
             position = end_of(text, position)
         else:
             position += 1

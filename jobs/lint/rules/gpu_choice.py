@@ -35,6 +35,8 @@ def check_choice(step: JobStep, ranks: Sequence[PredictedRank]) -> Iterator[Verd
     yield from _check_dropped(step, ranks)
     if not node or not node.gpus or any(r.gpus is None or not r.gpu_choice for r in ranks):
         return
+    if all((rank.gpu_choice or "").endswith("=-1") for rank in ranks):
+        return  # the usual way to run on the CPU
     if fault := _absent(step, ranks) or _idle(step, ranks):
         why, edits = _remedy(step, node, ranks)
         yield Mistake("gpu-choice", step.position, f"{fault}; {why}" if why else fault, edits)

@@ -53,10 +53,14 @@ def _message(crowded: Sequence[tuple[Sequence[PredictedRank], int]]) -> str:
 
 
 def _may_get_more(step: JobStep, rank: PredictedRank) -> bool:
-    """Without -c, a site may give a job whole nodes, or CPUs for each of its GPUs."""
-    if not step.job.may_share_nodes or step.job.cpus_per_task or step.cpus_per_rank:
+    """A site may give a job whole nodes, or without -c, CPUs for each of its GPUs."""
+    job = step.job
+    if not job.may_share_nodes or step.machine.slurm.whole_nodes is not None:
         return False
-    if step.machine.slurm.whole_nodes is not None:
+    if job.allocation and step.cpus_per_core < job.allocation.cpus_per_core and not rank.named:
+        # The job's -c counted hardware threads, and the step's counts cores.
+        return (rank.threads or 1) * (rank.workers or 1) <= (step.cpus_per_rank or 0)
+    if job.cpus_per_task or step.cpus_per_rank:
         return False
     # On a given node, a script that sets its threads is held to asking for their CPUs.
     return not step.machine.node or (rank.threads or 1) == 1

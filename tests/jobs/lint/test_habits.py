@@ -68,6 +68,29 @@ def test_the_cores_of_an_unknown_node_may_have_two_threads(threads, mistakes):
     assert verdicts(linted(script, None))[0] == mistakes
 
 
+def test_a_step_without_hardware_threads_may_count_on_a_whole_node():
+    script = job("-N1 -n1 -c128", "OMP_NUM_THREADS=128 srun --hint=nomultithread ./app")
+    result = linted(script, "dgx-a100")
+    assert (result.findings, "threads" in verdicts(result)[1]) == ((), True)
+
+
+def test_gpus_may_be_hidden_from_every_rank():
+    script = job("-N1 -n2 -c4", "srun -c4 sh -c 'CUDA_VISIBLE_DEVICES=-1 ./app'")
+    assert verdicts(linted(script, "dgx-a100")) == ([], [])
+
+
+def test_a_partition_may_overrule_exclusive_to_a_user():
+    script = job(
+        "--partition=big --exclusive=user -N1 -n8", f"srun --cpu-bind=mask_cpu:{LUMI_MASKS} ./app"
+    )
+    assert verdicts(linted(script, None)) == ([], ["shared-node"])
+
+
+def test_a_comment_in_an_array_may_hold_any_character():
+    lines = ["flags=(", "  -n2  # don't :)", "  -c8", ")", 'srun "${flags[@]}" ./app']
+    assert cpus(linted(job("-N1", *lines), "alps-gh200")) == ["0-7", "72-79"]
+
+
 def test_a_later_component_is_not_judged_by_the_first():
     script = job(f"{SMALL} hetjob -N2 -n16 -c7", "OMP_NUM_THREADS=7 srun --het-group=1 ./app")
     result = linted(script)
