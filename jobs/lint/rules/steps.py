@@ -79,9 +79,9 @@ def _check_whole_nodes(step: JobStep) -> Iterator[Verdict]:
         mistake = Mistake("shared-node", step.position, message, edits)
         machine, options = step.machine, step.job.options
         by_site = machine.slurm.whole_nodes is not None and options.keys() & {"partition", "qos"}
-        known = by_site or machine.partition
         # With =user or =mcs the job asks to share, but a partition that never does overrules it.
-        known = known or ("exclusive" in options and "partition" not in options)
+        asks_to_share = "exclusive" in options and "partition" not in options
+        known = by_site or machine.partition or asks_to_share
         yield mistake if known else mistake.unless("the partition gives whole nodes")
 
 
