@@ -21,10 +21,17 @@ def _gpu_check(condition):
     return lambda: _succeeds(sys.executable, "-c", f"import cupy; assert {condition}")
 
 
+def _mpi4py_is_a_wheel():
+    """A wheel has a module for each MPI; a build from source has one."""
+    spec = importlib.util.find_spec("mpi4py")
+    return spec is not None and any(Path(spec.origin).parent.glob("MPI.mpich.*"))
+
+
 _CHECKS = {
     "shared": (lambda: (SHARED / "topologies").is_dir(), "the node exports in ../shared"),
     "root": (lambda: os.geteuid() == 0, "root"),
     "linux": (lambda: sys.platform == "linux", "Linux"),
+    "mpi4py-wheel": (_mpi4py_is_a_wheel, "an mpi4py that can load any MPI"),
     "gpu": (_gpu_check("cupy.cuda.runtime.getDeviceCount()"), "CuPy and a GPU"),
     "hopper": (_gpu_check("cupy.cuda.Device().compute_capability == '90'"), "a Hopper GPU"),
 }

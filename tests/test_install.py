@@ -12,7 +12,7 @@ import pytest
 from rankpin.envs.source import PARTS
 from tests.prerequisites import ROOT
 
-pytestmark = [pytest.mark.system, pytest.mark.needs("git", "linux")]
+pytestmark = [pytest.mark.system, pytest.mark.needs("git", "linux", "module:pip")]
 
 SWEEP = """\
 name: installed

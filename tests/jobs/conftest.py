@@ -108,7 +108,7 @@ def cluster(shared_cluster):
     shared_cluster.wait()
 
 
-@pytest.fixture(params=["openmpi", "mpich"])
+@pytest.fixture(params=["openmpi", pytest.param("mpich", marks=pytest.mark.needs("mpi4py-wheel"))])
 def launcher(request, monkeypatch, tmp_path):
     """The launcher of the MPI that mpi4py is made to load."""
     monkeypatch.setenv("MPI4PY_MPIABI", request.param)

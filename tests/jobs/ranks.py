@@ -14,6 +14,8 @@ on_mpi = [
     pytest.mark.system,
     pytest.mark.needs("mpiexec.openmpi", "mpiexec.hydra", "mpicc.mpich", "module:mpi4py"),
 ]
+# For a program built on the system's MPI, where an environment brings an mpiexec of its own.
+SYSTEM_MPI = {"PATH": f"{os.defpath}:{os.environ['PATH']}"}
 OPEN_MPI = ("mpiexec.openmpi", "-n", "2", "--oversubscribe")
 HYDRA = ("mpiexec.hydra", "-n", "2")
 ONE_NODE = ("salloc", "--quiet", "--exclusive", "--nodes=1", "--gpus-per-node=4")

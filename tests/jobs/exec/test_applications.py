@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.jobs.ranks import OPEN_MPI, run
+from tests.jobs.ranks import OPEN_MPI, SYSTEM_MPI, run
 
 pytestmark = pytest.mark.system
 
@@ -63,6 +63,6 @@ def test_gromacs_with_mpi_takes_the_planned_threads(argon, crossed):
 def test_lammps_takes_the_planned_ranks_and_threads(crossed, tmp_path, ranks, threads):
     (tmp_path / "in.melt").write_text(MELT)
     job = ("rankpin", "run", "-n", ranks, crossed.flag, "--strict")
-    done = run(*job, "lmp", "-in", "in.melt", cwd=tmp_path)
+    done = run(*job, "lmp", "-in", "in.melt", cwd=tmp_path, env=SYSTEM_MPI)
     assert done.returncode == 0, done.stderr
     assert f"{ranks} MPI tasks x {threads} OpenMP threads" in done.stdout

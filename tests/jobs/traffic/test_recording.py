@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.jobs.ranks import on_mpi, run
+from tests.jobs.ranks import SYSTEM_MPI, on_mpi, run
 
 pytestmark = on_mpi
 
@@ -34,7 +34,7 @@ def recorded(folder, done):
 def test_persistent_sends_in_a_split_communicator_from_each_language(tmp_path, mpi, build):
     compiler, source, *flags = build.split()
     assert run(f"{compiler}.{mpi}", HERE / source, *flags, "-o", tmp_path / "ring").returncode == 0
-    done = record(tmp_path, "--", "./ring")
+    done = record(tmp_path, "--", "./ring", env=SYSTEM_MPI)
     assert recorded(tmp_path, done) == [[0, 40, 24], [24, 0, 40], [40, 24, 0]]
 
 
