@@ -67,7 +67,9 @@ def skipping_in(suite: str | None) -> Iterator[None]:
 
 def with_progress(items: Sequence[Item], description: str) -> Iterable[Item]:
     screen = console(stderr=True)
-    return track(items, description, console=screen, transient=True, disable=not screen.is_terminal)
+    if not screen.is_terminal:  # Rich 13 prints a blank line even for a disabled bar
+        return items
+    return track(items, description, console=screen, transient=True)
 
 
 def duration(seconds: float) -> str:

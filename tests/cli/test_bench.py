@@ -127,8 +127,7 @@ def test_a_wrong_result_exits_1_without_a_rate(rankpin, monkeypatch):
 
     monkeypatch.setattr(bench_command, "bench", bench)
     done = rankpin("bench", "gemm")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.strip() == "rankpin: rankpin is wrong"
+    assert (done.returncode, done.stdout, done.stderr) == (1, "", "rankpin: rankpin is wrong\n")
 
 
 @pytest.mark.usefixtures("scripted_gpu")
