@@ -71,8 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         if sys.stdout.errors == "strict":
             sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no minus sign
-        else:  # the C locale, which names no encoding
-            sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
+        elif sys.stdout.errors == "surrogateescape":  # the C locale, which names no encoding
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         try:
             build_app(arguments)(arguments, prog_name="rankpin")

@@ -67,6 +67,11 @@ def test_the_c_locale_prints_a_users_words_unchanged():
     assert subprocess.check_output([*PLAN, "--explain"], env=environment) == plain
 
 
+def test_an_encoding_with_its_own_error_handler_is_kept():
+    environment = os.environ | {"PYTHONIOENCODING": "ascii:backslashreplace"}
+    assert subprocess.check_output([*PLAN, "--explain"], env=environment).isascii()
+
+
 def test_ctrl_c_while_modules_load_is_no_traceback(tmp_path):
     (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
     start = "import signal as s, rankpin.cli.main as m; s.signal(s.SIGINT, s.default_int_handler)"
