@@ -42,6 +42,10 @@ class Value:
     is_null: bool = False  # written as nothing, `null` or `~`, without quotes
     comment: str = ""  # that stands where an empty value's text would
 
+    @property
+    def is_empty(self) -> bool:
+        return self.is_null or not self.content
+
     def error(self, problem: str) -> RankpinError:
         subject = f"{self.key}: " if self.key else ""
         place = f"{self.source}, line {self.line}" if self.line else self.source  # or else a flag

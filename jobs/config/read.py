@@ -24,14 +24,14 @@ def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
     stated = entries.pop("format", None)
     if stated and not formats.CONFIG.reads(stated.integer()):
         raise stated.error(formats.CONFIG.refusal(stated.integer()))
-    if all(key in entries and not _is_empty(entries[key]) for key in ("site", "topology")):
+    if all(key in entries and not entries[key].is_empty for key in ("site", "topology")):
         raise entries["topology"].error("`site` and `topology` each name a node; keep only one")
     if "directives" in entries:
-        _refuse_commented(entries["directives"])
+        refuse_commented_directives(entries["directives"])
     if "placement" in entries and not entries["placement"].is_null:
         entries |= _entries(entries.pop("placement"), list(OPTIONS))
     return {
-        key: (None if _is_empty(value) else _READERS.get(key, _planner_option)(value), value.line)
+        key: (None if value.is_empty else _READERS.get(key, _planner_option)(value), value.line)
         for key, value in entries.items()
     }
 
@@ -40,10 +40,6 @@ def key_for(directive: str) -> str | None:
     """The key that says what `directive` does. Only a key can be overridden, or name the node's."""
     found = _OWN_KEY.search(directive)
     return found and (found[1] or {"A": "account", "p": "partition"}[found[2]])
-
-
-def _is_empty(value: Value) -> bool:
-    return value.is_null or not value.content
 
 
 def _entries(value: Value, keys: list[str]) -> dict[str, Value]:
@@ -78,16 +74,16 @@ def _modules(value: Value) -> list[str]:
     return [name for text in texts for name in text.replace(",", " ").split()]
 
 
-def _refuse_commented(directives: Value) -> None:
+def refuse_commented_directives(directives: Value) -> None:
     for item in directives.items():
         if item.comment.startswith("#SBATCH"):
             raise item.error(
-                "YAML reads #SBATCH as a comment; write the option alone, as qos=debug"
+                "YAML reads #SBATCH as a comment; write the option alone, as --qos=debug"
             )
 
 
 def _directives(value: Value) -> list[str]:
-    items = [item for item in value.items() if not _is_empty(item)]
+    items = [item for item in value.items() if not item.is_empty]
     for item in items:
         if key := key_for(item.text()):
             raise item.error(f"the {key} has a key of its own; write `{key}: NAME` instead")

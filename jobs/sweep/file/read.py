@@ -11,8 +11,8 @@ from typing import Any
 from rankpin.common import formats, values, yamlfile
 from rankpin.common.errors import RankpinError
 from rankpin.common.yamlfile import Value
+from rankpin.jobs.config.read import refuse_commented_directives
 from rankpin.jobs.slurm import batch, directives
-from rankpin.jobs.slurm.batch import SET_BY_RUNNERS
 from rankpin.jobs.slurm.options import SBATCH
 from rankpin.jobs.sweep.file import command
 from rankpin.jobs.sweep.points import Method, OrderFile, Placement, Scalar
@@ -249,26 +249,22 @@ def time_limit(value: Value) -> str:
 
 
 def _texts(value: Value) -> tuple[str, ...]:
-    return tuple(values.text(item) for item in value.items() if not item.is_null and item.content)
+    return tuple(values.text(item) for item in value.items() if not item.is_empty)
 
 
 def _directives(value: Value) -> tuple[str, ...]:
-    for item in value.items():
-        if item.comment.startswith("#SBATCH"):
-            raise item.error(
-                "YAML reads #SBATCH as a comment; write the option alone, as --qos=debug"
-            )
+    refuse_commented_directives(value)
     refuse_own_directives(value)
     return _texts(value)
 
 
 def refuse_own_directives(value: Value) -> None:
     for item in value.items():
-        if item.is_null or not item.content:
+        if item.is_empty:
             continue
         with _at(item):
             options, _ = SBATCH.parse(directives.parse_extra(values.text(item)))
-        if taken := [option.name for option in options if option.name in SET_BY_RUNNERS]:
+        if taken := [option.name for option in options if option.name in batch.SET_BY_RUNNERS]:
             raise item.error(f"the sweep sets --{taken[0]} itself; leave it out")
 
 
