@@ -40,15 +40,18 @@ def test_what_cannot_be_evaluated_is_said_and_is_no_mistake(line, what):
     assert [each.line for each in report.unevaluated if what in each.message] == [6]
 
 
-def test_launches_in_loops_branches_and_functions_are_found_once():
+@pytest.mark.parametrize(("sizes", "mistakes"), [("14 14", 1), ("1 7 14 28", 0)])
+def test_launches_in_loops_branches_and_functions_are_found_once(sizes, mistakes):
     script = job(
         LUMI_JOB,
         f'launch() {{ {RIGHT} "$@"; }}',
-        "for t in 14 14; do",
+        f"for t in {sizes}; do",
         "  if [ -f input ]; then OMP_NUM_THREADS=$t launch ./app | tee log; fi",
         "done",
     )
-    (finding,) = linted(script).findings
+    result = linted(script)
+    (finding,) = (*result.findings, *result.advice)
+    assert len(result.findings) == mistakes
     assert (finding.line, finding.rule) == (6, "threads")
     assert "14 threads" in finding.message
 
