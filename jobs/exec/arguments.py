@@ -43,7 +43,7 @@ class ExecArgs:
         cls, flags: Sequence[tuple[str, str]], program: Sequence[str], config: Config | None = None
     ) -> Self | None:
         given = dict(flags)
-        if {given.get("--strict", "yes"), given.get("--no-defaults", "yes")} != {"yes"}:
+        if any(given.get(switch, "yes") != "yes" for switch in ("--strict", "--no-defaults")):
             return None
         if given.pop("--no-defaults", None) or config is None:
             config = Config()

@@ -49,10 +49,9 @@ class JobStep:
     def of(call: Invocation, position: int, job: BatchJob) -> JobStep:
         step = JobStep(call, position, job, read_command_line(call, job))
         if job.machine.slurm.whole_nodes is None and job.counts_only_nodes and job.may_share_nodes:
-            whole = replace(step, job=replace(job, presumed_whole=True))
             cpus = (step.ranks or 1) * (step.cpus_per_rank or 1)
             if job.allocation and cpus > job.allocation.cpu_count and not step.cpu_list[0]:
-                return whole
+                return replace(step, job=replace(job, presumed_whole=True))
         return step
 
     @property

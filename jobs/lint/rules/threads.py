@@ -59,7 +59,7 @@ def _may_get_more(step: JobStep, rank: PredictedRank) -> bool:
         return False
     if job.allocation and step.cpus_per_core < job.allocation.cpus_per_core and not rank.named:
         # The job's -c counted hardware threads, and the step's counts cores.
-        return (rank.threads or 1) * (rank.workers or 1) <= (step.cpus_per_rank or 0)
+        return _task_threads(rank) <= (step.cpus_per_rank or 0)
     if job.cpus_per_task or step.cpus_per_rank:
         return False
     # On a given node, a script that sets its threads is held to asking for their CPUs.
@@ -68,7 +68,11 @@ def _may_get_more(step: JobStep, rank: PredictedRank) -> bool:
 
 def _fits_two_a_core(step: JobStep, rank: PredictedRank) -> bool:
     """An MPI's launcher counts cores, where srun counts hardware threads."""
-    return (rank.threads or 1) * (rank.workers or 1) <= 2 * (step.cpus_per_rank or 0)
+    return _task_threads(rank) <= 2 * (step.cpus_per_rank or 0)
+
+
+def _task_threads(rank: PredictedRank) -> int:
+    return (rank.threads or 1) * (rank.workers or 1)
 
 
 def _threads(ranks: Sequence[PredictedRank]) -> int:

@@ -37,7 +37,7 @@ def words(value: Value) -> list[str]:
 
 def refuse_unknown_names(value: Value, texts: Iterable[str], known: Collection[str]) -> None:
     """A `{name}` that nothing fills would reach the program as it stands."""
-    for name in unknown_names(texts, known):
+    if name := next(unknown_names(texts, known), None):
         raise value.error(f"{unknown('placeholder', name, known)}, or give {name} a value")
 
 

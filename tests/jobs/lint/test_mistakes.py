@@ -1,4 +1,4 @@
-"""Each mistake is found on its line, and the corrected script is clean."""
+"""A case for every rule: it is found on its line, and the corrected script is clean."""
 
 import re
 
