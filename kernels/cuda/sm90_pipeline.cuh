@@ -85,6 +85,12 @@ struct PipelineState {
   }
 };
 
+// How a pipeline waits, unless it is given a `Tracer` (see trace.cuh).
+struct Untraced {
+  RANKPIN_DEVICE void wait_until_empty(Mbarrier& barrier, u32 phase) { barrier.wait(phase); }
+  RANKPIN_DEVICE void wait_until_full(Mbarrier& barrier, u32 phase) { barrier.wait(phase); }
+};
+
 // With multicast, every block writes into its peers' stages, so a stage is only free once the
 // consumers of the whole cluster have released it.
 template <int kStages, int kClusterSize = 1>
@@ -93,21 +99,24 @@ struct Pipeline {
   Mbarrier empty[kStages];
 
   // By one thread.
-  RANKPIN_DEVICE void init(int consumer_warps) {
+  RANKPIN_DEVICE void init(int consumer_warps, int producers = 1) {
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(producers);
       empty[stage].init(consumer_warps * kClusterSize);
     }
   }
 
-  RANKPIN_DEVICE void producer_wait(PipelineState<kStages> state) {
-    empty[state.stage].wait(state.phase ^ 1);
+  template <class Waiter = Untraced>
+  RANKPIN_DEVICE void producer_wait(PipelineState<kStages> state, Waiter&& waiter = {}) {
+    waiter.wait_until_empty(empty[state.stage], state.phase ^ 1);
   }
 
   // By the producer thread: wait for a free stage, and get the barrier for its loads to signal.
-  RANKPIN_DEVICE Mbarrier& producer_acquire(PipelineState<kStages> state, int bytes) {
-    producer_wait(state);
+  template <class Waiter = Untraced>
+  RANKPIN_DEVICE Mbarrier& producer_acquire(PipelineState<kStages> state, int bytes,
+                                            Waiter&& waiter = {}) {
+    producer_wait(state, waiter);
     full[state.stage].arrive_and_expect_tx(bytes);
     return full[state.stage];
   }
@@ -120,8 +129,9 @@ struct Pipeline {
   }
 
   // By whole consumer warps.
-  RANKPIN_DEVICE void consumer_wait(PipelineState<kStages> state) {
-    full[state.stage].wait(state.phase);
+  template <class Waiter = Untraced>
+  RANKPIN_DEVICE void consumer_wait(PipelineState<kStages> state, Waiter&& waiter = {}) {
+    waiter.wait_until_full(full[state.stage], state.phase);
   }
 
   RANKPIN_DEVICE void consumer_release(int stage) {

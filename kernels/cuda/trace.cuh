@@ -12,87 +12,123 @@ enum class Activity { kLoad, kWait, kMultiply, kSoftmax, kReduce, kStore };
 
 #ifdef RANKPIN_TRACE
 
-// A track for each warpgroup of the grid: a `TrackHeader`, then a word for each change of activity,
-// with the SM's clock above the activity's four bits. What does not fit is dropped.
+// The start of an activity, which lasts until the next: the SM's clock above four bits for which.
+struct TraceEvent {
+  u32 word;
+};
+
+// A track for each warpgroup of the grid: a `TrackHeader`, then events. What does not fit is
+// dropped.
+constexpr u32 kTrackBytes = 1 << 17;
+
 struct TraceBuffer {
-  u32* words;
-  u32 track_words;  // a power of two
+  u8* tracks;
+  u32 last_offset;  // of an event within a track; 0 while there is no buffer
 };
 extern "C" {
 __constant__ TraceBuffer trace_buffer;
 }
 
+// The global timer is slow to read. So consumers read it only while they wait for their first
+// load, and the producer only when it is done.
 struct TrackHeader {
   u64 start_ns, stop_ns;
   u32 start_clock, stop_clock, used_words, sm, role, hidden_cycles;
 };
 
-// Operand 0 is the index of the next word, 1 the buffer and 2 the mask of an index within a track.
-#define RANKPIN_RECORD(activity)                                         \
-  ".reg .pred room; .reg .b32 word; .reg .b64 to;"                       \
-  "and.b32 word, %0, %2; setp.ne.u32 room, word, %2;"                    \
-  "mov.u32 word, %%clock; mad.lo.u32 word, word, 16, " activity ";"      \
-  "mad.wide.u32 to, %0, 4, %1; @room st.global.u32 [to], word; @room add.u32 %0, %0, 1;"
+// Operand 0 is the offset of the next event, 1 the tracks and 2 `last_offset`.
+#define RANKPIN_RECORD                                             \
+  ".reg .pred room; .reg .b32 left; .reg .b64 to;"                 \
+  "not.b32 left, %0; and.b32 left, left, %2; setp.ne.u32 room, left, 0;" \
+  "cvt.u64.u32 to, %0; add.u64 to, to, %1;"                        \
+  "@room st.global.u32 [to], event; @room add.u32 %0, %0, 4;"
+#define RANKPIN_BEGIN(activity)                                    \
+  "{ .reg .b32 event; mov.u32 event, %%clock; mad.lo.u32 event, event, 16, " activity ";" \
+  RANKPIN_RECORD "}"
 
 // Every thread that runs a role holds one, and whole warps call it; one thread of each warpgroup
-// writes. `begin` and `wait` branch only within their assembly, or ptxas would serialise wgmma.
+// writes. It branches only within its assembly, or ptxas would serialise wgmma.
 class Tracer {
  public:
-  // Before `wait_on_dependencies`, under which the slow global timer and constant are read.
-  RANKPIN_DEVICE Tracer() : start_ns_(nanoseconds()), start_clock_(clock()) {
-    const u32 warpgroups = blockDim.x / kWarpgroupThreads;
-    first_ = (blockIdx.x * warpgroups + threadIdx.x / kWarpgroupThreads) * trace_buffer.track_words;
-    asm volatile("" : "+r"(first_));
-  }
-
   // After `wait_on_dependencies`. `hidden_cycles` of each wait cost nothing, since the tensor cores
-  // still have that much queued. Pass `writes` if the role is run by one elected thread.
-  RANKPIN_DEVICE void start(Role role, int hidden_cycles = 0,
-                            bool writes = threadIdx.x % kWarpgroupThreads == 0) {
-    role_ = role;
-    if (!writes || !trace_buffer.words) return;
-    next_ = first_ + sizeof(TrackHeader) / 4;
+  // still have that much queued.
+  RANKPIN_DEVICE void start_consumer(int hidden_cycles = 0) {
+    if (threadIdx.x % kWarpgroupThreads || !trace_buffer.tracks) return;
+    next_ = first_offset();
     TrackHeader& track = header();
-    track.start_ns = start_ns_, track.start_clock = start_clock_;
-    asm("mov.u32 %0, %%smid;" : "=r"(track.sm));
-    track.role = u32(role), track.hidden_cycles = hidden_cycles;
+    track.start_ns = nanoseconds(), track.start_clock = clock();
+    track.role = u32(Role::kConsumer), track.hidden_cycles = hidden_cycles;
   }
 
-  // It lasts until the next one begins.
-  RANKPIN_DEVICE void begin(Activity activity) {
-    asm volatile("{ " RANKPIN_RECORD("%3") " }"
+  // It begins to load. Nothing is written yet, since even reading `trace_buffer` would delay that.
+  RANKPIN_DEVICE void start_producer(bool writes = true) {
+    first_load_ = event(Activity::kLoad);
+    if (writes) next_ = first_offset() + sizeof(TraceEvent);
+  }
+
+  RANKPIN_DEVICE void begin(Activity activity) { record(event(activity)); }
+
+  // `begin` in two parts, of which the second can wait for idle time. Events may be out of order.
+  RANKPIN_DEVICE TraceEvent event(Activity activity) const {
+    u32 cycle;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(cycle));
+    return {cycle * 16 + u32(activity)};
+  }
+  RANKPIN_DEVICE void record(TraceEvent event) {
+    asm volatile("{ .reg .b32 event; mov.b32 event, %3;" RANKPIN_RECORD "}"
                  : "+r"(next_)
-                 : "l"(trace_buffer.words), "r"(trace_buffer.track_words - 1), "r"(u32(activity)));
+                 : "l"(trace_buffer.tracks), "r"(trace_buffer.last_offset), "r"(event.word));
   }
 
-  // Call it ahead of the barrier's own `wait`. Only a wait that blocks is recorded, and `resumed`
-  // begins after it.
-  RANKPIN_DEVICE void wait(Mbarrier& barrier, u32 phase, Activity resumed) {
-    asm volatile(
-        "{ .reg .pred ready; mbarrier.test_wait.parity.shared::cta.b64 ready, [%5], %6;"
-        "  @ready bra done; { " RANKPIN_RECORD("%3") " }"
-        "  again: mbarrier.try_wait.parity.shared::cta.b64 ready, [%5], %6; @!ready bra again;"
-        "  { " RANKPIN_RECORD("%4") " } done: }"
-        : "+r"(next_)
-        : "l"(trace_buffer.words), "r"(trace_buffer.track_words - 1), "r"(u32(Activity::kWait)),
-          "r"(u32(resumed)), "r"(barrier.address()), "r"(phase)
-        : "memory");
+  RANKPIN_DEVICE void wait_until_empty(Mbarrier& barrier, u32 phase) {
+    wait(barrier, phase, Activity::kLoad);
+  }
+  RANKPIN_DEVICE void wait_until_full(Mbarrier& barrier, u32 phase) {
+    wait(barrier, phase, Activity::kMultiply);
   }
 
-  RANKPIN_DEVICE void finish() {
-    if (next_ == kIdle) return;
+  RANKPIN_DEVICE void finish_consumer() {
+    if (next_ != kIdle) finish();
+  }
+
+  RANKPIN_DEVICE void finish_producer() {
+    if (next_ == kIdle || !trace_buffer.tracks) return;
     TrackHeader& track = header();
-    if (role_ == Role::kProducer) track.stop_ns = nanoseconds();  // a consumer's exit would wait
-    track.stop_clock = clock();
-    track.used_words = next_ & (trace_buffer.track_words - 1);
+    *reinterpret_cast<TraceEvent*>(&track + 1) = first_load_;
+    track.role = u32(Role::kProducer), track.stop_ns = nanoseconds();
+    finish();
   }
 
  private:
   static constexpr u32 kIdle = ~0u;  // looks like the end of a track, where nothing is written
 
+  // Only a wait that blocks is recorded, and `resumed` begins after it.
+  RANKPIN_DEVICE void wait(Mbarrier& barrier, u32 phase, Activity resumed) {
+    asm volatile(
+        "{ .reg .pred ready; mbarrier.test_wait.parity.shared::cta.b64 ready, [%5], %6;"
+        "  @ready bra done;" RANKPIN_BEGIN("%3")
+        "  again: mbarrier.try_wait.parity.shared::cta.b64 ready, [%5], %6; @!ready bra again;"
+        RANKPIN_BEGIN("%4") "done: }"
+        : "+r"(next_)
+        : "l"(trace_buffer.tracks), "r"(trace_buffer.last_offset), "r"(u32(Activity::kWait)),
+          "r"(u32(resumed)), "r"(barrier.address()), "r"(phase)
+        : "memory");
+  }
+
+  RANKPIN_DEVICE void finish() {
+    TrackHeader& track = header();
+    track.stop_clock = clock();
+    track.used_words = next_ % kTrackBytes / 4;
+    asm("mov.u32 %0, %%smid;" : "=r"(track.sm));
+  }
+
+  RANKPIN_DEVICE static u32 first_offset() {
+    const u32 track = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpgroupThreads;
+    return track * kTrackBytes + sizeof(TrackHeader);
+  }
+
   RANKPIN_DEVICE TrackHeader& header() const {
-    return *reinterpret_cast<TrackHeader*>(trace_buffer.words +
-                                           (next_ & -trace_buffer.track_words));
+    return *reinterpret_cast<TrackHeader*>(trace_buffer.tracks + (next_ & -kTrackBytes));
   }
 
   RANKPIN_DEVICE static u64 nanoseconds() {
@@ -101,18 +137,22 @@ class Tracer {
     return now;
   }
 
-  u64 start_ns_;
-  u32 start_clock_, first_, next_ = kIdle;
-  Role role_ = Role::kConsumer;
+  u32 next_ = kIdle;
+  TraceEvent first_load_;
 };
 
 #else
 
-struct Tracer {
-  RANKPIN_DEVICE void start(Role, int = 0, bool = false) {}
+struct TraceEvent {};
+
+struct Tracer : Untraced {
+  RANKPIN_DEVICE void start_consumer(int = 0) {}
+  RANKPIN_DEVICE void start_producer(bool = true) {}
   RANKPIN_DEVICE void begin(Activity) {}
-  RANKPIN_DEVICE void wait(Mbarrier&, u32, Activity) {}
-  RANKPIN_DEVICE void finish() {}
+  RANKPIN_DEVICE TraceEvent event(Activity) const { return {}; }
+  RANKPIN_DEVICE void record(TraceEvent) {}
+  RANKPIN_DEVICE void finish_consumer() {}
+  RANKPIN_DEVICE void finish_producer() {}
 };
 
 #endif

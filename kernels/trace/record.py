@@ -12,10 +12,9 @@ from rankpin.kernels.runtime.device import checked, current_device
 from rankpin.kernels.runtime.errors import NoKernel
 from rankpin.kernels.runtime.launch import Kernel, instrumented
 from rankpin.kernels.runtime.packages import cupy, driver
-from rankpin.kernels.trace.timeline import HEADER_WORDS, Timeline
+from rankpin.kernels.trace.timeline import HEADER_WORDS, TRACK_WORDS, Timeline
 
 _WARPGROUP_THREADS = 128
-_BUFFER_WORDS, _MAX_TRACK_WORDS = 1 << 25, 1 << 15
 _SPAN_SECONDS = 2e-3
 
 
@@ -71,14 +70,13 @@ def _symbol(kernel: Kernel) -> Any:
 
 def _attach(kernel: Kernel, blocks: int) -> Any:
     tracks = blocks * (kernel.threads // _WARPGROUP_THREADS)
-    track_words = min(_MAX_TRACK_WORDS, max(16, _BUFFER_WORDS >> tracks.bit_length()))
-    buffer = cupy.zeros((tracks, track_words), "uint32")
-    _point_at(kernel, buffer.data.ptr, track_words)
+    buffer = cupy.zeros((tracks, TRACK_WORDS), "uint32")
+    _point_at(kernel, buffer.data.ptr, buffer.itemsize * (TRACK_WORDS - 1))
     return buffer
 
 
-def _point_at(kernel: Kernel, address: int, track_words: int) -> None:
-    fields = (ctypes.c_uint64 * 2)(address, track_words)
+def _point_at(kernel: Kernel, address: int, last_offset: int) -> None:
+    fields = (ctypes.c_uint64 * 2)(address, last_offset)
     cupy.cuda.Device().synchronize()
     checked(driver.cuMemcpyHtoD(_symbol(kernel), ctypes.addressof(fields), ctypes.sizeof(fields)))
     cupy.cuda.Device().synchronize()

@@ -23,7 +23,9 @@ HEADER = np.dtype(
     ]
 )
 HEADER_WORDS = HEADER.itemsize // 4
+TRACK_WORDS = 1 << 15
 _ACTIVITY_BITS = 4
+_PERIOD = 1 << 32 - _ACTIVITY_BITS  # of an event's clock
 _PHASE_OF = {
     Activity.SOFTMAX: Phase.SOFTMAX,
     Activity.MULTIPLY: Phase.MULTIPLY,
@@ -75,6 +77,10 @@ class Timeline:
         """`words` has a row for each warpgroup of the grid, of which some record nothing."""
         headers = words[:, :HEADER_WORDS].copy().view(HEADER)[:, 0]
         (used,) = np.nonzero(headers["used_words"] > HEADER_WORDS)
+        # A producer, which reads the global timer only at its end, starts with its first consumer.
+        producers = used[headers["start_ns"][used] == 0]
+        for field in ("start_ns", "start_clock"):
+            headers[field][producers] = headers[field][producers + 1]
         cycles = (headers["stop_clock"] - headers["start_clock"]).astype(np.int64)
         # The global timer is coarse, so it only sets each track's start and the clock's rate.
         timed = used[headers["stop_ns"][used] > 0]
@@ -86,7 +92,9 @@ class Timeline:
             header = headers[index]
             records = words[index, HEADER_WORDS : header["used_words"]].astype(np.int64)
             clocks = np.r_[int(header["start_clock"]), records >> _ACTIVITY_BITS]
-            since_start = np.cumsum(np.diff(clocks) % (1 << 32 - _ACTIVITY_BITS))
+            since_start = np.cumsum((np.diff(clocks) + _PERIOD // 2) % _PERIOD - _PERIOD // 2)
+            order = since_start.argsort(kind="stable")
+            records, since_start = records[order], since_start[order]
             start = float(header["start_ns"] - earliest)
             tracks.append(
                 Track(

@@ -107,16 +107,14 @@ struct Sm90Backward : Kernel {
     PipelineState<kStagesDp> dp_state;
     PipelineState<1> state;
     Tracer trace;
-    trace.start(Role::kProducer, 0, lane_index() == 0);
-    trace.begin(Activity::kLoad);
+    trace.start_producer(lane_index() == 0);
     for (BackwardTile tile; next_tile(tile, problem.schedule, shared, state); state.advance()) {
       typename Traits::BlockIterator block(tile);
 #pragma unroll 1
       for (int step = 0; step < tile.steps; ++step, block.advance(tile)) {
         const TmaCoord coord{0, block.column, block.head, tile.sequence.column_batch};
         Mbarrier& s_full = shared.s_pipeline.full[s_state.stage];
-        trace.wait(shared.s_pipeline.empty[s_state.stage], s_state.phase ^ 1, Activity::kLoad);
-        shared.s_pipeline.producer_wait(s_state);
+        shared.s_pipeline.producer_wait(s_state, trace);
         if constexpr (Traits::kTransposed) {
           // Not by TMA, since a sequence's statistics need not be aligned to 16 bytes.
           shared.statistics[s_state.stage].template load<kWarpThreads>(
@@ -135,7 +133,7 @@ struct Sm90Backward : Kernel {
         dp_state.advance();
       }
     }
-    trace.finish();
+    trace.finish_producer();
   }
 
   // It computes P if `kHasS`, and the gradient of A[kS] if `kHasDp`.
@@ -164,7 +162,7 @@ struct Sm90Backward : Kernel {
 
     RANKPIN_DEVICE void run() {
       const TileSchedule& schedule = problem.schedule;
-      trace.start(Role::kConsumer);
+      trace.start_consumer();
       if (index == kConsumers - 1) pingpong_signal();
       if (!kHasS) named_barrier_arrive(kProbsEmpty, 2 * kWarpgroupThreads);
       for (PipelineState<1> state; next_tile(tile, schedule, shared, state); state.advance()) {
@@ -178,7 +176,7 @@ struct Sm90Backward : Kernel {
 #pragma unroll
         for (int i = 0; i < ATile::Dim::kPadded / 2; ++i) acc[kS][i] = acc[kDp][i] = 0;
 
-        consumer_wait(shared.a_pipelines[row_group], state);
+        shared.a_pipelines[row_group].consumer_wait(state, trace);
         release_a_if(tile.steps == 0);
 #pragma unroll 1
         while (tile.steps > 0) {
@@ -193,7 +191,7 @@ struct Sm90Backward : Kernel {
         if constexpr (kHasDv) Traits::store(problem, tile, tile.row, kDp, acc[kDp]);
         __syncwarp();  // keeps the loop's counters in uniform registers
       }
-      trace.finish();
+      trace.finish_consumer();
     }
 
     RANKPIN_DEVICE bool block_is_visible() const {
@@ -234,9 +232,9 @@ struct Sm90Backward : Kernel {
       pingpong_wait();
       pingpong_signal();
       release_a_if(tile.steps == 1);
-      consumer_wait(shared.s_pipeline, s_state);
+      shared.s_pipeline.consumer_wait(s_state, trace);
       release(shared.s_pipeline, s_state.stage);
-      consumer_wait(shared.dp_pipeline, dp_state);
+      shared.dp_pipeline.consumer_wait(dp_state, trace);
       release(shared.dp_pipeline, dp_state.stage);
       next_block();
     }
@@ -254,14 +252,14 @@ struct Sm90Backward : Kernel {
 
     RANKPIN_DEVICE void issue_s(Scores& scores) {
       if constexpr (kHasS) {
-        consumer_wait(shared.s_pipeline, s_state);
+        shared.s_pipeline.consumer_wait(s_state, trace);
         BTile::gemm_transposed(scores, a_descriptor(kS), shared.b_s, s_state.stage);
       }
     }
 
     RANKPIN_DEVICE void issue_dp(Scores& dp) {
       if constexpr (kHasDp) {
-        consumer_wait(shared.dp_pipeline, dp_state);
+        shared.dp_pipeline.consumer_wait(dp_state, trace);
         BTile::gemm_transposed(dp, a_descriptor(kDp), shared.b_dp, opaque(dp_state.stage));
       }
     }
@@ -281,7 +279,7 @@ struct Sm90Backward : Kernel {
         Traits::softmax(scores, statistic(kS), problem, tile.sequence, tile.row, block.column,
                         unmasked);
       } else {
-        consumer_wait(shared.s_pipeline, s_state);
+        shared.s_pipeline.consumer_wait(s_state, trace);
       }
       if constexpr (!kHasS) trace.begin(Activity::kSoftmax);
       if constexpr (kSharesRows) exchange_probs(scores);
@@ -296,7 +294,7 @@ struct Sm90Backward : Kernel {
       } else {
         release(shared.s_pipeline, stages.s);
         release_a_if(tile.steps == 1);
-        consumer_wait(shared.dp_pipeline, dp_state);
+        shared.dp_pipeline.consumer_wait(dp_state, trace);
       }
       if constexpr (kHasDv) {
         Traits::pack_operand(probs, scores);
@@ -338,12 +336,6 @@ struct Sm90Backward : Kernel {
         fence_operand(acc[kDp]);
         release(shared.dp_pipeline, stages.dp);
       }
-    }
-
-    template <int kStages>
-    RANKPIN_DEVICE void consumer_wait(Pipeline<kStages>& pipeline, PipelineState<kStages> state) {
-      trace.wait(pipeline.full[state.stage], state.phase, Activity::kMultiply);
-      pipeline.consumer_wait(state);
     }
 
     RANKPIN_DEVICE void pingpong_wait() {

@@ -63,8 +63,7 @@ struct Sm90Forward : Kernel {
     RANKPIN_DEVICE void run() {
       if (decodes) prefetch_first_blocks();
       wait_on_dependencies();
-      trace.start(Role::kProducer, 0, true);
-      trace.begin(Activity::kLoad);
+      trace.start_producer();
       Scheduler scheduler(problem.schedule);
       TmaCoord v_coord;  // of the block whose K went last
       bool v_is_due = false;
@@ -81,7 +80,7 @@ struct Sm90Forward : Kernel {
         }
       }
       if (v_is_due) load_kv(params.v, v_coord);
-      trace.finish();
+      trace.finish_producer();
       load_q(ForwardTile{});
     }
 
@@ -95,8 +94,7 @@ struct Sm90Forward : Kernel {
     }
 
     RANKPIN_DEVICE void load_kv(const TensorMap& map, TmaCoord from) {
-      trace.wait(shared.kv_pipeline.empty[kv_state.stage], kv_state.phase ^ 1, Activity::kLoad);
-      Mbarrier& full = shared.kv_pipeline.producer_acquire(kv_state, sizeof(KvTile));
+      Mbarrier& full = shared.kv_pipeline.producer_acquire(kv_state, sizeof(KvTile), trace);
       shared.stages[kv_state.stage].load(map, from, full, policy);
       kv_state.advance();
     }
@@ -151,7 +149,7 @@ struct Sm90Forward : Kernel {
     RANKPIN_DEVICE void run() {
       ForwardTile tile = next_tile();
       if (Traits::kVarlen && is_last(tile)) return;  // the host only knows a bound on the tiles
-      trace.start(Role::kConsumer);
+      trace.start_consumer();
       if (index == kConsumers - 1) pingpong_signal();
       first_step(tile);
       Softmax softmax;
@@ -169,7 +167,7 @@ struct Sm90Forward : Kernel {
           last_step(accumulate);
           trace.begin(Activity::kStore);
           Traits::store(problem, tile, tile.row, acc, softmax);
-          trace.finish();
+          trace.finish_consumer();
           return;
         }
         step(next, next.keys.first, accumulate);
@@ -218,8 +216,7 @@ struct Sm90Forward : Kernel {
 
     // The next tile, with `row` at this warp's first.
     RANKPIN_DEVICE ForwardTile next_tile() {
-      trace.wait(shared.q_pipelines[index].full[0], q_state.phase, Activity::kMultiply);
-      shared.q_pipelines[index].consumer_wait(q_state);
+      shared.q_pipelines[index].consumer_wait(q_state, trace);
       q_state.advance();
       ForwardTile tile = shared.tiles[index];
       Sequence& sequence = tile.sequence;
@@ -232,8 +229,7 @@ struct Sm90Forward : Kernel {
     }
 
     RANKPIN_DEVICE int next_stage() {
-      trace.wait(shared.kv_pipeline.full[kv_state.stage], kv_state.phase, Activity::kMultiply);
-      shared.kv_pipeline.consumer_wait(kv_state);
+      shared.kv_pipeline.consumer_wait(kv_state, trace);
       const int stage = kv_state.stage;
       kv_state.advance();
       return stage;

@@ -85,10 +85,7 @@ class Mainloop<fp64, SharedStorage, kStages, kMmasM, kTileN> {
  private:
   RANKPIN_DEVICE const auto& stage() const { return shared_.stages[state_.stage]; }
 
-  RANKPIN_DEVICE void wait_for_stage() {
-    trace_.wait(shared_.pipeline.full[state_.stage], state_.phase, Activity::kMultiply);
-    shared_.pipeline.consumer_wait(state_);
-  }
+  RANKPIN_DEVICE void wait_for_stage() { shared_.pipeline.consumer_wait(state_, trace_); }
 
   SharedStorage& shared_;
   const u32 first_row_;

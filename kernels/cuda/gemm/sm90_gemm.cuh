@@ -113,23 +113,23 @@ struct Sm90Gemm : Kernel {
       if (wave == 0) {
         prefetch(params, work, a, b);
         wait_on_dependencies();
-        trace.start(Role::kProducer, 0, true);
+        trace.start_producer();
+      } else {
+        trace.begin(Activity::kLoad);
       }
-      trace.begin(Activity::kLoad);
 
       // Reversing K in every other wave starts on what L2 saw last.
       const int direction = wave % 2 && work.k_tiles == schedule.k_tiles ? -1 : 1;
       int k_tile = work.first_k_tile + (direction < 0 ? work.k_tiles - 1 : 0);
 #pragma unroll 1
       for (int left = work.k_tiles; left > 0; --left, k_tile += direction, state.advance()) {
-        trace.wait(shared.pipeline.empty[state.stage], state.phase ^ 1, Activity::kLoad);
-        Mbarrier& full =
-            shared.pipeline.producer_acquire(state, a.transaction_bytes + b.transaction_bytes);
+        const int bytes = a.transaction_bytes + b.transaction_bytes;
+        Mbarrier& full = shared.pipeline.producer_acquire(state, bytes, trace);
         a.load(shared.stages[state.stage].a, k_tile, a_multicast_mask, full, a_policy);
         b.load(shared.stages[state.stage].b, k_tile, b_multicast_mask, full, b_policy);
       }
     }
-    trace.finish();
+    trace.finish_producer();
     shared.pipeline.producer_tail(state);
   }
 
@@ -162,7 +162,7 @@ struct Sm90Gemm : Kernel {
     Mainloop mainloop(shared, warp / 4, trace);
     auto scheduler = make_scheduler(schedule);
     wait_on_dependencies();
-    trace.start(Role::kConsumer, kTileM / 64 * Mainloop::kQueuedCycles);
+    trace.start_consumer(kTileM / 64 * Mainloop::kQueuedCycles);
 
     for (WorkTile work; scheduler.next(work);) {
       Accumulator acc;
@@ -172,13 +172,15 @@ struct Sm90Gemm : Kernel {
         epilogue.store_next();
         if (k_tile == work.k_tiles - 1) origin = origin_of(schedule, work.tile);
       });
-      trace.begin(Activity::kStore);
+      // Recorded afterwards, or the epilogue's fences would wait for the record's own store.
+      TraceEvent storing = trace.event(Activity::kStore);
       epilogue.flush();
       origin.row += warp / 4 * kMmasM * 64 + warp % 4 * 16;
       if constexpr (kStreamK) {
+        trace.record(storing);
         trace.begin(Activity::kReduce);
         if (!fixup(acc, params, work, warp)) continue;
-        trace.begin(Activity::kStore);
+        storing = trace.event(Activity::kStore);
       }
 #pragma unroll
       for (int m = 0; m < kMmasM; ++m) {
@@ -187,9 +189,10 @@ struct Sm90Gemm : Kernel {
         if constexpr (kHasBeta) params.output.add_source(acc[m], fragment_origin);
       }
       epilogue.store_tile(acc, origin);
+      trace.record(storing);
     }
     epilogue.finish();
-    trace.finish();
+    trace.finish_consumer();
   }
 
   // Stream-K: true if `acc` is now the whole tile, false if it went to the tile's last cluster.

@@ -90,10 +90,7 @@ class Mainloop {
     shared_.pipeline.consumer_release(used);
   }
 
-  RANKPIN_DEVICE void wait_for_stage() {
-    trace_.wait(shared_.pipeline.full[state_.stage], state_.phase, Activity::kMultiply);
-    shared_.pipeline.consumer_wait(state_);
-  }
+  RANKPIN_DEVICE void wait_for_stage() { shared_.pipeline.consumer_wait(state_, trace_); }
 
   RANKPIN_DEVICE void issue(float (&acc)[kTileN / 2], int m, bool accumulate) {
     const auto a = shared_.stages[state_.stage].a.from(64 * (consumer_ * kMmasM + m));

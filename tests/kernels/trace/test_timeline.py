@@ -55,6 +55,23 @@ def test_an_epilogue_under_the_other_consumers_product_costs_nothing():
     assert percentages(timeline) == {"MULTIPLY": 90, "EPILOGUE": 10}
 
 
+def test_events_that_were_recorded_late_take_their_place_in_time():
+    late = [TILE[0], TILE[2], TILE[1], *TILE[3:]]
+    assert percentages(decode(track(0, late, 10_000))) == percentages(
+        decode(track(0, TILE, 10_000))
+    )
+
+
+def test_a_producer_takes_its_start_from_its_consumer_though_it_began_first():
+    producer = track(0, [(-200, LOAD), (100, WAIT)], 9000, Role.PRODUCER, clock=100)
+    consumer = track(0, [(0, MULTIPLY)], 10_000, clock=100)
+    for row, unread in (producer, ["start_ns", "start_clock"]), (consumer, ["stop_ns"]):
+        row[:HEADER_WORDS].view(HEADER)[unread] = 0
+    timeline = decode(producer, consumer, warpgroups=2)
+    assert timeline.gigahertz == 2
+    assert [each.edges.tolist() for each in timeline.tracks] == [[0, 150, 4600], [100, 5100]]
+
+
 def test_a_full_track_is_marked():
     changes = [(10 * at, MULTIPLY) for at in range(TRACK_WORDS - HEADER_WORDS - 1)]
     tracks = decode(track(0, changes, 1000), track(1, changes[:-1], 1000), sms=2).tracks
