@@ -15,16 +15,17 @@ from rankpin.kernels.bench.trial import Contender
 from rankpin.kernels.fused_attention.peers import CUDNN, TorchAttention
 from rankpin.kernels.fused_attention.reference import exact_attention, exact_gradients
 from rankpin.kernels.runtime.device import current_device
-from rankpin.kernels.runtime.dtypes import BF16
+from rankpin.kernels.runtime.dtypes import BF16, FP16, DType
 from rankpin.kernels.runtime.packages import cupy
 
 SHAPE = (4, 16, 4096, 128)
 STEP = 17  # between the queries that are checked
+CHECKED_HEADS = slice(1), slice(2)  # of the gradients
 
 
-def row(deviation: float) -> tuple[str, ...]:
+def row(dtype: DType, deviation: float) -> tuple[str, ...]:
     generator = cupy.random.default_rng(0)
-    q, k, v, out = (normal(generator, SHAPE, BF16) for _ in range(4))
+    q, k, v, out = (normal(generator, SHAPE, dtype) for _ in range(4))
     scale = deviation * SHAPE[3] ** -0.5
     calls: dict[str, Callable[[], Any]] = {
         "rankpin": functools.partial(attention, q, k, v, out=out, scale=scale),
@@ -33,26 +34,29 @@ def row(deviation: float) -> tuple[str, ...]:
     expected, _ = exact_attention(q, k, v, scale=scale, step=STEP)
     ours, theirs = (relative_error(call()[:, :, ::STEP], expected) for call in calls.values())
     speed = Ratio.of(*interleave([Contender(name, [call]) for name, call in calls.items()]))
-    ratios = ours / theirs, speed.median, *gradient_errors(q[:1, :2], k[:1, :2], v[:1, :2], scale)
-    return f"{deviation:g}", f"{ours:.1e}", *(f"{ratio:.2f}" for ratio in ratios)
+    ratios = ours / theirs, speed.median, *gradient_errors(q, k, v, dtype, scale)
+    return dtype.name, f"{deviation:g}", f"{ours:.1e}", *(f"{ratio:.2f}" for ratio in ratios)
 
 
-def gradient_errors(q: Any, k: Any, v: Any, scale: float) -> list[float]:
+def gradient_errors(q: Any, k: Any, v: Any, dtype: DType, scale: float) -> list[float]:
     """Each over cuDNN's."""
-    d_out, lse = normal(cupy.random.default_rng(1), q.shape, BF16), cupy.empty(q.shape[:3], "f4")
+    d_out, lse = normal(cupy.random.default_rng(1), q.shape, dtype), cupy.empty(q.shape[:3], "f4")
     out = attention(q, k, v, scale=scale, lse=lse)
     ours = attention_backward(d_out, q, k, v, out, lse, scale=scale)
     peer = TorchAttention(CUDNN, q, k, v, causal=False, scale=scale, d_out=d_out)
-    triples = zip(ours, peer(), exact_gradients(d_out, q, k, v, scale=scale), strict=True)
+    exact = exact_gradients(*(each[CHECKED_HEADS] for each in (d_out, q, k, v)), scale=scale)
     return [
-        relative_error(one, exact) / relative_error(other, exact) for one, other, exact in triples
+        relative_error(one[CHECKED_HEADS], expected)
+        / relative_error(other[CHECKED_HEADS], expected)
+        for one, other, expected in zip(ours, peer(), exact, strict=True)
     ]
 
 
 def main() -> None:
     print(current_device().name)
     columns = ("Scores' deviation", "Error", "Over cuDNN's", "Speed over cuDNN's", "dQ", "dK", "dV")
-    print_table(columns, map(row, (1, 3, 10, 30, 100, 1000)), right=columns)
+    rows = [row(dtype, each) for dtype in (BF16, FP16) for each in (1, 3, 10, 30, 100, 1000)]
+    print_table(("Type", *columns), rows, right=columns)
 
 
 if __name__ == "__main__":

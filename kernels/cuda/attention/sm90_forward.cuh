@@ -158,7 +158,7 @@ struct Sm90Forward : Kernel {
         const int second_key = tile.keys.first + kBlockN;
 #pragma unroll 1
         for (int key = second_key; key < tile.keys.end; key += kBlockN) {
-          step(tile, key, key > second_key);
+          step(tile, key, key > second_key, [&] { softmax.look_ahead(scores, problem.scale); });
           softmax.next_block(probs, scores, problem.scale, acc);
         }
         const bool accumulate = tile.keys.end > second_key;
@@ -170,7 +170,7 @@ struct Sm90Forward : Kernel {
           trace.finish_consumer();
           return;
         }
-        step(next, next.keys.first, accumulate);
+        step(next, next.keys.first, accumulate, [] {});
         Softmax next_softmax;
         next_softmax.first_block(probs, scores, problem.scale);
         trace.begin(Activity::kStore);
@@ -182,7 +182,9 @@ struct Sm90Forward : Kernel {
     }
 
     // Add P @ V of the previous block into `acc`, and get the `scores` of the block at `key`.
-    RANKPIN_DEVICE void step(const ForwardTile& tile, int key, bool accumulate) {
+    // `under_pv` runs once the scores are there.
+    template <class UnderPv>
+    RANKPIN_DEVICE void step(const ForwardTile& tile, int key, bool accumulate, UnderPv under_pv) {
       trace.begin(Activity::kMultiply);
       const int k_stage = next_stage();
       pingpong_wait();
@@ -191,6 +193,7 @@ struct Sm90Forward : Kernel {
       KvTile::gemm(acc, probs, shared.stages, v_stage, accumulate);
       pingpong_signal();
       wait_qk<1>(k_stage, tile, key);
+      under_pv();
       wait_pv(v_stage);
       trace.begin(Activity::kSoftmax);
     }

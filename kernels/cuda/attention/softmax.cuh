@@ -38,17 +38,30 @@ class Softmax {
     row_sum = exponentiate(probs, scores, scale, update_max(scores, scale));
   }
 
+  // Optional, before `next_block`. Once a block has been redone, others are likely to be. So from
+  // then on the maxima are raised beforehand, which needs no `acc` and can overlap its GEMM.
+  RANKPIN_DEVICE void look_ahead(const Scores& scores, float scale) {
+    if (__builtin_expect(!has_redone, true)) return;
+    const PerRow top = positive_lane_max(scores);
+    const float growth = fmaxf(top[0] - row_max[0], top[1] - row_max[1]) * scale;
+    if (!__any_sync(kAllLanes, growth > kLargestGrowth)) return;
+    const PerRow old_max = row_max;
+    row_max = {lanes_max(fmaxf(top[0], old_max[0])), lanes_max(fmaxf(top[1], old_max[1]))};
+    correction = correction_from(old_max, scale);
+    needs_correction = true;
+    if (is_too_large({row_max[0] * scale, row_max[1] * scale})) limit = kNoHeadroom;
+  }
+
   // `acc` must hold P @ V of all the earlier blocks.
   template <int kCount>
   RANKPIN_DEVICE void next_block(Probs& probs, Scores& scores, float scale, float (&acc)[kCount]) {
+    if (__builtin_expect(needs_correction, false)) rescale(acc, correction);
+    needs_correction = false;
     PerRow block_sum = exponentiate(probs, scores, scale, {row_max[0] * scale, row_max[1] * scale});
     if (__builtin_expect(__any_sync(kAllLanes, !(block_sum[0] + block_sum[1] <= limit)), false)) {
       const PerRow old_max = row_max, offset = update_max(scores, scale);
-      const PerRow correction{exp2_approx((old_max[0] - row_max[0]) * scale),
-                              exp2_approx((old_max[1] - row_max[1]) * scale)};
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) acc[i] *= correction[half_of(i)];
-      row_sum = {row_sum[0] * correction[0], row_sum[1] * correction[1]};
+      rescale(acc, correction_from(old_max, scale));
+      has_redone = true;
       block_sum = exponentiate(probs, scores, scale, offset);
     }
     row_sum = {row_sum[0] + block_sum[0], row_sum[1] + block_sum[1]};
@@ -57,10 +70,42 @@ class Softmax {
  private:
   // fp16 ends at 65504. bf16 has the range of fp32, which P shares with V in the accumulator.
   static constexpr float kHeadroom = kSame<T, bf16> ? 0x1p56f : 0x1p15f, kNoHeadroom = -1;
+  // Of a row's maximum, in powers of two, for which `look_ahead` trusts the headroom.
+  static constexpr float kLargestGrowth = kSame<T, bf16> ? 53 : 14;
   // Beyond this, the rounding of row_max * scale would show in P.
   static constexpr float kLargestOffset = 1024;
 
   float limit = kNoHeadroom;  // on the sum of a lane's P in one block
+  bool has_redone = false, needs_correction = false;
+  PerRow correction;  // that `look_ahead` leaves for `next_block`
+
+  RANKPIN_DEVICE PerRow correction_from(PerRow old_max, float scale) const {
+    return {exp2_approx((old_max[0] - row_max[0]) * scale),
+            exp2_approx((old_max[1] - row_max[1]) * scale)};
+  }
+
+  template <int kCount>
+  RANKPIN_DEVICE void rescale(float (&acc)[kCount], PerRow by) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) acc[i] *= by[half_of(i)];
+    row_sum = {row_sum[0] * by[0], row_sum[1] * by[1]};
+  }
+
+  // Compared as integers, three at a time. Where all are negative it gives one of them, which is
+  // safe: a maximum that is too small only gets the block redone.
+  RANKPIN_DEVICE static PerRow positive_lane_max(const Scores& scores) {
+    const auto bits = [&](int i) { return __float_as_int(with_sign<kNegativeScale>(scores[i])); };
+    int top[2] = {max(bits(0), bits(1)), max(bits(2), bits(3))};
+#pragma unroll
+    for (int i = 4; i < kBlockN / 2; i += 2) {
+      top[half_of(i)] = max(max(top[half_of(i)], bits(i)), bits(i + 1));
+    }
+    return {__int_as_float(top[0]), __int_as_float(top[1])};
+  }
+
+  RANKPIN_DEVICE static bool is_too_large(PerRow offset) {
+    return __any_sync(kAllLanes, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargestOffset);
+  }
 
   // Returns the row sums of 2^(score * scale - offset).
   RANKPIN_DEVICE static PerRow exponentiate(Probs& probs, const Scores& scores, float scale,
@@ -90,7 +135,7 @@ class Softmax {
 
     PerRow offset{row_max[0] * scale, row_max[1] * scale};
     limit = kHeadroom;
-    if (__any_sync(kAllLanes, fmaxf(fabsf(offset[0]), fabsf(offset[1])) > kLargestOffset)) {
+    if (is_too_large(offset)) {
 #pragma unroll
       for (int i = 0; i < kBlockN / 2; ++i) {
         scores[i] -= with_sign<kNegativeScale>(row_max[half_of(i)]);

@@ -87,6 +87,16 @@ def test_scores_that_keep_rising_or_falling(slope, queries, dtype, portable):
 
 
 @both_paths
+@pytest.mark.parametrize("dtype", [BF16, FP16], ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize("scale", [3.0, -3.0, 20.0])
+@pytest.mark.parametrize("shift", [0, -60], ids=["around zero", "of one sign"])
+def test_scores_so_wide_that_most_blocks_raise_a_maximum(shift, scale, dtype, portable):
+    q, k, v = inputs(Shape(1, 2, 2, 300, 3000, 128), dtype)
+    q[..., 0], k[..., 0] = 1, shift
+    check_attention(q, k, v, True, scale=scale, portable=portable)
+
+
+@both_paths
 @pytest.mark.parametrize("keys", [1, 130])
 def test_a_fully_masked_row_gives_zeros(keys, portable):
     out = check_attention(*inputs(Shape(2, 4, 4, 600, keys, 64)), True, portable=portable)
