@@ -43,6 +43,7 @@ def command(
     layout: options.Layout = None,
     causal: options.Causal = False,
     backward: options.Backward = False,
+    deterministic: options.Deterministic = False,
     portable: options.Portable = False,
     sustained: Annotated[
         bool, typer.Option("--sustained", help="Time spans of a second, and count their joules.")
@@ -65,7 +66,7 @@ def command(
 
     Example: rankpin bench gemm 4096x4096x4096 --dtype fp8
     """
-    variant = Variant(dtype, layout, causal, portable, backward)
+    variant = Variant(dtype, layout, causal, portable, backward, deterministic)
     groups = options.chosen_cases(kernel, (shapes or []) + (more_shapes or []), suite, variant)
     if suite and not out:
         out = Path(f"bench-{suite}-{time.strftime('%Y%m%d-%H%M%S')}.json")

@@ -35,6 +35,9 @@ Layout = Annotated[
 ]
 Causal = Annotated[bool, typer.Option("--causal", help="Mask attention causally.")]
 Backward = Annotated[bool, typer.Option("--backward", help="Take attention's backward pass.")]
+Deterministic = Annotated[
+    bool, typer.Option("--deterministic", help="With --backward: gradients that repeat exactly.")
+]
 Portable = Annotated[
     bool, typer.Option("--portable", help="Force the kernel that GPUs other than Hopper get.")
 ]

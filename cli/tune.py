@@ -26,6 +26,7 @@ def command(
     layout: options.Layout = None,
     causal: options.Causal = False,
     backward: options.Backward = False,
+    deterministic: options.Deterministic = False,
     portable: options.Portable = False,
     top: Annotated[
         int, typer.Option(min=1, help="How many of the cost model's best configurations to try.")
@@ -39,7 +40,7 @@ def command(
 
     Example: rankpin tune gemm 512x4224x6656
     """
-    variant = Variant(dtype, layout, causal, portable, backward)
+    variant = Variant(dtype, layout, causal, portable, backward, deterministic)
     groups = options.chosen_cases(kernel, (shapes or []) + (more_shapes or []), suite, variant)
     results = []
     for case in (case for group in groups.values() for case in group):

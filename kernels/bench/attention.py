@@ -55,6 +55,7 @@ class AttentionCase:
     layout: str = "head-major"
     portable: bool = False
     backward: bool = False
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         for what, given, valid in (("type", self.dtype, TYPES), ("layout", self.layout, LAYOUTS)):
@@ -63,12 +64,19 @@ class AttentionCase:
         for name in ("batch", "heads", "queries", "kv_heads", "keys"):
             if (size := getattr(self, name)) is not None and size < 1:
                 raise RankpinError(f"there is nothing to time with {name} {size}; sizes start at 1")
+        if self.deterministic and not self.backward:
+            raise RankpinError("the forward pass is always deterministic; add --backward")
         check_shape(self.shape)
 
     @property
     def shape(self) -> Shape:
         kv_heads, keys = self.kv_heads or self.heads, self.keys or self.queries
         return Shape(self.batch, self.heads, kv_heads, self.queries, keys, self.dim, self.causal)
+
+    @property
+    def problem(self) -> Problem:
+        dtype = DTYPES[self.dtype]
+        return Problem(self.shape, dtype, self.backward, deterministic=self.deterministic)
 
     @property
     def label(self) -> str:
@@ -80,6 +88,7 @@ class AttentionCase:
             self.layout: self.layout != LAYOUTS[0],
             "portable": self.portable,
             "backward": self.backward,
+            "deterministic": self.deterministic,
         }
         words = [word for word, applies in flags.items() if applies]
         return " ".join([f"{shape.batch}x{heads}x{length}x{shape.dim}", self.dtype, *words])
@@ -94,11 +103,9 @@ class AttentionCase:
         return float(2 * arrays if self.backward else arrays)
 
     def replay(self, device: Device) -> ScheduleReplay:
-        shape = self.shape
-        problem = Problem(shape, DTYPES[self.dtype], self.backward)
-        chosen = plans.choose(problem, device, self.portable)
+        chosen = plans.choose(self.problem, device, self.portable)
         kernels = chosen.kernels if self.backward else [chosen]
-        return replay(chosen, [kernel.grid(shape) for kernel in kernels], device.sms)
+        return replay(chosen, [kernel.grid(self.shape) for kernel in kernels], device.sms)
 
     def prepare(self) -> "ForwardTrial | BackwardTrial":
         return BackwardTrial(self) if self.backward else ForwardTrial(self)
@@ -110,7 +117,7 @@ class _Trial:
     def __init__(self, case: AttentionCase) -> None:
         self._case, self._device = case, current_device()
         self._shape, self._dtype = case.shape, DTYPES[case.dtype]
-        self._problem = Problem(self._shape, self._dtype, case.backward)
+        self._problem = case.problem
         self._chooser = plans.chooser_of(self._problem)
         self._generator = cupy.random.default_rng(0)
         self._sets = [self._new_set() for _ in range(buffer_sets(case.bytes, self._device))]
@@ -204,8 +211,9 @@ class BackwardTrial(_Trial):
         return arrays | gradients | {"d_out": self._draw(self._shape.q_shape)}
 
     def _arguments(self, views: dict[str, View]) -> BackwardArguments:
-        gradients = (views[name] for name in ("d_out", *_GRADIENTS))
-        return BackwardArguments(super()._arguments(views), *gradients)
+        d_out, dq, dk, dv = (views[name] for name in ("d_out", *_GRADIENTS))
+        forward = super()._arguments(views)
+        return BackwardArguments(forward, d_out, dq, dk, dv, self._case.deterministic)
 
     def _results(self, arrays: dict[str, Any]) -> Any:
         return [arrays[name] for name in _GRADIENTS]
@@ -249,6 +257,7 @@ def case_of(shape: str, variant: Variant) -> AttentionCase:
         (variant.layout or AttentionCase.layout).lower(),
         variant.portable,
         variant.backward,
+        variant.deterministic,
     )
 
 
@@ -288,5 +297,6 @@ SUITE: Groups = {
     "portable": _cases([128], [4096], portable=True),
     "head dims": _cases([80, 96, 192], [4096]),
     "backward": _cases(_USUAL_DIMS, backward=True),
+    "deterministic backward": _cases([64, 128], [4096, 16384], backward=True, deterministic=True),
     "portable backward": _cases([128], [4096], portable=True, backward=True),
 }

@@ -175,8 +175,8 @@ class GemmTrial:
 
 
 def case_of(shape: str, variant: Variant) -> GemmCase:
-    if variant.causal or variant.backward:
-        raise RankpinError("--causal and --backward are for attention")
+    if variant.causal or variant.backward or variant.deterministic:
+        raise RankpinError("--causal, --backward and --deterministic are for attention")
     batch, m, n, k = gemm_sizes(shape)
     layout = (variant.layout or GemmCase.layout).lower()
     return GemmCase(m, n, k, variant.dtype.lower(), layout, batch, variant.portable)

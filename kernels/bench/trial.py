@@ -77,6 +77,7 @@ class Variant:
     causal: bool = False
     portable: bool = False
     backward: bool = False
+    deterministic: bool = False
     every_epilogue: bool = False  # for compiling ahead: with beta, and every type of result
 
 

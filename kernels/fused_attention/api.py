@@ -95,7 +95,7 @@ def attention_backward(
     `d_out` is the gradient of `out`. `out` and `lse` are what the forward pass wrote, and the other
     arguments are what it was given. Gradients that are passed are overwritten, not added to.
 
-    With `deterministic`, results repeat bit for bit. Today's kernels do so in any case.
+    With `deterministic`, results repeat bit for bit. Without it, the last bit of `dq` may vary.
     """
     device, handle = current_device(), stream_handle(stream, q)
     options = options_of(causal, scale, window, portable)
@@ -114,7 +114,7 @@ def attention_backward(
         *(inspect(array, name, handle) for name, array in gradients.items()),
         strict=True,
     )
-    backward_plan(device, arrays, options).run(handle, addresses)
+    backward_plan(device, arrays, options, bool(deterministic)).run(handle, addresses)
     return dq, dk, dv
 
 

@@ -80,10 +80,12 @@ class BackwardArguments(NamedTuple):
     dq: View
     dk: View
     dv: View
+    deterministic: bool = False
 
     @property
     def problem(self) -> Problem:
-        return Problem(self.forward.shape, self.d_out.dtype, backward=True)
+        shape, dtype = self.forward.shape, self.d_out.dtype
+        return Problem(shape, dtype, backward=True, deterministic=self.deterministic)
 
     def check(self, device: Device) -> OverlapCheck:
         forward = self.forward

@@ -13,6 +13,7 @@ from rankpin.kernels.fused_attention.configuration import (
     BackwardKernel,
 )
 from rankpin.kernels.fused_attention.shape import Problem, Shape
+from rankpin.kernels.runtime.addresses import LINE_BYTES
 from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch, load
@@ -21,6 +22,8 @@ from rankpin.kernels.runtime.views import View
 
 _STATISTICS_BYTES = 8  # of a query: its lse and delta
 _REDUCED_COLUMNS = 4  # by one thread
+_DQ_FRAGMENT_ROWS, _DQ_FRAGMENT_COLUMNS = 16, 64
+_DQ_SUMS_KERNEL = BackwardKernel(transposed=False, rows=128, columns=16)  # it reads no columns
 
 
 class Operands(NamedTuple):
@@ -38,6 +41,27 @@ class Operands(NamedTuple):
         if transposed:
             return cls(keys, queries, (call.dk, call.dv), forward.out)
         return cls(queries, keys, (call.dq,), forward.out)
+
+
+class _Workspace(NamedTuple):
+    """The scratch memory that passes from one kernel of a call to the next."""
+
+    statistics: params.Tensor
+    dq_sums: params.Tensor
+    end: int
+
+    @classmethod
+    def at(cls, address: int, shape: Shape, fused: bool) -> "_Workspace":
+        heads, queries = shape.heads, shape.queries
+        statistics = params.Tensor.in_scratch(address, shape, heads, queries, _STATISTICS_BYTES)
+        address += round_up(shape.rows * _STATISTICS_BYTES, LINE_BYTES)
+        if not fused:
+            return cls(statistics, params.Tensor(), address)
+        rows = round_up(queries, _DQ_FRAGMENT_ROWS)
+        row_bytes = 4 * round_up(shape.dim, _DQ_FRAGMENT_COLUMNS)
+        first_query = address + (rows - queries) * row_bytes
+        dq_sums = params.Tensor.in_scratch(first_query, shape, heads, rows, row_bytes)
+        return cls(statistics, dq_sums, address + shape.batch * heads * rows * row_bytes)
 
 
 class BackwardBackend(abc.ABC):
@@ -72,6 +96,9 @@ class BackwardBackend(abc.ABC):
 
     def ranked(self, problem: Problem, device: Device) -> list[BackwardConfiguration]:
         tilings = self.tilings(problem.shape.dim, device)
+        # Packed sequences would each need their own padding in the sums of dQ.
+        if problem.deterministic or problem.shape.packed:
+            tilings = tilings._replace(fused={})
         return cost.ranked_backward(problem.shape, tilings, device, self.PORTABLE)
 
     def sources(
@@ -79,16 +106,17 @@ class BackwardBackend(abc.ABC):
     ) -> list[Source]:
         main = [self._main_source(each, problem) for each in config.kernels]
         reduce = [_reduce_source(problem)] if max(config.q_splits, config.kv_splits) > 1 else []
-        return [*main, *reduce, *varlen.sources(problem.shape)]
+        dq_sums = _dq_sums_sources(problem) if config.fused else []
+        return [*main, *reduce, *dq_sums, *varlen.sources(problem.shape)]
 
     def scratch_bytes(self, config: BackwardConfiguration, problem: Problem, device: Device) -> int:
-        """The statistics, and then what one kernel at a time needs."""
+        """What the kernels share, and then what one at a time needs."""
         shape = problem.shape
         needs = (
             params.table_bytes(each.grid(shape)) + each.gradients * _partials(each, shape)
             for each in config.kernels
         )
-        return _statistics_bytes(shape) + max(needs)
+        return _Workspace.at(0, shape, config.fused).end + max(needs)
 
     def launches(
         self,
@@ -97,10 +125,18 @@ class BackwardBackend(abc.ABC):
         call: BackwardArguments,
         device: Device,
         scratch: int,
-    ) -> Iterator[KernelLaunch]:
-        for kernel in config.kernels:
-            if kernel.grid(problem.shape).tiles:
-                yield from self._launches_of(kernel, problem, call, device, scratch)
+    ) -> list[KernelLaunch]:
+        workspace = _Workspace.at(scratch, problem.shape, config.fused)
+        launches = [
+            launch
+            for kernel in config.kernels
+            if kernel.grid(problem.shape).tiles
+            for launch in self._launches_of(kernel, problem, call, device, workspace)
+        ]
+        if not config.fused:
+            return launches
+        clear, convert = _dq_sums_launches(problem, call, device, workspace)
+        return [clear, *launches, convert]
 
     def _launches_of(
         self,
@@ -108,41 +144,26 @@ class BackwardBackend(abc.ABC):
         problem: Problem,
         call: BackwardArguments,
         device: Device,
-        scratch: int,
+        workspace: _Workspace,
     ) -> Iterator[KernelLaunch]:
         shape, grid = problem.shape, kernel.grid(problem.shape)
-        operands, scale = Operands.of(call, kernel.transposed), call.forward.scale
+        operands = Operands.of(call, kernel.transposed)
         loaded = load(self._main_source(kernel, problem), device)
-        table = scratch + _statistics_bytes(shape)
-        partials = table + params.table_bytes(grid)
+        table = workspace.end
+        schedule = params.TileSchedule.of(grid, loaded.resident_blocks, table)
+        mirror = _mirror(call, operands, schedule, workspace)
 
-        targets, reductions = [], []
-        for gradient in operands.gradients:
-            target = params.Tensor.of(gradient)
-            if kernel.splits > 1:
-                row_bytes = 4 * shape.dim * kernel.splits
-                partial = params.Tensor.in_scratch(
-                    partials, shape, grid.heads, grid.rows, row_bytes
-                )
-                sizes = shape.batch, grid.heads, grid.rows, kernel.splits
-                reductions.append(params.ReduceSplits(partial, target, *sizes))
-                target, partials = partial, partials + _partials(kernel, shape)
-            targets.append(target)
+        partials, reductions = table + params.table_bytes(grid), []
+        for number, gradient in enumerate(operands.gradients if kernel.splits > 1 else ()):
+            row_bytes = 4 * shape.dim * kernel.splits
+            partial = params.Tensor.in_scratch(partials, shape, grid.heads, grid.rows, row_bytes)
+            sizes = shape.batch, grid.heads, grid.rows, kernel.splits
+            reductions.append(params.ReduceSplits(partial, params.Tensor.of(gradient), *sizes))
+            mirror.gradients[number] = partial
+            partials += _partials(kernel, shape)
 
-        mirror = params.BackwardProblem(
-            tuple(map(params.Tensor.of, operands.a)),
-            tuple(map(params.Tensor.of, operands.b)),
-            tuple(targets),
-            params.Tensor.of(operands.out),
-            params.Tensor.of(call.forward.lse),
-            params.Tensor.in_scratch(scratch, shape, shape.heads, shape.queries, _STATISTICS_BYTES),
-            params.TileSchedule.of(grid, loaded.resident_blocks, table),
-            params.FastDivisor.of(shape.group),
-            scale * math.log2(math.e),
-            (scale, 1),
-        )
         yield from varlen.launches(call.forward, grid, device, table)
-        blocks = self.grid_size(problem, loaded.resident_blocks, mirror.schedule.jobs)
+        blocks = self.grid_size(problem, loaded.resident_blocks, schedule.jobs)
         yield KernelLaunch(loaded, blocks, self.params(kernel, shape, operands, mirror))
         for reduction in reductions:
             reduce = load(_reduce_source(problem), device)
@@ -150,18 +171,60 @@ class BackwardBackend(abc.ABC):
             yield KernelLaunch(reduce, ceil_div(threads, reduce.threads), reduction)
 
     def _main_source(self, kernel: BackwardKernel, problem: Problem) -> Source:
-        shape = problem.shape
-        traits = template(
-            "attention::BackwardTraits",
-            *(problem.dtype.name, shape.dim, kernel.transposed),
-            *(shape.packed, kernel.rows, kernel.columns),
-        )
-        name = f"{self.NAME}_dkv" if kernel.transposed else f"{self.NAME}_dq"
-        return Source(name, self.HEADER, self.instantiation(kernel, shape.dim, traits))
+        gradients = "dqkv" if kernel.fused else "dkv" if kernel.transposed else "dq"
+        instantiation = self.instantiation(kernel, problem.shape.dim, _traits(kernel, problem))
+        return Source(f"{self.NAME}_{gradients}", self.HEADER, instantiation)
 
 
-def _statistics_bytes(shape: Shape) -> int:
-    return round_up(shape.rows * _STATISTICS_BYTES, 16)
+def _traits(kernel: BackwardKernel, problem: Problem) -> str:
+    shape = problem.shape
+    return template(
+        "attention::BackwardTraits",
+        *(problem.dtype.name, shape.dim, kernel.transposed),
+        *(shape.packed, kernel.rows, kernel.columns),
+    )
+
+
+def _mirror(
+    call: BackwardArguments,
+    operands: Operands,
+    schedule: params.TileSchedule,
+    workspace: _Workspace,
+) -> params.BackwardProblem:
+    scale = call.forward.scale
+    return params.BackwardProblem(
+        tuple(map(params.Tensor.of, operands.a)),
+        tuple(map(params.Tensor.of, operands.b)),
+        tuple(map(params.Tensor.of, operands.gradients)),
+        params.Tensor.of(operands.out),
+        params.Tensor.of(call.forward.lse),
+        workspace.statistics,
+        workspace.dq_sums,
+        schedule,
+        params.FastDivisor.of(call.forward.shape.group),
+        scale * math.log2(math.e),
+        (scale, 1),
+    )
+
+
+def _dq_sums_sources(problem: Problem) -> list[Source]:
+    traits = _traits(_DQ_SUMS_KERNEL, problem)
+    kernels = {"attention_clear_dq": "ClearDqSums", "attention_convert_dq": "ConvertDqSums"}
+    return [
+        Source(name, "attention/dq_sums.cuh", template(f"attention::{kernel}", traits))
+        for name, kernel in kernels.items()
+    ]
+
+
+def _dq_sums_launches(
+    problem: Problem, call: BackwardArguments, device: Device, workspace: _Workspace
+) -> list[KernelLaunch]:
+    """With a block for each tile."""
+    grid = _DQ_SUMS_KERNEL.grid(problem.shape)
+    schedule = params.TileSchedule.of(grid, grid.tiles, 0)
+    mirror = _mirror(call, Operands.of(call, transposed=False), schedule, workspace)
+    sources = _dq_sums_sources(problem)
+    return [KernelLaunch(load(source, device), schedule.jobs, mirror) for source in sources]
 
 
 def _partials(kernel: BackwardKernel, shape: Shape) -> int:

@@ -37,6 +37,7 @@ class BackwardKernel(NamedTuple):
     rows: int
     columns: int
     splits: int = 1
+    fused: bool = False  # it also adds up dQ, atomically
 
     @property
     def gradients(self) -> int:
@@ -49,7 +50,10 @@ class BackwardKernel(NamedTuple):
 
 @dataclass(frozen=True)
 class BackwardConfiguration:
-    """The tile and splits of the kernel for dQ, and of that for dK and dV."""
+    """The tile and splits of the kernel for dQ, and of that for dK and dV.
+
+    If `fused`, the second computes dQ too, and the first has no tile.
+    """
 
     q_rows: int
     q_columns: int
@@ -58,18 +62,23 @@ class BackwardConfiguration:
     kv_columns: int
     kv_splits: int
     portable: bool = False
+    fused: bool = False
+
+    @classmethod
+    def of_fused(cls, rows: int, columns: int, splits: int = 1) -> "BackwardConfiguration":
+        return cls(0, 0, 1, rows, columns, splits, fused=True)
 
     def __str__(self) -> str:
         def part(rows: int, columns: int, splits: int) -> str:
             return f"{rows}x{columns}" + (f" in {splits} splits" if splits > 1 else "")
 
         dq = part(self.q_rows, self.q_columns, self.q_splits)
-        return f"dQ {dq}, dKV {part(self.kv_rows, self.kv_columns, self.kv_splits)}"
+        dkv = part(self.kv_rows, self.kv_columns, self.kv_splits)
+        return f"fused {dkv}" if self.fused else f"dQ {dq}, dKV {dkv}"
 
     @property
-    def kernels(self) -> tuple[BackwardKernel, BackwardKernel]:
-        """In the order of their launch."""
-        return (
-            BackwardKernel(False, self.q_rows, self.q_columns, self.q_splits),
-            BackwardKernel(True, self.kv_rows, self.kv_columns, self.kv_splits),
-        )
+    def kernels(self) -> tuple[BackwardKernel, ...]:
+        """Those that multiply, in the order of their launch."""
+        dq = BackwardKernel(False, self.q_rows, self.q_columns, self.q_splits)
+        dkv = BackwardKernel(True, self.kv_rows, self.kv_columns, self.kv_splits, self.fused)
+        return (dkv,) if self.fused else (dq, dkv)

@@ -13,7 +13,7 @@ from rankpin.kernels.fused_attention.configuration import (
 from rankpin.kernels.fused_attention.grid import TileGrid
 from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.rounding import ceil_div
+from rankpin.kernels.runtime.rounding import ceil_div, round_up
 
 # Of one SM of an H100. Only their ratios matter, and those hold well enough on other GPUs.
 _FLOPS_PER_SECOND = 7e12
@@ -30,6 +30,7 @@ class BackwardTilings(NamedTuple):
 
     dq: Mapping[tuple[int, int], float]
     dkv: Mapping[tuple[int, int], float]
+    fused: Mapping[tuple[int, int], float] = {}
 
 
 def ranked_forward(
@@ -49,10 +50,15 @@ def ranked_backward(
     shape: Shape, tilings: BackwardTilings, device: Device, portable: bool
 ) -> list[BackwardConfiguration]:
     shape = shape.unpacked
-    dq = _backward_choices(shape, False, tilings.dq, device)
-    dkv = _backward_choices(shape, True, tilings.dkv, device)
-    pairs = sorted(itertools.product(dq, dkv), key=lambda pair: dq[pair[0]] + dkv[pair[1]])
-    return [BackwardConfiguration(*q, *kv, portable) for q, kv in pairs]
+    dq = _backward_choices(shape, tilings.dq, device, transposed=False)
+    dkv = _backward_choices(shape, tilings.dkv, device)
+    seconds = {
+        BackwardConfiguration(*q, *kv, portable): dq[q] + dkv[kv]
+        for q, kv in itertools.product(dq, dkv)
+    }
+    for choice, busy in _backward_choices(shape, tilings.fused, device, fused=True).items():
+        seconds[BackwardConfiguration.of_fused(*choice)] = busy + _dq_sums_seconds(shape, device)
+    return sorted(seconds, key=seconds.__getitem__)
 
 
 def _packings_and_splits(
@@ -85,7 +91,11 @@ def _forward_seconds(
 
 
 def _backward_choices(
-    shape: Shape, transposed: bool, tilings: Mapping[tuple[int, int], float], device: Device
+    shape: Shape,
+    tilings: Mapping[tuple[int, int], float],
+    device: Device,
+    transposed: bool = True,
+    fused: bool = False,
 ) -> dict[tuple[int, int, int], float]:
     """The seconds that one kernel takes with each choice of rows, columns and splits."""
     seconds = {}
@@ -93,8 +103,9 @@ def _backward_choices(
         kernel = BackwardKernel(transposed, rows, columns)
         grid = kernel.grid(shape)
         heads_per_tile = shape.heads // grid.heads
-        step = _step_seconds(2 + kernel.gradients, rows, columns, shape.dim, efficiency)
-        overhead = 2 * (_TILE_SECONDS + rows * _ROW_SECONDS)
+        dim = round_up(shape.dim, 64) if fused else shape.dim  # adding up dQ sets the pace
+        step = _step_seconds(2 + kernel.gradients + fused, rows, columns, dim, efficiency)
+        overhead = (2 + fused) * (_TILE_SECONDS + rows * _ROW_SECONDS)
         elements = shape.batch * grid.heads * grid.rows * shape.dim
         for splits in _useful_splits(grid.tiles, heads_per_tile * grid.most_blocks, device):
             split = dataclasses.replace(grid, splits=splits)
@@ -119,6 +130,12 @@ def _makespan(
         return in_waves
     mean = heads_per_tile * grid.mean_blocks / grid.splits * step + overhead
     return min(in_waves, max(longest, (grid.tiles / device.sms + 0.25) * mean))
+
+
+def _dq_sums_seconds(shape: Shape, device: Device) -> float:
+    """One kernel reads O and dO and clears the sums, and another reads them and writes dQ."""
+    row_bytes = 6 * shape.dim + 8 * round_up(shape.dim, 64)
+    return 2 * _REDUCTION_SECONDS + shape.rows * row_bytes / device.memory_bytes_per_second
 
 
 def _reduction_seconds(elements: int, splits: int, device: Device) -> float:

@@ -7,7 +7,7 @@ from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.backward import BackwardBackend, Operands
 from rankpin.kernels.fused_attention.configuration import BackwardKernel, Configuration
 from rankpin.kernels.fused_attention.cost import BackwardTilings
-from rankpin.kernels.fused_attention.forward import ForwardBackend
+from rankpin.kernels.fused_attention.forward import ForwardBackend, Strides
 from rankpin.kernels.fused_attention.params import BackwardProblem, ForwardProblem
 from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.compiler import template
@@ -45,8 +45,10 @@ _FORWARD_TILINGS = {
 }
 
 _BACKWARD_TILINGS = {
-    64: BackwardTilings(dq={(128, 128): 0.66, (192, 64): 0.63}, dkv={(128, 128): 0.66}),
-    128: BackwardTilings(dq={(128, 64): 0.8}, dkv={(128, 64): 0.74}),
+    64: BackwardTilings(
+        dq={(128, 128): 0.66, (192, 64): 0.63}, dkv={(128, 128): 0.66}, fused={(128, 128): 0.555}
+    ),
+    128: BackwardTilings(dq={(128, 64): 0.8}, dkv={(128, 64): 0.74}, fused={(128, 64): 0.605}),
     192: BackwardTilings(dq={(128, 64): 0.78}, dkv={(64, 64): 0.7}),
     256: BackwardTilings(dq={(128, 64): 0.76}, dkv={(64, 48): 0.72}),
 }
@@ -107,13 +109,15 @@ class Backward(BackwardBackend):
     def instantiation(self, kernel: BackwardKernel, dim: int, traits: str) -> str:
         row_bytes = 2 * round_up(dim, _PANEL_COLUMNS)
         free_bytes = _TILE_BYTES - 2 * kernel.rows * row_bytes
-        if kernel.transposed:
+        if kernel.fused:
+            free_bytes -= 4 * (kernel.rows + 8) * kernel.columns  # two blocks of dS, and statistics
+        elif kernel.transposed:
             free_bytes -= 4 * _CONSUMER_ROWS * kernel.columns  # to exchange P, and for statistics
         buffers = min(free_bytes // (kernel.columns * row_bytes), _MAX_BACKWARD_BUFFERS)
         # As measured. Ping-pong also needs a spare buffer, since it delays the release of one.
-        pingpong = kernel.rows <= 128 and kernel.columns <= 96 and buffers > 3
+        pingpong = kernel.fused or (kernel.rows <= 128 and kernel.columns <= 96 and buffers > 3)
         stages = buffers - buffers // 2, buffers // 2
-        return template("attention::Sm90Backward", traits, *stages, pingpong)
+        return template("attention::Sm90Backward", traits, *stages, pingpong, kernel.fused)
 
     def params(
         self, kernel: BackwardKernel, shape: Shape, operands: Operands, problem: BackwardProblem

@@ -1,5 +1,6 @@
 """Attention as PyTorch operators."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.errors import BadArgument
 from rankpin.kernels.runtime.streams import torch_stream
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
-from rankpin.kernels.runtime.torch_operators import TorchScratch, autocast, operator
+from rankpin.kernels.runtime.torch_operators import TorchScratch, autocast, is_inference, operator
 from rankpin.kernels.runtime.views import inspect_tensor
 
+_QKV = "Tensor q, Tensor k, Tensor v"
 _OPTIONS = "Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, bool causal, float? scale, int[]? window"
 
 
@@ -30,10 +32,9 @@ def attention(
     """`softmax(scale * q @ kᵀ) @ v` for (batch, heads, length, dim) tensors, with gradients.
 
     The arguments are those of `rankpin.kernels.attention`. The result is laid out as `q` is. With
-    `deterministic`, gradients repeat bit for bit; today's kernels do so in any case.
+    `deterministic`, or under `torch.use_deterministic_algorithms`, gradients repeat bit for bit.
     """
-    out: Tensor = _forward(*autocast(q, k, v), None, None, causal, scale, window)[0]
-    return out
+    return _attend(autocast(q, k, v), (None, None, causal, scale, window), deterministic)
 
 
 def attention_varlen(
@@ -54,7 +55,15 @@ def attention_varlen(
     on the GPU. `cu_seqlens_k` is the same by default. The longest length is not needed.
     """
     offsets = cu_seqlens_q, cu_seqlens_q if cu_seqlens_k is None else cu_seqlens_k
-    out: Tensor = _forward(*autocast(q, k, v), *offsets, causal, scale, window)[0]
+    return _attend(autocast(q, k, v), (*offsets, causal, scale, window), deterministic)
+
+
+def _attend(qkv: Sequence[Tensor], options: Sequence[Any], deterministic: bool) -> Tensor:
+    out: Tensor
+    if is_inference(*qkv):
+        out = _inference(*qkv, *options)
+    else:
+        out, _ = _forward(*qkv, *options, deterministic)
     return out
 
 
@@ -65,34 +74,48 @@ def _new_like(tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
+def _new_out(q: Tensor, k: Tensor, v: Tensor, cu_seqlens_q: Tensor | None, *_: Any) -> Tensor:
+    if not q.dim() == k.dim() == v.dim() == (4 if cu_seqlens_q is None else 3):
+        axes = "(batch, heads, length, dim)" if cu_seqlens_q is None else "(tokens, heads, dim)"
+        shapes = ", ".join(str(tuple(each.shape)) for each in (q, k, v))
+        raise BadArgument(f"q, k and v must be {axes} tensors, but their shapes are {shapes}")
+    return _new_like(q)
+
+
 def _new_results(
     q: Tensor, k: Tensor, v: Tensor, cu_seqlens_q: Tensor | None, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    axes = "(batch, heads, length, dim)" if cu_seqlens_q is None else "(tokens, heads, dim)"
-    if not q.dim() == k.dim() == v.dim() == (4 if cu_seqlens_q is None else 3):
-        shapes = ", ".join(str(tuple(each.shape)) for each in (q, k, v))
-        raise BadArgument(f"q, k and v must be {axes} tensors, but their shapes are {shapes}")
+    out = _new_out(q, k, v, cu_seqlens_q)
     rows = q.shape[:3] if cu_seqlens_q is None else (q.shape[1], q.shape[0])
-    return _new_like(q), q.new_empty(rows, dtype=torch.float32)
+    return out, q.new_empty(rows, dtype=torch.float32)
 
 
 def _new_gradients(d_out: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return _new_like(q), _new_like(k), _new_like(v)
 
 
-@operator(f"attention(Tensor q, Tensor k, Tensor v, {_OPTIONS}) -> (Tensor, Tensor)", _new_results)
+@operator(f"attention_inference({_QKV}, {_OPTIONS}) -> Tensor", _new_out)
+def _inference(
+    q: Tensor, k: Tensor, v: Tensor, cu_q: Tensor | None, cu_k: Tensor | None, *options: Any
+) -> Tensor:
+    out = _new_out(q, k, v, cu_q)
+    _run(forward_plan, (*map(_loadable, (q, k, v)), out, None, cu_q, cu_k), options_of(*options))
+    return out
+
+
+@operator(f"attention({_QKV}, {_OPTIONS}, bool deterministic) -> (Tensor, Tensor)", _new_results)
 def _forward(
     q: Tensor, k: Tensor, v: Tensor, cu_q: Tensor | None, cu_k: Tensor | None, *options: Any
 ) -> tuple[Tensor, Tensor]:
     """The output and the log-sum-exp."""
     out, lse = _new_results(q, k, v, cu_q)
-    _run(forward_plan, (*map(_loadable, (q, k, v)), out, lse, cu_q, cu_k), options)
+    _run(forward_plan, (*map(_loadable, (q, k, v)), out, lse, cu_q, cu_k), options_of(*options[:3]))
     return out, lse
 
 
 @operator(
-    "attention_backward(Tensor d_out, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
-    f"{_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    f"attention_backward(Tensor d_out, {_QKV}, Tensor out, Tensor lse, {_OPTIONS}, "
+    "bool deterministic) -> (Tensor, Tensor, Tensor)",
     _new_gradients,
 )
 def _gradients(
@@ -108,24 +131,25 @@ def _gradients(
 ) -> tuple[Tensor, ...]:
     gradients = _new_gradients(d_out, q, k, v)
     forward = *map(_loadable, (q, k, v, out)), lse.contiguous(), cu_q, cu_k
-    _run(backward_plan, (*forward, _loadable(d_out), *gradients), options)
+    deterministic = options[3] or torch.are_deterministic_algorithms_enabled()
+    tensors = *forward, _loadable(d_out), *gradients
+    _run(backward_plan, tensors, options_of(*options[:3]), deterministic)
     return gradients
 
 
 def _loadable(tensor: Tensor) -> Tensor:
     """A copy, unless the kernels can load it. Autograd often passes a broadcast gradient."""
     *outer, inner = tensor.stride()
-    elements = ALIGNMENT // 2
-    if inner == 1 and not tensor.data_ptr() % ALIGNMENT and not any(n % elements for n in outer):
+    if inner == 1 and not math.gcd(tensor.data_ptr(), 2 * math.gcd(*outer)) % ALIGNMENT:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _run(plan_of: Any, tensors: Sequence[Tensor | None], options: Sequence[Any]) -> None:
+def _run(plan_of: Any, tensors: Sequence[Tensor | None], *options: Any) -> None:
     device = current_device()
     found = [(0, None) if each is None else inspect_tensor(each) for each in tensors]
     addresses, arrays = zip(*found, strict=True)
-    plan = plan_of(device, arrays, options_of(*options))
+    plan = plan_of(device, arrays, *options)
     plan.run(torch_stream(device.index), addresses, TorchScratch)
 
 
@@ -138,8 +162,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _backward(ctx: Any, d_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if d_out is None:
-        return (None,) * 8
-    return *_gradients(d_out, *ctx.saved_tensors, *ctx.options), *(None,) * 5
+        return (None,) * 9
+    return *_gradients(d_out, *ctx.saved_tensors, *ctx.options), *(None,) * 6
 
 
 def _refuse_second_derivative(*_: Any) -> None:

@@ -70,7 +70,7 @@ class ForwardProblem(ctypes.Structure):
 class BackwardProblem(ctypes.Structure):
     _fields_ = (
         *((name, Tensor * 2) for name in ("a", "b", "gradients")),
-        *((name, Tensor) for name in ("out", "lse", "statistics")),
+        *((name, Tensor) for name in ("out", "lse", "statistics", "dq_sums")),
         ("schedule", TileSchedule),
         ("group", FastDivisor),
         ("scale", c_float),

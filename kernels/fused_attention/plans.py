@@ -85,9 +85,11 @@ def forward_plan(device: Device, arrays: Arrays, options: Options) -> "LaunchPla
 
 
 @functools.lru_cache(maxsize=REMEMBERED_PLANS)
-def backward_plan(device: Device, arrays: Arrays, options: Options) -> LaunchPlan:
-    forward = _arguments(arrays, options)
-    call = BackwardArguments(forward, *_tensors(arrays, BACKWARD_ARRAYS[len(FORWARD_ARRAYS) :]))
+def backward_plan(
+    device: Device, arrays: Arrays, options: Options, deterministic: bool
+) -> LaunchPlan:
+    d_out, dq, dk, dv = _tensors(arrays, BACKWARD_ARRAYS[len(FORWARD_ARRAYS) :])
+    call = BackwardArguments(_arguments(arrays, options), d_out, dq, dk, dv, deterministic)
     check = call.check(device)
     plan = prepare(call, choose(call.problem, device, options.portable), device)
     plan.check = check

@@ -68,13 +68,13 @@ class Backward(BackwardBackend):
         return device.capability >= 80
 
     def tilings(self, dim: int, device: Device) -> BackwardTilings:
-        dq, dkv = super().tilings(dim, device)
+        tilings = super().tilings(dim, device)
         fitting = {
             tile: share
-            for tile, share in dkv.items()
+            for tile, share in tilings.dkv.items()
             if shared_bytes(BackwardKernel(True, *tile), dim) <= device.shared_bytes
         }
-        return BackwardTilings(dq, fitting)
+        return tilings._replace(dkv=fitting)
 
     def instantiation(self, kernel: BackwardKernel, dim: int, traits: str) -> str:
         return template("attention::Sm80Backward", traits)

@@ -124,7 +124,7 @@ class Shape:
 
     @property
     def backward_flops(self) -> int:
-        """Of five GEMMs, as FlashAttention counts, though our kernels compute two of them twice."""
+        """Of five GEMMs, as FlashAttention counts, though the unfused kernels run seven."""
         return self.flops * 5 // 2
 
     @property
@@ -140,6 +140,7 @@ class Problem(NamedTuple):
     dtype: DType
     backward: bool = False
     negative_scale: bool = False
+    deterministic: bool = False  # of the backward pass; the forward pass always is
 
     def __str__(self) -> str:
         """Names the problem in the tuning cache."""
@@ -150,4 +151,6 @@ class Problem(NamedTuple):
             words.append(f"{self.shape.sequences} sequences")
         if self.backward:
             words.append("backward")
+        if self.deterministic:
+            words.append("deterministic")
         return " ".join(words)

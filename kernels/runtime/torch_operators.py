@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from rankpin.kernels.runtime.errors import BadArgument
+from rankpin.kernels.runtime.packages import cupy
 
 _LIBRARY = torch.library.Library("rankpin", "FRAGMENT")
+_CURRENT_GPU = torch.device("cuda")
 
 
 def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -23,7 +25,7 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
         def on_its_device(first: torch.Tensor, *arguments: Any, **options: Any) -> Any:
             if not first.is_cuda:
                 raise BadArgument(f"{name} takes tensors on an NVIDIA GPU, not on {first.device}")
-            if first.get_device() == torch.cuda.current_device():
+            if first.get_device() == cupy.cuda.runtime.getDevice():  # quicker than PyTorch's
                 return function(first, *arguments, **options)
             with torch.cuda.device(first.device):
                 return function(first, *arguments, **options)
@@ -34,6 +36,16 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
         return getattr(torch.ops.rankpin, name).default
 
     return define
+
+
+def is_inference(*tensors: torch.Tensor) -> bool:
+    """Whether an operator without an autograd formula will do, which halves the dispatcher's time.
+
+    Not while PyTorch traces the call, since it may differentiate that graph later.
+    """
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    return not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
 
 
 def autocast(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -48,5 +60,5 @@ class TorchScratch:
     """A plan's `Allocator`, for the current stream. PyTorch's own graphs keep such memory alive."""
 
     def __init__(self, size: int, stream: int) -> None:
-        self._tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
+        self._tensor = torch.empty(size, dtype=torch.uint8, device=_CURRENT_GPU)
         self.ptr: int = self._tensor.data_ptr()

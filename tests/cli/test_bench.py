@@ -52,6 +52,8 @@ def test_the_shape_in_a_label_can_be_typed_back(kernel):
         ("gemm --dtype fp32", "tf32"),
         ("gemm --causal", "for attention"),
         ("gemm --backward", "for attention"),
+        ("gemm --deterministic", "for attention"),
+        ("attention --deterministic", "add --backward"),
         ("attention 1x4x64x100 --backward", "multiples of 8"),
         ("attention 1x6/4x64x64", "multiple"),
         ("--suite gemm --dtype fp8", "fixes its own cases"),

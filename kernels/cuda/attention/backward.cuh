@@ -1,7 +1,8 @@
 // What the backward kernels share: their parameters, tiles, softmax gradient and epilogue.
 //
-// Each gradient is computed by the block that owns its rows, so nothing is added atomically and
-// results repeat bit for bit. A kernel keeps rows of two tensors, A, and streams two others, B:
+// Each gradient is computed by the block that owns its rows, so results repeat bit for bit; only
+// the fused pass (see dq_sums.cuh) differs. A kernel keeps rows of two tensors, A, and streams two
+// others, B:
 //
 //                A[kS]  A[kDp]  B[kS]  B[kDp]
 //   dQ           Q      dO      K      V        S  = A[kS] @ B[kS]^T      P  = exp(S - lse)
@@ -26,6 +27,7 @@ struct BackwardProblem {
   Tensor gradients[2];  // of `a`; with splits, a row is that of each split in fp32
   Tensor out, lse;
   Tensor statistics;  // a row is a query's lse * log2(e) and delta
+  Tensor dq_sums;     // only if fused
   TileSchedule schedule;
   FastDivisor group;
   float scale;       // the user's, times log2(e)
@@ -96,24 +98,7 @@ struct ColumnStatistics {
 // fragment of rows. One computes S, P and dV, and hands P through this buffer to the other, which
 // computes dP, dS and dK.
 template <int kBlockN>
-struct ProbsExchange {
-  float4 values[kBlockN / 8][kWarpThreads];
-
-  RANKPIN_DEVICE void write(const float (&probs)[kBlockN / 2]) {
-#pragma unroll
-    for (int i = 0; i < kBlockN / 2; i += 4) {
-      values[i / 4][lane_index()] = {probs[i], probs[i + 1], probs[i + 2], probs[i + 3]};
-    }
-  }
-
-  RANKPIN_DEVICE void read(float (&probs)[kBlockN / 2]) const {
-#pragma unroll
-    for (int i = 0; i < kBlockN / 2; i += 4) {
-      const float4 four = values[i / 4][lane_index()];
-      probs[i] = four.x, probs[i + 1] = four.y, probs[i + 2] = four.z, probs[i + 3] = four.w;
-    }
-  }
-};
+using ProbsExchange = StoredFragment<kBlockN>;
 
 // `kTransposed` is for dK and dV.
 template <class T, int kHeadDim_, bool kTransposed_, bool kVarlen_, int kBlockM_, int kBlockN_>
@@ -237,8 +222,9 @@ struct BackwardTraits {
   }
 
   // Stores the gradient of `a[operand]`, for the warp's rows from `first_row` on.
+  template <int kCount>
   RANKPIN_DEVICE static void store(const BackwardProblem& problem, const BackwardTile& tile,
-                                   int first_row, int operand, const Accumulator& acc) {
+                                   int first_row, int operand, const float (&acc)[kCount]) {
     const float factor = problem.factors[operand];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

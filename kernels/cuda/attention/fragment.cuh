@@ -27,6 +27,41 @@ struct PerRow {
   RANKPIN_DEVICE float operator[](int half) const { return values[half]; }
 };
 
+// A fragment in memory, in the order that a warp moves it fastest.
+template <int kColumns>
+struct StoredFragment {
+  static constexpr int kCount = kColumns / 2;  // of each lane
+
+  float4 values[kCount / 4][kWarpThreads];
+
+  RANKPIN_DEVICE void write(const float (&acc)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      values[i / 4][lane_index()] = {acc[i], acc[i + 1], acc[i + 2], acc[i + 3]};
+    }
+  }
+
+  RANKPIN_DEVICE void read(float (&acc)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      const float4 four = values[i / 4][lane_index()];
+      acc[i] = four.x, acc[i + 1] = four.y, acc[i + 2] = four.z, acc[i + 3] = four.w;
+    }
+  }
+
+  // Atomically, in global memory, from sm_90 on. ptxas would serialise wgmma around a branch.
+  RANKPIN_DEVICE void add_if(bool predicate, const float (&acc)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      asm volatile(
+          "{ .reg .pred p; setp.ne.b32 p, %5, 0;"
+          "  @p red.global.add.v4.f32 [%0], {%1, %2, %3, %4}; }" ::"l"(&values[i / 4][lane_index()]),
+          "f"(acc[i]), "f"(acc[i + 1]), "f"(acc[i + 2]), "f"(acc[i + 3]), "r"(int(predicate))
+          : "memory");
+    }
+  }
+};
+
 constexpr float kLowest = -3.4028234e38f;
 RANKPIN_DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
 

@@ -4,17 +4,19 @@
 // Each consumer warpgroup computes 64 rows of a tile. As in the forward pass, it issues the GEMMs
 // for one block's gradients together with S and dP of the next block, and its softmax then overlaps
 // the GEMMs of the other consumer. For dK and dV, a tile of only 64 rows is shared by two
-// consumers, which compute one gradient each: see `ProbsExchange`.
+// consumers, which compute one gradient each: see `ProbsExchange`. With `kFused`, the kernel for dK
+// and dV computes dQ too: see `FusedDq`.
 #pragma once
 
 #include "attention/backward.cuh"
+#include "attention/sm90_fused_dq.cuh"
 #include "attention/sm90_tile.cuh"
 #include "trace.cuh"
 
 namespace rankpin::attention {
 
 // B[kDp] has stages of its own, since it is released sooner and can do with fewer.
-template <class Traits, int kStagesS, int kStagesDp, bool kPingpong>
+template <class Traits, int kStagesS, int kStagesDp, bool kPingpong, bool kFused>
 struct Sm90Backward : Kernel {
   static constexpr int kBlockN = Traits::kBlockN;
   static constexpr int kRowGroups = Traits::kBlockM / kConsumerRows;
@@ -28,6 +30,7 @@ struct Sm90Backward : Kernel {
 
   using ATile = Sm90Tile<typename Traits::Element, Traits::kHeadDim, kConsumerRows>;
   using BTile = Sm90Tile<typename Traits::Element, Traits::kHeadDim, kBlockN>;
+  using Dq = Conditional<kFused, FusedDq<Traits>, NoFusedDq>;
 
   struct Params {
     TensorMap a[2], b[2], out;  // (dim, tokens, heads, batch)
@@ -37,6 +40,7 @@ struct Sm90Backward : Kernel {
   struct SharedStorage {
     ATile a[kRowGroups][2];
     BTile b_s[kStagesS], b_dp[kStagesDp];
+    Dq::SharedStorage dq;
     ColumnStatistics<Traits::kTransposed ? kBlockN : 16> statistics[kStagesS];
     ProbsExchange<kSharesRows ? kBlockN : 8> exchanges[kSharesRows ? kWarpsPerConsumer : 1];
     Pipeline<kStagesS> s_pipeline;  // guards `b_s` and `statistics`
@@ -142,8 +146,9 @@ struct Sm90Backward : Kernel {
     static constexpr bool kHasDv = Traits::kTransposed && kHasS;
     using Scores = Traits::Scores;
 
-    struct Stages {
-      int s, dp;
+    // One of B whose gradients are still to be computed.
+    struct Block {
+      int s_stage, dp_stage, head, column;
     };
 
     const BackwardProblem& problem;
@@ -158,6 +163,7 @@ struct Sm90Backward : Kernel {
     RowStatistics rows;
     Traits::Packed probs, ds;
     Traits::Accumulator acc[2];  // the gradients of A
+    Dq dq{shared.dq, index, warp};
     Tracer trace;
 
     RANKPIN_DEVICE void run() {
@@ -177,13 +183,18 @@ struct Sm90Backward : Kernel {
         for (int i = 0; i < ATile::Dim::kPadded / 2; ++i) acc[kS][i] = acc[kDp][i] = 0;
 
         shared.a_pipelines[row_group].consumer_wait(state, trace);
-        release_a_if(tile.steps == 0);
+        if constexpr (kFused) {
+          if (tile.steps > 0) compute_fused_blocks();
+          for (auto& pipeline : shared.a_pipelines) release(pipeline, 0);  // dQ reads all keys
+        } else {
+          release_a_if(tile.steps == 0);
 #pragma unroll 1
-        while (tile.steps > 0) {
-          if (block_is_visible()) {
-            compute_visible_blocks();
-          } else {
-            skip_block();
+          while (tile.steps > 0) {
+            if (block_is_visible()) {
+              compute_visible_blocks();
+            } else {
+              skip_block();
+            }
           }
         }
         trace.begin(Activity::kStore);
@@ -201,11 +212,7 @@ struct Sm90Backward : Kernel {
     // Up to the next block that is all masked, or the tile's end.
     RANKPIN_DEVICE void compute_visible_blocks() {
       Scores scores, dp;
-      pingpong_wait();
-      issue_s(scores);
-      issue_dp(dp);
-      pingpong_signal();
-      Stages previous = softmax_and_gradient(scores, dp);
+      Block previous = first_block(scores, dp);
 #pragma unroll 1
       while (tile.steps > 0 && block_is_visible()) {
         // Each wait leaves one GEMM running, and frees the registers that the next one fills.
@@ -226,6 +233,51 @@ struct Sm90Backward : Kernel {
       issue_gradients(previous);
       wgmma_wait<0>();
       release_b(previous);
+    }
+
+    // A block that is all masked is computed too, since the other consumer needs its dS.
+    RANKPIN_DEVICE void compute_fused_blocks() {
+      Scores scores, dp;
+      typename Dq::Accumulator term;
+      Block previous = first_block(scores, dp);
+#pragma unroll 1
+      while (tile.steps > 0) {
+        pingpong_wait();
+        issue_fused_gradients(term, previous);
+        wgmma_wait<1>();
+        release_b(previous);
+        issue_s(scores);
+        pingpong_signal();  // early, so that the tensor cores have work while dQ is added
+        wgmma_wait<1>();
+        add_dq(term, previous);
+        issue_dp(dp);
+        previous = softmax_and_gradient(scores, dp);
+      }
+      trace.begin(Activity::kMultiply);
+      issue_fused_gradients(term, previous);
+      wgmma_wait<0>();
+      release_b(previous);
+      add_dq(term, previous);
+    }
+
+    // dK goes first, since the term of dQ takes the registers of dS.
+    RANKPIN_DEVICE void issue_fused_gradients(auto& term, Block of) {
+      BTile::gemm(acc[kS], ds, shared.b_s, of.s_stage);
+      BTile::gemm(acc[kDp], probs, shared.b_dp, of.dp_stage);
+      wgmma_wait<1>();
+      dq.issue(term, shared.a);
+    }
+
+    RANKPIN_DEVICE void add_dq(auto& term, Block of) {
+      dq.add(term, problem.dq_sums, tile.sequence.column_batch, of.head, of.column);
+    }
+
+    RANKPIN_DEVICE Block first_block(Scores& scores, Scores& dp) {
+      pingpong_wait();
+      issue_s(scores);
+      issue_dp(dp);
+      pingpong_signal();
+      return softmax_and_gradient(scores, dp);
     }
 
     RANKPIN_DEVICE void skip_block() {
@@ -264,14 +316,14 @@ struct Sm90Backward : Kernel {
       }
     }
 
-    RANKPIN_DEVICE void issue_gradients(Stages stages) {
-      if constexpr (kHasDv) BTile::gemm(acc[kDp], probs, shared.b_dp, stages.dp);
-      if constexpr (kHasDp) BTile::gemm(acc[kS], ds, shared.b_s, stages.s);
+    RANKPIN_DEVICE void issue_gradients(Block of) {
+      if constexpr (kHasDv) BTile::gemm(acc[kDp], probs, shared.b_dp, of.dp_stage);
+      if constexpr (kHasDp) BTile::gemm(acc[kS], ds, shared.b_s, of.s_stage);
     }
 
-    // From S and dP in flight to `probs` and `ds`. Moves on, and returns the block's stages.
-    RANKPIN_DEVICE Stages softmax_and_gradient(Scores& scores, Scores& dp) {
-      const Stages stages{s_state.stage, dp_state.stage};
+    // From S and dP in flight to `probs` and `ds`. Moves on, and returns the block.
+    RANKPIN_DEVICE Block softmax_and_gradient(Scores& scores, Scores& dp) {
+      const Block current{s_state.stage, dp_state.stage, block.head, block.column};
       if constexpr (kHasS) {
         wgmma_wait<kHasDp>();
         fence_operand(scores);
@@ -286,13 +338,14 @@ struct Sm90Backward : Kernel {
       if constexpr (kHasDp) {
         wgmma_wait<0>();
         fence_operand(dp);
-        if (!kHasDv) release(shared.dp_pipeline, stages.dp);
-        release_a_if(tile.steps == 1);
+        if (!kHasDv) release(shared.dp_pipeline, current.dp_stage);
+        if (!kFused) release_a_if(tile.steps == 1);
         Traits::softmax_gradient(dp, scores, statistic(kDp));
         Traits::pack_operand(ds, dp);
         fence_operand(ds);
+        if constexpr (kFused) dq.publish(ds);
       } else {
-        release(shared.s_pipeline, stages.s);
+        release(shared.s_pipeline, current.s_stage);
         release_a_if(tile.steps == 1);
         shared.dp_pipeline.consumer_wait(dp_state, trace);
       }
@@ -301,7 +354,7 @@ struct Sm90Backward : Kernel {
         fence_operand(probs);
       }
       next_block();
-      return stages;
+      return current;
     }
 
     RANKPIN_DEVICE auto statistic(int operand) const {
@@ -327,14 +380,14 @@ struct Sm90Backward : Kernel {
     }
 
     // Once the GEMMs for a block's gradients are complete.
-    RANKPIN_DEVICE void release_b(Stages stages) {
+    RANKPIN_DEVICE void release_b(Block of) {
       if constexpr (kHasDp) {
         fence_operand(acc[kS]);
-        release(shared.s_pipeline, stages.s);
+        release(shared.s_pipeline, of.s_stage);
       }
       if constexpr (kHasDv) {
         fence_operand(acc[kDp]);
-        release(shared.dp_pipeline, stages.dp);
+        release(shared.dp_pipeline, of.dp_stage);
       }
     }
 
@@ -357,7 +410,10 @@ struct Sm90Backward : Kernel {
       shared.s_pipeline.init(kConsumerWarps);
       shared.dp_pipeline.init(kConsumerWarps);
       shared.tile_pipeline.init(kConsumerWarps + 1);
-      for (Pipeline<1>& pipeline : shared.a_pipelines) pipeline.init(kConsumerWarps / kRowGroups);
+      for (Pipeline<1>& pipeline : shared.a_pipelines) {
+        pipeline.init(kFused ? kConsumerWarps : kConsumerWarps / kRowGroups);
+      }
+      if constexpr (kFused) shared.dq.init();
     }
     sync_barrier_init();
     launch_dependents();

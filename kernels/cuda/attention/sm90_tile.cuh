@@ -43,12 +43,13 @@ struct Sm90Tile {
   }
 
   RANKPIN_DEVICE void read(Fragments& fragments, int warp) const {
-    const int row = warp * kFragmentRows + lane_index() % 16;
 #pragma unroll
-    for (int k = 0; k < Dim::kKBlocks; ++k) {
-      const u32 panel = shared_address(bytes) + k / 4 * kPanelBytes;
-      ldmatrix(fragments[k], panel + swizzled(row, k % 4 * 2 + lane_index() / 16));
-    }
+    for (int k = 0; k < Dim::kKBlocks; ++k) ldmatrix(fragments[k], fragment_address(warp, k));
+  }
+
+  RANKPIN_DEVICE void write(const Fragments& fragments, int warp) {
+#pragma unroll
+    for (int k = 0; k < Dim::kKBlocks; ++k) stmatrix(fragment_address(warp, k), fragments[k]);
   }
 
   // The two GEMMs are issued as one wgmma group each. They take the tile as `stages[stage]`, since
@@ -75,8 +76,7 @@ struct Sm90Tile {
   // acc (+)= A @ tile, where A is in registers.
   RANKPIN_DEVICE static void gemm(float (&acc)[Dim::kPadded / 2], const u32 (&a)[kRows / 16][4],
                                   const Sm90Tile* stages, int stage, bool accumulate = true) {
-    const auto b = SmemDescriptor<Major::kMN>::at(shared_address(stages), kPanelBytes)
-                       .plus_bytes(stage * sizeof(Sm90Tile));
+    const auto b = stages->mn_major().plus_bytes(stage * sizeof(Sm90Tile));
     wgmma_fence();
 #pragma unroll
     for (int k = 0; k < kRows / 16; ++k) {
@@ -89,8 +89,20 @@ struct Sm90Tile {
     return SmemDescriptor<Major::kK>::at(shared_address(bytes));
   }
 
+  RANKPIN_DEVICE SmemDescriptor<Major::kMN> mn_major(int first_panel = 0) const {
+    return SmemDescriptor<Major::kMN>::at(shared_address(bytes), kPanelBytes)
+        .plus_bytes(first_panel * kPanelBytes);
+  }
+
   RANKPIN_DEVICE static auto k_block(SmemDescriptor<Major::kK> tile, int k) {
     return tile.plus_bytes(k / 4 * kPanelBytes).k_block(k % 4);
+  }
+
+ private:
+  RANKPIN_DEVICE u32 fragment_address(int warp, int k) const {
+    const int row = warp * kFragmentRows + lane_index() % 16;
+    const u32 panel = shared_address(bytes) + k / 4 * kPanelBytes;
+    return panel + swizzled(row, k % 4 * 2 + lane_index() / 16);
   }
 };
 

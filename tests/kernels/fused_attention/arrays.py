@@ -54,12 +54,21 @@ def _covering(tilings):
     return itertools.islice(pairs, max(map(len, tilings)))
 
 
+FUSED_TILINGS = [
+    (dim, BackwardConfiguration.of_fused(*tile))
+    for dim, tilings in hopper.Backward.TILINGS.items()
+    for tile in tilings.fused
+]
 BACKWARD_TILINGS = [
     (dim, BackwardConfiguration(*dq, 1, *dkv, 1, backend.PORTABLE))
     for backend in (hopper.Backward, portable.Backward)
     for dim, tilings in backend.TILINGS.items()
-    for dq, dkv in _covering(tilings)
-]
+    for dq, dkv in _covering([tilings.dq, tilings.dkv])
+] + FUSED_TILINGS
+
+
+def fused_tiling(dim):
+    return next(tiling for most, tiling in FUSED_TILINGS if most >= dim)
 
 
 def fits_this_gpu(dim, tiling):

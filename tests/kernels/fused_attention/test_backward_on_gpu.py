@@ -1,4 +1,5 @@
 import dataclasses
+import random
 
 import pytest
 
@@ -7,25 +8,38 @@ from rankpin.kernels.bench.reference import relative_error
 from rankpin.kernels.fused_attention.peers import CUDNN, TorchAttention
 from rankpin.kernels.fused_attention.reference import exact_gradients
 from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.packages import cupy
 from tests.kernels.fused_attention.arrays import (
     BACKWARD_TILINGS,
+    LAYOUTS,
     USUAL_DIMS,
     both_paths,
     check_gradients,
     each_on_its_gpu,
     fits_this_gpu,
+    fused_tiling,
     inputs,
+    needs_hopper,
+    run_configuration,
 )
 
 pytestmark = pytest.mark.needs("gpu")
 
 
-def both_passes(d_out, q, k, v, causal=False, **options):
+def both_passes(d_out, q, k, v, causal=False, deterministic=True, **options):
     lse = cupy.empty(q.shape[:3], "float32")
     out = attention(q, k, v, causal, lse=lse, **options)
-    return attention_backward(d_out, q, k, v, out, lse, causal, deterministic=True, **options)
+    arrays = d_out, q, k, v, out, lse
+    return attention_backward(*arrays, causal, deterministic=deterministic, **options)
+
+
+def fused_passes(d_out, q, k, v, causal):
+    lse, gradients = cupy.empty(q.shape[:3], "float32"), [*map(cupy.empty_like, (q, k, v))]
+    out = attention(q, k, v, causal, lse=lse)
+    run_configuration(fused_tiling(q.shape[3]), (q, k, v, out, lse, d_out, *gradients), causal)
+    return gradients
 
 
 @each_on_its_gpu(BACKWARD_TILINGS)
@@ -38,6 +52,22 @@ def test_every_tiling_with_several_tiles_to_a_block(dim, tiling):
         for causal, window in (False, None), (True, None), (False, (200, 31)):
             options = {"configuration": configuration, "portable": tiling.portable}
             check_gradients(*arrays, causal, window=window, **options)
+
+
+@needs_hopper
+@pytest.mark.parametrize("seed", range(12))
+def test_the_fused_kernel_on_random_shapes_and_layouts(seed):
+    """By itself, a call would not choose it for shapes this small."""
+    draw = random.Random(seed)
+    kv_heads, group = draw.randint(1, 3), draw.choice([1, 1, 3])
+    queries, keys = (draw.choice([1, draw.randint(2, 70), draw.randint(71, 1200)]) for _ in "qk")
+    dim = [8, 56, 64, 72, 104, 128][seed % 6]
+    shape = Shape(draw.randint(1, 3), kv_heads * group, kv_heads, queries, keys, dim)
+    *layouts, layout = draw.choices(list(LAYOUTS), k=4)
+    arrays = inputs(shape, draw.choice([BF16, FP16]), layouts)
+    options = {"layout": layout, "configuration": fused_tiling(dim)}
+    for mask in {}, {"causal": True, "scale": -0.1}, {"window": (draw.randint(0, 400), 9)}:
+        check_gradients(*arrays, **options, **mask)
 
 
 @both_paths
@@ -65,7 +95,9 @@ def test_without_queries_or_keys_gradients_are_zero(queries, keys, portable):
 
 @both_paths
 @pytest.mark.parametrize("dim", USUAL_DIMS)
-@pytest.mark.parametrize("sizes", [(8, 16, 4, 1000, 1000), (1, 8, 1, 900, 900)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(8, 16, 4, 1000, 1000), (1, 8, 1, 900, 900), (1, 8, 8, 16000, 16000)], ids=str
+)
 def test_gradients_repeat_bit_for_bit(sizes, dim, portable):
     q, k, v = inputs(Shape(*sizes, dim))
     first, *others = (both_passes(q, q, k, v, True, portable=portable) for _ in range(6))
@@ -74,11 +106,12 @@ def test_gradients_repeat_bit_for_bit(sizes, dim, portable):
             assert (one.view("uint16") == other.view("uint16")).all()
 
 
-def test_memory_is_linear_in_length():
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_memory_is_linear_in_length(deterministic):
     q, k, v = inputs(Shape(1, 1, 1, 100_000, 100_000, 64))
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc):
-        dq, _, _ = both_passes(q, q, k, v, True)
+        dq, _, _ = both_passes(q, q, k, v, True, deterministic)
     assert pool.total_bytes() < 10 * q.nbytes  # the scores would take 1,500 times
     last = q[:, :, -50:]
     assert relative_error(dq[:, :, -50:], exact_gradients(last, last, k, v, True)[0]) < 1e-2
@@ -95,7 +128,9 @@ def test_each_error_is_at_most_twice_cudnns(dim, dtype):
         exact = exact_gradients(d_out, wide, k, v, True)
         peer = TorchAttention(CUDNN, wide, k, v, True, d_out=d_out)
         limits = [2 * error for error in map(relative_error, peer(), exact)]
-        for portable in (False, True):
-            ours = both_passes(d_out, wide, k, v, True, portable=portable)
+        results = [both_passes(d_out, wide, k, v, True, portable=each) for each in (False, True)]
+        if dim <= 128 and current_device().capability == 90:
+            results.append(fused_passes(d_out, wide, k, v, True))
+        for ours in results:
             for error, limit in zip(map(relative_error, ours, exact), limits, strict=True):
                 assert error <= limit, deviation

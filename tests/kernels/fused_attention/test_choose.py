@@ -11,6 +11,7 @@ from rankpin.kernels.fused_attention.arguments import DIMS
 from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.dtypes import BF16, FP16
 from rankpin.kernels.runtime.errors import NoKernel
+from rankpin.kernels.runtime.rounding import round_up
 from rankpin.kernels.runtime.winners import save_winner
 from tests.kernels.machine_code import H100, PORTABLE_DEVICES
 
@@ -32,9 +33,10 @@ def test_every_shape_has_configurations_whose_scratch_is_bounded(shape, device, 
     backend = plans.chooser_of(problem).backend(problem, device)
     legal = backend.ranked(problem, device)
     assert {each.portable for each in legal} == {not (device is H100 and shape.keys)}
-    assert (
-        max(backend.scratch_bytes(each, problem, device) for each in legal) < 100e6 + 8 * shape.rows
-    )
+    dq_sums = 4 * round_up(shape.dim, 64) * shape.batch * shape.heads * round_up(shape.queries, 16)
+    for each in legal:
+        linear = 8 * shape.rows + (dq_sums if backward and each.fused else 0)
+        assert backend.scratch_bytes(each, problem, device) < 100e6 + linear
 
 
 def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
@@ -42,6 +44,23 @@ def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
     assert (many.pack, many.splits) == (4, 1)
     assert one.pack == 4
     assert 0.95 < 8 * one.splits / H100.sms <= 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "fused"),
+    [
+        (Shape(1, 16, 16, 16384, 16384, 128), True),
+        (Shape(4, 16, 16, 4096, 4096, 128), True),
+        (Shape(4, 32, 32, 4096, 4096, 64, causal=True), True),
+        (Shape(16, 32, 32, 1024, 1024, 64, causal=True), False),
+        (Shape(1, 16, 16, 16384, 16384, 128, sequences=1), False),
+    ],
+)
+def test_long_sequences_get_the_fused_backward_pass_unless_it_must_be_deterministic(shape, fused):
+    problem = Problem(shape, BF16, backward=True)
+    assert plans.choose(problem, H100).fused == fused
+    deterministic = plans.BACKWARD.ranked(problem._replace(deterministic=True), H100)
+    assert not any(each.fused for each in deterministic)
 
 
 @pytest.mark.needs("module:cuda.bindings")

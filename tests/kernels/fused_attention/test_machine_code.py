@@ -37,8 +37,13 @@ def case(dim, tiling, *others):
     ("dim", "tiling"), [case(*each) for each in TILINGS if each not in PORTABLE]
 )
 def test_the_hopper_kernels_are_warp_specialised_and_fed_by_tma(dim, tiling):
-    for opcodes in opcodes_of(dim, tiling):
+    kernels = opcodes_of(dim, tiling)
+    if fused := getattr(tiling, "fused", False):
+        *kernels, clear, convert = kernels
+        assert {"LDG", "STG"} <= clear & convert
+    for opcodes in kernels:
         assert {"HGMMA", "UTMALDG"} <= opcodes
+        assert ("REDG" in opcodes) == fused
         assert ("USETMAXREG" in opcodes) == (getattr(tiling, "rows", 128) > 64)
 
 

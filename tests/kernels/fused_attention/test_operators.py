@@ -73,6 +73,41 @@ def test_values_and_gradients(torch, operators, mask):
 
 
 @gpu
+@pytest.mark.parametrize("globally", [False, True])
+def test_deterministic_gradients_repeat_where_the_default_adds_atomically(
+    torch, operators, globally
+):
+    (q,) = leaves(torch, (1, 16, 8192, 64))
+    out = operators.attention(q, q.detach(), q.detach(), deterministic=not globally)
+    grad = torch.randn_like(out)
+    torch.use_deterministic_algorithms(globally)
+    try:
+        first, *others = (torch.autograd.grad(out, q, grad, retain_graph=True)[0] for _ in range(5))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(torch.equal(first, other) for other in others)
+
+
+@gpu
+def test_without_gradients_the_result_is_the_same(torch, operators):
+    inputs = leaves(torch, (2, 8, 200, 64), (2, 2, 333, 64), (2, 2, 333, 64))
+    out = operators.attention(*inputs, causal=True)
+    with torch.no_grad():
+        assert torch.equal(operators.attention(*inputs, causal=True), out)
+
+
+def test_an_exported_graph_can_be_differentiated_though_its_example_was_not(torch, operators):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return operators.matmul(operators.attention(x, x, x), x.mT)
+
+    (x,) = leaves(torch, (1, 2, 30, 64), device="meta")
+    exported = torch.export.export(Layer(), (x.detach(),)).module()
+    assert "inference" not in exported.code
+    assert torch.autograd.grad(exported(x).sum(), x)[0].shape == x.shape
+
+
+@gpu
 def test_packed_sequences(torch, operators):
     offsets = [0, 100, 101, 450]
     inputs = leaves(torch, (450, 4, 64), (450, 2, 64), (450, 2, 64))
@@ -105,10 +140,11 @@ def test_a_broadcast_gradient_and_a_strided_head_dim_are_copied(torch, operators
 def test_opcheck(torch, operators, packed):
     offsets = torch.tensor([0, 30, 80], dtype=torch.int32, device="cuda") if packed else None
     shapes = [(80, heads, 64) if packed else (2, heads, 80, 64) for heads in (4, 2, 2)]
-    inputs, options = leaves(torch, *shapes), (offsets, offsets, True, None, [20, 0])
+    inputs, options = leaves(torch, *shapes), (offsets, offsets, True, None, [20, 0], True)
     forward, backward = torch.ops.rankpin.attention, torch.ops.rankpin.attention_backward
     torch.library.opcheck(forward.default, (*inputs, *options))
     inputs = [each.detach() for each in inputs]
+    torch.library.opcheck(torch.ops.rankpin.attention_inference.default, (*inputs, *options[:-1]))
     out, lse = forward(*inputs, *options)
     torch.library.opcheck(backward.default, (torch.randn_like(out), *inputs, out, lse, *options))
 
