@@ -45,11 +45,11 @@ def measure(case: GemmCase) -> dict[str, Any]:
     outsiders = ranked[15:45]
     configs = ranked[:15] + random.Random(case.m).sample(outsiders, min(6, len(outsiders)))
     precompile((source for each in configs for source in trial.sources(each)), H100.architecture)
-    samples = interleave([trial.ours(each) for each in configs], _REGIME)
+    samples = interleave([*map(trial.ours, configs), trial.peer()], _REGIME)
     return {
         "case": vars(case),
         "configs": [dataclasses.astuple(each) for each in configs],
-        "ns": [[1e9 * each for each in seconds] for seconds in samples],
+        "ns": [[1e9 * each for each in seconds] for seconds in samples],  # cuBLAS's last
     }
 
 
