@@ -4,6 +4,7 @@ Run from the checkout, on a GPU with PyTorch: python -m benchmarks.gemm_overhead
 Kernels are compiled and loaded first, on other shapes than those that are timed.
 """
 
+import itertools
 import random
 import statistics
 import time
@@ -50,27 +51,33 @@ def changing_calls() -> list[list[str]]:
     x, weights, out = tensor(2 * _SIDE, _SIDE), tensor(_SIDE, _SIDE).T, tensor(2 * _SIDE, _SIDE)
     q, k, v = tensor(8, 32, 1, 128), tensor(8, 8, 4096, 128), tensor(8, 8, 4096, 128)
     rows = iter(random.Random(0).sample(range(1, _SIDE), 8 * _CHANGES))
-    starts, lengths = iter(range(2 * _SIDE)), iter(range(2048, 4096))
+    starts, lengths = iter(range(2 * _SIDE)), iter(range(1600, 4096))
 
     def new_rows() -> list[Any]:
-        return [(x[:m], weights, out[:m]) for _, m in zip(range(_CHANGES), rows, strict=False)]
+        return [(x[:m], weights, out[:m]) for m in itertools.islice(rows, _CHANGES)]
 
     def new_addresses() -> list[Any]:
-        ahead = zip(range(_CHANGES), starts, strict=False)
-        return [(x[at : at + 512], weights, out[at : at + 512]) for _, at in ahead]
+        ahead = itertools.islice(starts, _CHANGES)
+        return [(x[at : at + 512], weights, out[at : at + 512]) for at in ahead]
 
     def longer_caches() -> list[Any]:
-        return [
-            (q, k[:, :, :n], v[:, :, :n]) for _, n in zip(range(_CHANGES), lengths, strict=False)
-        ]
+        return [(q, k[:, :, :n], v[:, :, :n]) for n in itertools.islice(lengths, _CHANGES)]
+
+    def concatenated_caches() -> list[Any]:
+        def dense(cache: torch.Tensor, keys: int) -> torch.Tensor:
+            return cache.flatten()[: 8 * 8 * keys * 128].view(8, 8, keys, 128)
+
+        return [(q, dense(k, n), dense(v, n)) for n in itertools.islice(lengths, _CHANGES)]
 
     products = gemm, lambda a, b, _: pytorch.matmul(a, b), lambda a, b, c: torch.mm(a, b, out=c)
     decodes = attention, pytorch.attention, partial(scaled_dot_product_attention, enable_gqa=True)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length, for milliseconds
     table = []
     for name, functions, calls in (
         ("GEMM, M never seen before", products, new_rows),
         ("GEMM, same shape, new address", products, new_addresses),
         ("Decode, one key more each step", decodes, longer_caches),
+        ("Decode, from a concatenated cache", decodes, concatenated_caches),
     ):
         first_call_seconds(functions, calls)
         ours, operator, theirs = first_call_seconds(functions, calls)

@@ -14,10 +14,11 @@ from rankpin.kernels.runtime.compiler import Source, template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch, load
 from rankpin.kernels.runtime.rounding import ceil_div
-from rankpin.kernels.runtime.views import View
 
 _COMBINED_COLUMNS = 4  # by one thread
 _SMALLEST_SCALE = 1e-30  # stands in for zero, by which a masked score could not be multiplied
+
+Strides = tuple[int, int, int]  # in bytes: of the batch, a head and a token
 
 
 class ForwardBackend(abc.ABC):
@@ -41,9 +42,7 @@ class ForwardBackend(abc.ABC):
         """The main launch's `TileSchedule`, to be changed in place."""
 
     @abc.abstractmethod
-    def replace_kv(
-        self, launch: KernelLaunch, config: Configuration, k: View, v: View, extent: int
-    ) -> None:
+    def replace_kv(self, launch: KernelLaunch, k: Strides, v: Strides, extent: int) -> None:
         """Give the main launch of a decode other strides, for up to `extent` keys."""
 
     def grid_size(self, problem: Problem, resident_blocks: int, jobs: int) -> int:

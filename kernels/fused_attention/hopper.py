@@ -88,15 +88,9 @@ class Forward(ForwardBackend):
     def schedule_of(self, launch: KernelLaunch) -> Any:
         return launch.params.problem.schedule
 
-    def replace_kv(
-        self, launch: KernelLaunch, config: Configuration, k: View, v: View, extent: int
-    ) -> None:
-        batch, heads, _, dim = k.shape
-        extents, box = (dim, extent, heads, batch), (_PANEL_COLUMNS, config.keys)
-        for field, view in (_ForwardParams.k, k), (_ForwardParams.v, v):
-            strides = [stride // view.dtype.size for stride in view.strides[2::-1]]
-            arguments = tensor_map(view.dtype, view.pointer, extents, strides, box)
-            launch.replace_map(field.offset, arguments)
+    def replace_kv(self, launch: KernelLaunch, k: Strides, v: Strides, extent: int) -> None:
+        launch.edit_map(_ForwardParams.k.offset).restride(extent, k[::-1])
+        launch.edit_map(_ForwardParams.v.offset).restride(extent, v[::-1])
 
 
 class Backward(BackwardBackend):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import operator
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from rankpin.kernels.fused_attention.arguments import (
     lse_as_batch,
 )
 from rankpin.kernels.fused_attention.configuration import BackwardConfiguration, Configuration
-from rankpin.kernels.fused_attention.forward import ForwardBackend
+from rankpin.kernels.fused_attention.forward import ForwardBackend, Strides
 from rankpin.kernels.fused_attention.shape import Problem, Window
 from rankpin.kernels.runtime.addresses import SCRATCH
 from rankpin.kernels.runtime.backend import Chooser
@@ -25,6 +25,7 @@ from rankpin.kernels.runtime.dtypes import INT32
 from rankpin.kernels.runtime.launch_plan import REMEMBERED_PLANS, Allocator, LaunchPlan
 from rankpin.kernels.runtime.memory import scratch
 from rankpin.kernels.runtime.rounding import round_up
+from rankpin.kernels.runtime.tensor_map import ALIGNMENT
 from rankpin.kernels.runtime.validate import OverlapCheck
 from rankpin.kernels.runtime.views import Fingerprint, View
 from rankpin.kernels.runtime.winners import has_winners, is_tuned
@@ -167,16 +168,14 @@ class DecodeStep:
 
     def __init__(self, shared: _DecodePlan, k: Fingerprint, v: Fingerprint) -> None:
         self._shared, self._k, self._v = shared, k, v
-        shape = k[2]
-        self._keys = keys = shape[2]
+        batch, heads, keys, dim = k[2]
+        size = shared.problem.dtype.size
+        self._keys, strides = keys, (_outer_strides(k, size), _outer_strides(v, size))
         # The kernels read nothing beyond the last key, once there is a whole block of keys.
         extent = shared.problem.shape.keys if keys >= shared.config.keys else keys
-        self._layout = extent, k[3], v[3]
-        size = shared.problem.dtype.size
-        k_span, v_span = _span(shape, k[3]), _span(shape, v[3])
-        self._span = size + max(
-            k_span if k[4] else size * k_span, v_span if v[4] else size * v_span
-        )
+        self._layout = *strides, extent
+        of_batch, of_head, of_key = map(max, *strides)
+        self._span = (batch - 1) * of_batch + (heads - 1) * of_head + keys * of_key + dim * size
 
     def run(self, stream: int, addresses: tuple[int, ...], allocate: Allocator = scratch) -> None:
         shared = self._shared
@@ -199,18 +198,24 @@ class DecodeStep:
         OverlapCheck({"k": k, "v": v}, self._shared.call.outputs)(addresses)
 
     def _write_layout(self) -> None:
-        shared, (k, v) = self._shared, self._views()
-        check_layout("k", k)
-        check_layout("v", v)
-        extent = self._layout[0]
-        shared.backend.replace_kv(shared.plan.launches[0], shared.config, k, v, extent)
+        shared, (k, v, extent) = self._shared, self._layout
+        if min(k + v) < 0 or math.gcd(*k, *v) % ALIGNMENT:
+            for name, view in zip("kv", self._views(), strict=True):
+                check_layout(name, view)
+        shared.backend.replace_kv(shared.plan.launches[0], k, v, extent)
         shared.layout = self._layout
+
+
+def _outer_strides(fingerprint: Fingerprint, element_bytes: int) -> Strides:
+    """0 for an axis of one element, whose stride may be anything."""
+    _, _, (batch, heads, _, _), (of_batch, of_head, of_key, _), in_bytes, _ = fingerprint
+    unit = 1 if in_bytes else element_bytes
+    return unit * of_batch * (batch > 1), unit * of_head * (heads > 1), unit * of_key
 
 
 def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """From the first element to the last."""
-    span: int = sum(map(operator.mul, shape, strides)) - sum(strides)
-    return span
+    return sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
 
 
 def _decode_step(device: Device, arrays: Arrays, options: Options) -> DecodeStep | None:

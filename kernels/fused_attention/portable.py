@@ -11,14 +11,13 @@ from rankpin.kernels.fused_attention.arguments import Arguments
 from rankpin.kernels.fused_attention.backward import BackwardBackend, Operands
 from rankpin.kernels.fused_attention.configuration import BackwardKernel, Configuration
 from rankpin.kernels.fused_attention.cost import BackwardTilings
-from rankpin.kernels.fused_attention.forward import ForwardBackend
+from rankpin.kernels.fused_attention.forward import ForwardBackend, Strides
 from rankpin.kernels.fused_attention.params import BackwardProblem, ForwardProblem
 from rankpin.kernels.fused_attention.shape import Problem, Shape
 from rankpin.kernels.runtime.compiler import template
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.launch import KernelLaunch
 from rankpin.kernels.runtime.rounding import round_up
-from rankpin.kernels.runtime.views import View
 
 _portable = functools.partial(Configuration, portable=True)
 
@@ -50,11 +49,8 @@ class Forward(ForwardBackend):
     def schedule_of(self, launch: KernelLaunch) -> Any:
         return launch.params.schedule
 
-    def replace_kv(
-        self, launch: KernelLaunch, config: Configuration, k: View, v: View, extent: int
-    ) -> None:
-        problem = launch.params
-        problem.k.strides, problem.v.strides = k.strides[:3], v.strides[:3]
+    def replace_kv(self, launch: KernelLaunch, k: Strides, v: Strides, extent: int) -> None:
+        launch.params.k.strides, launch.params.v.strides = k, v
 
     def grid_size(self, problem: Problem, resident_blocks: int, jobs: int) -> int:
         return _grid_size(problem, resident_blocks, jobs)

@@ -138,16 +138,18 @@ class KernelLaunch:
         self._pointers = [(at, *split(self._words[at])) for at in words if self._words[at]]
         self._maps: dict[int, _MapField] = {}
         for offset in maps:
-            self.replace_map(offset, TensorMap.from_buffer_copy(params, offset))
+            arguments = TensorMap.from_buffer_copy(params, offset)
+            if arguments.swizzle:
+                self._maps[offset] = _MapField(arguments, *split(arguments.address))
         self._bases: Sequence[int] | None = None
         if _recorded is not None:
             _recorded.append(self)
 
-    def replace_map(self, offset: int, arguments: TensorMap) -> None:
-        """Describe another tensor in the field at byte `offset` of the parameters."""
-        if arguments.swizzle:
-            self._maps[offset] = _MapField(arguments, *split(arguments.address))
-            self._bases = None
+    def edit_map(self, offset: int) -> TensorMap:
+        """The arguments of the map at byte `offset` of the parameters, to be encoded anew."""
+        field = self._maps[offset]
+        field.encoded_for = self._bases = None
+        return field.arguments
 
     def bind(self, bases: Sequence[int]) -> None:
         """Relocate every address, given where each slot really is."""

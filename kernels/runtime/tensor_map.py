@@ -8,7 +8,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Sequence
-from ctypes import c_int, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 from rankpin.kernels.runtime.dtypes import DType
@@ -21,6 +21,7 @@ _SWIZZLES = {32: 1, 64: 2, 128: 3}
 _INTERLEAVE_NONE, _L2_PROMOTION_128B, _FILL_WITH_ZEROS = 0, 2, 0
 
 _FIELDS = struct.Struct("8Q4I2i40x")
+_ROWS, _OUTER_STRIDES = struct.Struct("Q"), struct.Struct("3Q")
 _UNIT_STEPS = (c_uint32 * _RANK)(*[1] * _RANK)
 
 
@@ -42,12 +43,17 @@ class TensorMap(ctypes.Structure):
 
     def encode(self, target: int, address: int) -> int:
         """Write the map at host address `target`, for a tensor at `address`. Gives the status."""
-        at = ctypes.addressof(self)
+        arrays = byref(self, _EXTENTS), byref(self, _STRIDES), byref(self, _BOX)
         status: int = _driver().cuTensorMapEncodeTiled(
-            *(target, self.data_type, _RANK, address, at + _EXTENTS, at + _STRIDES, at + _BOX),
+            *(c_void_p(target), self.data_type, _RANK, c_void_p(address), *arrays),
             *(_UNIT_STEPS, _INTERLEAVE_NONE, self.swizzle, _L2_PROMOTION_128B, _FILL_WITH_ZEROS),
         )
         return status
+
+    def restride(self, rows: int, byte_strides: Sequence[int]) -> None:
+        """Give it another extent along the second dimension, and other strides."""
+        _ROWS.pack_into(self, _EXTENTS + 8, rows)
+        _OUTER_STRIDES.pack_into(self, _STRIDES, *byte_strides)
 
 
 _EXTENTS, _STRIDES = TensorMap.extents.offset, TensorMap.byte_strides.offset
@@ -71,13 +77,11 @@ def tensor_map(
 
 def move_map(target: int, address: int) -> int:
     """Point the encoded map at `target` to another tensor of the same shape. Gives the status."""
-    status: int = _driver().cuTensorMapReplaceAddress(target, address)
+    status: int = _driver().cuTensorMapReplaceAddress(c_void_p(target), c_void_p(address))
     return status
 
 
 @functools.cache
 def _driver() -> Any:
-    library = ctypes.PyDLL("libcuda.so.1")  # these calls are too short to give up the GIL for
-    library.cuTensorMapReplaceAddress.argtypes = c_void_p, c_void_p
-    library.cuTensorMapEncodeTiled.argtypes = c_void_p, c_int, c_int, *[c_void_p] * 5, *[c_int] * 4
-    return library
+    """Its calls are too short to give up the GIL for, and `argtypes` would slow them."""
+    return ctypes.PyDLL("libcuda.so.1")

@@ -15,8 +15,8 @@ def _encode(target, data_type, rank, address, extents, strides, box, *options):
 
 
 def _replace_address(target, address):
-    ctypes.c_uint64.from_address(target + 120).value = address
-    return int(target % 64 or address % 16)
+    ctypes.c_uint64.from_address(target.value + 120).value = address.value
+    return int(target.value % 64 or address.value % 16)
 
 
 class _AnySize(int):

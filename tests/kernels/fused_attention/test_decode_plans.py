@@ -41,8 +41,8 @@ def fingerprints(keys, capacity=None, dim=128):
     def fingerprint(shape, stored):
         return 0, "bfloat16", shape, row_major_strides(stored, 2), True, 0
 
-    q = fingerprint((1, 32, 1, 128), (1, 32, 1, 128))
-    kv = fingerprint((1, 8, keys, 128), (1, 8, capacity or keys, dim))
+    q = fingerprint((2, 16, 1, 128), (2, 16, 1, 128))
+    kv = fingerprint((2, 4, keys, 128), (2, 4, capacity or keys, dim))
     return q, kv, kv, q, None, None, None
 
 
