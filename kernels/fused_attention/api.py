@@ -95,7 +95,7 @@ def attention_backward(
     `d_out` is the gradient of `out`. `out` and `lse` are what the forward pass wrote, and the other
     arguments are what it was given. Gradients that are passed are overwritten, not added to.
 
-    With `deterministic`, results repeat bit for bit. Without it, the last bit of `dq` may vary.
+    With `deterministic`, results repeat bit for bit. Without it, `dq` may vary by rounding.
     """
     device, handle = current_device(), stream_handle(stream, q)
     options = options_of(causal, scale, window, portable)

@@ -183,9 +183,8 @@ struct BackwardTraits {
   // The columns that all of the warp's rows from `first_row` on can see.
   RANKPIN_DEVICE static ColumnRange unmasked(const BackwardProblem& problem,
                                              const Sequence& sequence, int first_row) {
-    const Window& window = problem.schedule.window;
-    return {window.first_column(sequence, first_row + kFragmentRows - 1),
-            window.end_column(sequence, first_row)};
+    return {visible(problem, sequence, first_row + kFragmentRows - 1).first,
+            visible(problem, sequence, first_row).end};
   }
 
   // Turns S into P, for the warp's rows from `first_row` on. Masking comes last, so it also clears
@@ -199,10 +198,9 @@ struct BackwardTraits {
       scores[i] = exp2_approx(fmaf(scores[i], problem.scale, -lse.of_score(i)));
     }
     if (column >= unmasked.first && column + kBlockN <= unmasked.end) return;
-    const Window& window = problem.schedule.window;
     apply_mask<true>(scores, 0, [&](int row) {
-      return ColumnRange{window.first_column(sequence, first_row + row) - column,
-                         window.end_column(sequence, first_row + row) - column};
+      const auto [first, end] = visible(problem, sequence, first_row + row);
+      return ColumnRange{first - column, end - column};
     });
   }
 
@@ -240,6 +238,14 @@ struct BackwardTraits {
   }
 
  private:
+  // A key before the first sees nothing: its P can be infinite, and a fused dQ sums over all keys.
+  RANKPIN_DEVICE static ColumnRange visible(const BackwardProblem& problem,
+                                            const Sequence& sequence, int row) {
+    const Window& window = problem.schedule.window;
+    const int end = kTransposed && row < 0 ? 0 : window.end_column(sequence, row);
+    return {window.first_column(sequence, row), end};
+  }
+
   RANKPIN_DEVICE static float dot(uint4 x, uint4 y) {
     const u32 xs[] = {x.x, x.y, x.z, x.w}, ys[] = {y.x, y.y, y.z, y.w};
     float sum = 0;

@@ -4,7 +4,7 @@
 // computes 64 x 64 of the result, and adds that to the sums of dq_sums.cuh.
 #pragma once
 
-#include "attention/backward.cuh"
+#include "attention/dq_sums.cuh"
 #include "attention/sm90_tile.cuh"
 
 namespace rankpin::attention {
@@ -14,7 +14,8 @@ class FusedDq {
   using T = Traits::Element;
   using KeyTile = Sm90Tile<T, Traits::kHeadDim, kConsumerRows>;
   using DsTile = Sm90Tile<T, Traits::kBlockN, Traits::kBlockM>;  // a row for each key
-  using Term = StoredFragment<64>;
+  using Term = StoredFragment<64>;  // one panel of a `DqSums`
+  static_assert(sizeof(DqSums<Traits>) == KeyTile::Dim::kPanels * sizeof(Term));
   static constexpr int kWarps = 2 * kWarpsPerConsumer;
   static constexpr bool kHalvesQueries = KeyTile::Dim::kPanels == 1;  // or else the head dim
   static_assert(Traits::kBlockM == 128 && Traits::kBlockN * KeyTile::Dim::kPanels == 128);

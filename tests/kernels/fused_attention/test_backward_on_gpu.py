@@ -70,6 +70,17 @@ def test_the_fused_kernel_on_random_shapes_and_layouts(seed):
         check_gradients(*arrays, **options, **mask)
 
 
+@needs_hopper
+@pytest.mark.parametrize("dim", [64, 128])
+def test_the_keys_that_pad_a_short_tile_add_nothing_to_a_fused_dq(dim):
+    """Their scores are 0, which is far above an lse of minus infinity, or of -20 in fp16."""
+    q, k, v = inputs(Shape(1, 2, 2, 600, 130, dim), FP16)
+    dq, _, _ = check_gradients(q, k, v, True, configuration=fused_tiling(dim))
+    assert not dq[:, :, :470].astype("float32").any()
+    q[..., 0], k[..., 0] = -100 * dim**0.5 / 4, 1
+    check_gradients(q, k, v, configuration=fused_tiling(dim))
+
+
 @both_paths
 @pytest.mark.parametrize("scale", [0.0, 0.3, -0.3])
 def test_any_scale(scale, portable):
