@@ -47,6 +47,7 @@ def first_call_seconds(functions: Sequence[Callable[..., object]], calls: Any) -
     return [statistics.median(times) for times in samples]
 
 
+@torch.no_grad()
 def changing_calls() -> list[list[str]]:
     x, weights, out = tensor(2 * _SIDE, _SIDE), tensor(_SIDE, _SIDE).T, tensor(2 * _SIDE, _SIDE)
     q, k, v = tensor(8, 32, 1, 128), tensor(8, 8, 4096, 128), tensor(8, 8, 4096, 128)

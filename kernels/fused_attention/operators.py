@@ -13,11 +13,13 @@ from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.errors import BadArgument
 from rankpin.kernels.runtime.streams import torch_stream
 from rankpin.kernels.runtime.tensor_map import ALIGNMENT
-from rankpin.kernels.runtime.torch_operators import TorchScratch, autocast, is_inference, operator
+from rankpin.kernels.runtime.torch_operators import TorchScratch, autocast, operator
 from rankpin.kernels.runtime.views import inspect_tensor
 
-_QKV = "Tensor q, Tensor k, Tensor v"
-_OPTIONS = "Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, bool causal, float? scale, int[]? window"
+_OPTIONS = (
+    "Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, bool deterministic, "
+    "bool causal, float? scale, int[]? window"
+)
 
 
 def attention(
@@ -34,7 +36,8 @@ def attention(
     The arguments are those of `rankpin.kernels.attention`. The result is laid out as `q` is. With
     `deterministic`, or under `torch.use_deterministic_algorithms`, gradients repeat bit for bit.
     """
-    return _attend(autocast(q, k, v), (None, None, causal, scale, window), deterministic)
+    out: Tensor = _forward(*autocast(q, k, v), None, None, deterministic, causal, scale, window)[0]
+    return out
 
 
 def attention_varlen(
@@ -55,15 +58,7 @@ def attention_varlen(
     on the GPU. `cu_seqlens_k` is the same by default. The longest length is not needed.
     """
     offsets = cu_seqlens_q, cu_seqlens_q if cu_seqlens_k is None else cu_seqlens_k
-    return _attend(autocast(q, k, v), (*offsets, causal, scale, window), deterministic)
-
-
-def _attend(qkv: Sequence[Tensor], options: Sequence[Any], deterministic: bool) -> Tensor:
-    out: Tensor
-    if is_inference(*qkv):
-        out = _inference(*qkv, *options)
-    else:
-        out, _ = _forward(*qkv, *options, deterministic)
+    out: Tensor = _forward(*autocast(q, k, v), *offsets, deterministic, causal, scale, window)[0]
     return out
 
 
@@ -74,48 +69,40 @@ def _new_like(tensor: Tensor) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
-def _new_out(q: Tensor, k: Tensor, v: Tensor, cu_seqlens_q: Tensor | None, *_: Any) -> Tensor:
-    if not q.dim() == k.dim() == v.dim() == (4 if cu_seqlens_q is None else 3):
-        axes = "(batch, heads, length, dim)" if cu_seqlens_q is None else "(tokens, heads, dim)"
-        shapes = ", ".join(str(tuple(each.shape)) for each in (q, k, v))
-        raise BadArgument(f"q, k and v must be {axes} tensors, but their shapes are {shapes}")
-    return _new_like(q)
-
-
 def _new_results(
     q: Tensor, k: Tensor, v: Tensor, cu_seqlens_q: Tensor | None, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    out = _new_out(q, k, v, cu_seqlens_q)
+    axes = "(batch, heads, length, dim)" if cu_seqlens_q is None else "(tokens, heads, dim)"
+    if not q.dim() == k.dim() == v.dim() == (4 if cu_seqlens_q is None else 3):
+        shapes = ", ".join(str(tuple(each.shape)) for each in (q, k, v))
+        raise BadArgument(f"q, k and v must be {axes} tensors, but their shapes are {shapes}")
     rows = q.shape[:3] if cu_seqlens_q is None else (q.shape[1], q.shape[0])
-    return out, q.new_empty(rows, dtype=torch.float32)
+    return _new_like(q), q.new_empty(rows, dtype=torch.float32)
 
 
 def _new_gradients(d_out: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return _new_like(q), _new_like(k), _new_like(v)
 
 
-@operator(f"attention_inference({_QKV}, {_OPTIONS}) -> Tensor", _new_out)
-def _inference(
-    q: Tensor, k: Tensor, v: Tensor, cu_q: Tensor | None, cu_k: Tensor | None, *options: Any
-) -> Tensor:
-    out = _new_out(q, k, v, cu_q)
-    _run(forward_plan, (*map(_loadable, (q, k, v)), out, None, cu_q, cu_k), options_of(*options))
-    return out
-
-
-@operator(f"attention({_QKV}, {_OPTIONS}, bool deterministic) -> (Tensor, Tensor)", _new_results)
+@operator(f"attention(Tensor q, Tensor k, Tensor v, {_OPTIONS}) -> (Tensor, Tensor)", _new_results)
 def _forward(
-    q: Tensor, k: Tensor, v: Tensor, cu_q: Tensor | None, cu_k: Tensor | None, *options: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_q: Tensor | None,
+    cu_k: Tensor | None,
+    _: bool,
+    *options: Any,
 ) -> tuple[Tensor, Tensor]:
     """The output and the log-sum-exp."""
     out, lse = _new_results(q, k, v, cu_q)
-    _run(forward_plan, (*map(_loadable, (q, k, v)), out, lse, cu_q, cu_k), options_of(*options[:3]))
+    _run(forward_plan, (*map(_loadable, (q, k, v)), out, lse, cu_q, cu_k), options_of(*options))
     return out, lse
 
 
 @operator(
-    f"attention_backward(Tensor d_out, {_QKV}, Tensor out, Tensor lse, {_OPTIONS}, "
-    "bool deterministic) -> (Tensor, Tensor, Tensor)",
+    "attention_backward(Tensor d_out, Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, "
+    f"{_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _new_gradients,
 )
 def _gradients(
@@ -127,13 +114,14 @@ def _gradients(
     lse: Tensor,
     cu_q: Tensor | None,
     cu_k: Tensor | None,
+    deterministic: bool,
     *options: Any,
 ) -> tuple[Tensor, ...]:
     gradients = _new_gradients(d_out, q, k, v)
     forward = *map(_loadable, (q, k, v, out)), lse.contiguous(), cu_q, cu_k
-    deterministic = options[3] or torch.are_deterministic_algorithms_enabled()
     tensors = *forward, _loadable(d_out), *gradients
-    _run(backward_plan, tensors, options_of(*options[:3]), deterministic)
+    deterministic |= torch.are_deterministic_algorithms_enabled()
+    _run(backward_plan, tensors, options_of(*options), deterministic)
     return gradients
 
 

@@ -10,7 +10,7 @@ from rankpin.kernels.matmul.product import result_shape, result_type
 from rankpin.kernels.runtime.device import current_device
 from rankpin.kernels.runtime.errors import BadArgument
 from rankpin.kernels.runtime.streams import torch_stream
-from rankpin.kernels.runtime.torch_operators import TorchScratch, autocast, is_inference, operator
+from rankpin.kernels.runtime.torch_operators import TorchScratch, autocast, operator
 from rankpin.kernels.runtime.views import inspect_tensor, stored_type
 
 
@@ -45,20 +45,11 @@ def _new_result(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return a.new_empty(result_shape(a.shape, b.shape), dtype=getattr(torch, dtype.numpy))
 
 
-def _multiply(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+@operator("matmul(Tensor a, Tensor b) -> Tensor", fake=_new_result)
+def _matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     out, device = _new_result(a, b), current_device()
     addresses, arrays = zip(*map(inspect_tensor, (a, b, out)), strict=True)
     plan_of(device, *arrays).run(torch_stream(device.index), addresses, TorchScratch)
-    return out
-
-
-_SIGNATURE = "(Tensor a, Tensor b) -> Tensor"
-_differentiable = operator(f"matmul{_SIGNATURE}", _new_result)(_multiply)
-_inference = operator(f"matmul_inference{_SIGNATURE}", _new_result)(_multiply)
-
-
-def _matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    out: torch.Tensor = (_inference if is_inference(a, b) else _differentiable)(a, b)
     return out
 
 

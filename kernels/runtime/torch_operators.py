@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from rankpin.kernels.runtime.errors import BadArgument
-from rankpin.kernels.runtime.packages import cupy
 
 _LIBRARY = torch.library.Library("rankpin", "FRAGMENT")
 _CURRENT_GPU = torch.device("cuda")
@@ -25,7 +24,7 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
         def on_its_device(first: torch.Tensor, *arguments: Any, **options: Any) -> Any:
             if not first.is_cuda:
                 raise BadArgument(f"{name} takes tensors on an NVIDIA GPU, not on {first.device}")
-            if first.get_device() == cupy.cuda.runtime.getDevice():  # quicker than PyTorch's
+            if first.get_device() == torch.cuda.current_device():
                 return function(first, *arguments, **options)
             with torch.cuda.device(first.device):
                 return function(first, *arguments, **options)
@@ -33,19 +32,17 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
         _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
         _LIBRARY.impl(name, on_its_device, "CompositeExplicitAutograd")
         torch.library.register_fake(f"rankpin::{name}", fake, lib=_LIBRARY)
-        return getattr(torch.ops.rankpin, name).default
+        return functools.partial(_call, getattr(torch.ops.rankpin, name).default)
 
     return define
 
 
-def is_inference(*tensors: torch.Tensor) -> bool:
-    """Whether an operator without an autograd formula will do, which halves the dispatcher's time.
-
-    Not while PyTorch traces the call, since it may differentiate that graph later.
-    """
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return False
-    return not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+def _call(overload: Any, *arguments: Any) -> Any:
+    """Under `no_grad`, past autograd's wrapper, which is in Python and would only pass it on."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return overload(*arguments)
+    with torch._C._AutoDispatchBelowAutograd():
+        return overload(*arguments)
 
 
 def autocast(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:

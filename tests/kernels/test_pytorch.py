@@ -77,7 +77,6 @@ def test_values_and_gradients(torch, matmul, shapes):
 def test_opcheck(torch, matmul, shapes):
     tensors = [torch.randn(s, device="cuda").half().requires_grad_() for s in shapes]
     torch.library.opcheck(torch.ops.rankpin.matmul.default, tensors)
-    torch.library.opcheck(torch.ops.rankpin.matmul_inference.default, [t.detach() for t in tensors])
 
 
 @gpu

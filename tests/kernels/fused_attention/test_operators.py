@@ -96,14 +96,16 @@ def test_without_gradients_the_result_is_the_same(torch, operators):
         assert torch.equal(operators.attention(*inputs, causal=True), out)
 
 
-def test_an_exported_graph_can_be_differentiated_though_its_example_was_not(torch, operators):
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_graph_that_was_exported_without_gradients_still_has_them(torch, operators, strict):
     class Layer(torch.nn.Module):
         def forward(self, x):
             return operators.matmul(operators.attention(x, x, x), x.mT)
 
     (x,) = leaves(torch, (1, 2, 30, 64), device="meta")
-    exported = torch.export.export(Layer(), (x.detach(),)).module()
-    assert "inference" not in exported.code
+    with torch.no_grad():
+        exported = torch.export.export(Layer(), (x,), strict=strict).module()
+        assert not Layer()(x).requires_grad
     assert torch.autograd.grad(exported(x).sum(), x)[0].shape == x.shape
 
 
@@ -140,11 +142,10 @@ def test_a_broadcast_gradient_and_a_strided_head_dim_are_copied(torch, operators
 def test_opcheck(torch, operators, packed):
     offsets = torch.tensor([0, 30, 80], dtype=torch.int32, device="cuda") if packed else None
     shapes = [(80, heads, 64) if packed else (2, heads, 80, 64) for heads in (4, 2, 2)]
-    inputs, options = leaves(torch, *shapes), (offsets, offsets, True, None, [20, 0], True)
+    inputs, options = leaves(torch, *shapes), (offsets, offsets, True, True, None, [20, 0])
     forward, backward = torch.ops.rankpin.attention, torch.ops.rankpin.attention_backward
     torch.library.opcheck(forward.default, (*inputs, *options))
     inputs = [each.detach() for each in inputs]
-    torch.library.opcheck(torch.ops.rankpin.attention_inference.default, (*inputs, *options[:-1]))
     out, lse = forward(*inputs, *options)
     torch.library.opcheck(backward.default, (torch.randn_like(out), *inputs, out, lse, *options))
 
