@@ -3,7 +3,7 @@
 import abc
 import ctypes
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rankpin.kernels.fused_attention import cost, params, varlen
@@ -113,7 +113,7 @@ class BackwardBackend(abc.ABC):
         """What the kernels share, and then what one at a time needs."""
         shape = problem.shape
         needs = (
-            params.table_bytes(each.grid(shape)) + each.gradients * _partials(each, shape)
+            params.table_bytes(each.grid(shape)) + each.gradients * _partial_bytes(each, shape)
             for each in config.kernels
         )
         return _Workspace.at(0, shape, config.fused).end + max(needs)
@@ -145,7 +145,7 @@ class BackwardBackend(abc.ABC):
         call: BackwardArguments,
         device: Device,
         workspace: _Workspace,
-    ) -> Iterator[KernelLaunch]:
+    ) -> list[KernelLaunch]:
         shape, grid = problem.shape, kernel.grid(problem.shape)
         operands = Operands.of(call, kernel.transposed)
         loaded = load(self._main_source(kernel, problem), device)
@@ -153,22 +153,15 @@ class BackwardBackend(abc.ABC):
         schedule = params.TileSchedule.of(grid, loaded.resident_blocks, table)
         mirror = _mirror(call, operands, schedule, workspace)
 
-        partials, reductions = table + params.table_bytes(grid), []
-        for number, gradient in enumerate(operands.gradients if kernel.splits > 1 else ()):
-            row_bytes = 4 * shape.dim * kernel.splits
-            partial = params.Tensor.in_scratch(partials, shape, grid.heads, grid.rows, row_bytes)
-            sizes = shape.batch, grid.heads, grid.rows, kernel.splits
-            reductions.append(params.ReduceSplits(partial, params.Tensor.of(gradient), *sizes))
-            mirror.gradients[number] = partial
-            partials += _partials(kernel, shape)
+        reduction = []
+        if kernel.splits > 1:
+            partials = _partials(kernel, shape, table + params.table_bytes(grid))
+            reduction = [_reduce_launch(kernel, problem, device, partials, operands.gradients)]
+            mirror.gradients = partials
 
-        yield from varlen.launches(call.forward, grid, device, table)
         blocks = self.grid_size(problem, loaded.resident_blocks, schedule.jobs)
-        yield KernelLaunch(loaded, blocks, self.params(kernel, shape, operands, mirror))
-        for reduction in reductions:
-            reduce = load(_reduce_source(problem), device)
-            threads = shape.batch * grid.heads * grid.rows * shape.dim // _REDUCED_COLUMNS
-            yield KernelLaunch(reduce, ceil_div(threads, reduce.threads), reduction)
+        main = KernelLaunch(loaded, blocks, self.params(kernel, shape, operands, mirror))
+        return [*varlen.launches(call.forward, grid, device, table), main, *reduction]
 
     def _main_source(self, kernel: BackwardKernel, problem: Problem) -> Source:
         gradients = "dqkv" if kernel.fused else "dkv" if kernel.transposed else "dq"
@@ -227,12 +220,34 @@ def _dq_sums_launches(
     return [KernelLaunch(load(source, device), schedule.jobs, mirror) for source in sources]
 
 
-def _partials(kernel: BackwardKernel, shape: Shape) -> int:
+def _partial_bytes(kernel: BackwardKernel, shape: Shape) -> int:
     """The bytes of one gradient's splits."""
     grid = kernel.grid(shape)
     return 4 * grid.head_splits * grid.rows * shape.dim if kernel.splits > 1 else 0
 
 
+def _partials(kernel: BackwardKernel, shape: Shape, address: int) -> tuple[params.Tensor, ...]:
+    grid, size = kernel.grid(shape), _partial_bytes(kernel, shape)
+    layout = shape, grid.heads, grid.rows, 4 * shape.dim * kernel.splits
+    starts = range(address, address + kernel.gradients * size, size)
+    return tuple(params.Tensor.in_scratch(start, *layout) for start in starts)
+
+
 def _reduce_source(problem: Problem) -> Source:
     kernel = template("attention::ReduceSplits", problem.dtype.name, problem.shape.dim)
     return Source("attention_reduce", "attention/backward.cuh", kernel)
+
+
+def _reduce_launch(
+    kernel: BackwardKernel,
+    problem: Problem,
+    device: Device,
+    partials: tuple[params.Tensor, ...],
+    gradients: Sequence[View],
+) -> KernelLaunch:
+    shape, grid = problem.shape, kernel.grid(problem.shape)
+    reduce = load(_reduce_source(problem), device)
+    sizes = kernel.gradients, shape.batch, grid.heads, grid.rows, kernel.splits
+    mirror = params.ReduceSplits(partials, tuple(map(params.Tensor.of, gradients)), *sizes)
+    threads = shape.batch * grid.heads * grid.rows * shape.dim // _REDUCED_COLUMNS
+    return KernelLaunch(reduce, kernel.gradients * ceil_div(threads, reduce.threads), mirror)

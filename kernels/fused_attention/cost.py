@@ -11,7 +11,7 @@ from rankpin.kernels.fused_attention.configuration import (
     Configuration,
 )
 from rankpin.kernels.fused_attention.grid import TileGrid
-from rankpin.kernels.fused_attention.shape import Shape
+from rankpin.kernels.fused_attention.shape import UNBOUNDED, Shape
 from rankpin.kernels.runtime.device import Device
 from rankpin.kernels.runtime.rounding import ceil_div, round_up
 
@@ -22,7 +22,8 @@ _TILE_SECONDS, _ROW_SECONDS = 0.7e-6, 3e-9
 _REDUCTION_SECONDS = 3e-6
 
 _MAX_PACK = 64
-_MAX_SPLIT_WAVES = 4  # bounds the partial results, whatever the shape
+# These bound the partial results, whatever the shape. A GQA group makes few and long tiles of dK.
+_MAX_SPLIT_WAVES, _MAX_BACKWARD_SPLIT_WAVES = 4, 8
 
 
 class BackwardTilings(NamedTuple):
@@ -68,13 +69,13 @@ def _packings_and_splits(
     for pack in sorted({1, min(whole_group, _MAX_PACK, tiling.rows)}):
         packed = dataclasses.replace(tiling, pack=pack)
         grid = packed.grid(shape)
-        for splits in _useful_splits(grid.tiles, grid.most_blocks, device):
+        for splits in _useful_splits(grid.tiles, grid.most_blocks, _MAX_SPLIT_WAVES, device):
             yield dataclasses.replace(packed, splits=splits)
 
 
-def _useful_splits(tiles: int, steps: int, device: Device) -> list[int]:
+def _useful_splits(tiles: int, steps: int, most_waves: int, device: Device) -> list[int]:
     """Those that fill a few waves, with no split left empty."""
-    filling = (waves * device.sms // max(tiles, 1) for waves in range(1, _MAX_SPLIT_WAVES + 1))
+    filling = (waves * device.sms // max(tiles, 1) for waves in range(1, most_waves + 1))
     wanted = {1, *(splits for splits in filling if splits)}
     return sorted({ceil_div(steps, ceil_div(steps, splits)) for splits in wanted})
 
@@ -105,13 +106,13 @@ def _backward_choices(
         heads_per_tile = shape.heads // grid.heads
         dim = round_up(shape.dim, 64) if fused else shape.dim  # adding up dQ sets the pace
         step = _step_seconds(2 + kernel.gradients + fused, rows, columns, dim, efficiency)
-        overhead = (2 + fused) * (_TILE_SECONDS + rows * _ROW_SECONDS)
-        elements = shape.batch * grid.heads * grid.rows * shape.dim
-        for splits in _useful_splits(grid.tiles, heads_per_tile * grid.most_blocks, device):
+        overhead = 2 * (_TILE_SECONDS + rows * _ROW_SECONDS)
+        elements = kernel.gradients * shape.batch * grid.heads * grid.rows * shape.dim
+        steps = heads_per_tile * grid.most_blocks
+        for splits in _useful_splits(grid.tiles, steps, _MAX_BACKWARD_SPLIT_WAVES, device):
             split = dataclasses.replace(grid, splits=splits)
             busy = _makespan(split, heads_per_tile, step, overhead, device)
-            reductions = kernel.gradients * _reduction_seconds(elements, splits, device)
-            seconds[rows, columns, splits] = busy + reductions
+            seconds[rows, columns, splits] = busy + _reduction_seconds(elements, splits, device)
     return seconds
 
 
@@ -134,8 +135,13 @@ def _makespan(
 
 def _dq_sums_seconds(shape: Shape, device: Device) -> float:
     """One kernel reads O and dO and clears the sums, and another reads them and writes dQ."""
-    row_bytes = 6 * shape.dim + 8 * round_up(shape.dim, 64)
-    return 2 * _REDUCTION_SECONDS + shape.rows * row_bytes / device.memory_bytes_per_second
+    sums_bytes = 4 * shape.rows * round_up(shape.dim, 64)
+    passes = 2
+    if 2 * sums_bytes > device.l2_bytes:
+        # Under a mask, a GQA group's tiles differ in length, and so reach each head far apart.
+        passes += shape.group if shape.band != (UNBOUNDED, UNBOUNDED) else 1
+    moved_bytes = 6 * shape.rows * shape.dim + passes * sums_bytes
+    return _REDUCTION_SECONDS + moved_bytes / device.memory_bytes_per_second
 
 
 def _reduction_seconds(elements: int, splits: int, device: Device) -> float:

@@ -79,7 +79,11 @@ class BackwardProblem(ctypes.Structure):
 
 
 class ReduceSplits(ctypes.Structure):
-    _fields_ = (("partials", Tensor), ("gradient", Tensor), *_ints("batch heads rows splits"))
+    _fields_ = (
+        ("partials", Tensor * 2),
+        ("gradients", Tensor * 2),
+        *_ints("count batch heads rows splits"),
+    )
 
 
 class Offsets(ctypes.Structure):

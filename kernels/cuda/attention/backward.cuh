@@ -258,18 +258,19 @@ struct BackwardTraits {
   }
 };
 
-// Adds the splits of a gradient in a fixed order. A thread takes four columns of a row.
+// Adds the splits of a kernel's gradients in a fixed order. A thread takes four columns of a row.
 template <class T, int kHeadDim>
 struct ReduceSplits : Kernel {
   static constexpr int kThreadsPerRow = kHeadDim / 4;
 
   struct Params {
-    Tensor partials, gradient;
-    int batch, heads, rows, splits;
+    Tensor partials[2], gradients[2];
+    int count, batch, heads, rows, splits;
   };
 
   RANKPIN_DEVICE static void run(const Params& params) {
-    const u32 index = blockIdx.x * kThreads + threadIdx.x;
+    const u32 which = blockIdx.x % params.count;
+    const u32 index = blockIdx.x / params.count * kThreads + threadIdx.x;
     const u32 column = index % kThreadsPerRow, flat_row = index / kThreadsPerRow;
     const u32 row = flat_row % params.rows, head = flat_row / params.rows % params.heads;
     const u32 batch = flat_row / params.rows / params.heads;
@@ -277,14 +278,14 @@ struct ReduceSplits : Kernel {
     wait_on_dependencies();
     if (batch >= params.batch) return;
 
-    const float4* partials = params.partials.template row<float4>(batch, head, row) + column;
+    const float4* partials = params.partials[which].template row<float4>(batch, head, row) + column;
     float4 sum = {};
-#pragma unroll 4
+#pragma unroll 8
     for (int split = 0; split < params.splits; ++split) {
       const float4 part = partials[split * kThreadsPerRow];
       sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
     }
-    uint2* to = params.gradient.template row<uint2>(batch, head, row);
+    uint2* to = params.gradients[which].template row<uint2>(batch, head, row);
     to[column] = {pack<T>(sum.x, sum.y), pack<T>(sum.z, sum.w)};
   }
 };
