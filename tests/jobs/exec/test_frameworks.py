@@ -41,6 +41,8 @@ def free_port():
 
 @needs_torch
 def test_check_under_torchrun_finds_every_gpu_visible(crossed):
+    if not missing("gpu"):
+        pytest.skip("a real driver would contradict the made-up node")
     check = (*crossed.exec, "rankpin", "check", "--json", crossed.flag)
     done = run(*TORCHRUN, "--nproc-per-node=2", "--no-python", "env", *check)
     ranks = verdict(done, 0)["ranks"]

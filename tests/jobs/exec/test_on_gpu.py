@@ -49,8 +49,9 @@ MPS_CLIENT = """
 import json, os, subprocess, cupy
 assert cupy.arange(4).sum() == 6
 def ask(question):
-    done = subprocess.run("nvidia-cuda-mps-control", input=question, text=True, stdout=-1)
-    return done.stdout.split()
+    # The daemon may refuse a question while it answers another.
+    in_turn = "flock", os.environ["CUDA_MPS_PIPE_DIRECTORY"] + "/ask", "nvidia-cuda-mps-control"
+    return subprocess.run(in_turn, input=question, text=True, stdout=-1).stdout.split()
 [server] = ask("get_server_list")
 seen = {"rank": json.loads(os.environ["RANKPIN_PLAN"])["rank"], "server": int(server)}
 seen["is_client"] = str(os.getpid()) in ask(f"get_client_list {server}")
@@ -58,7 +59,7 @@ print(json.dumps(seen | {"folder": os.environ["CUDA_MPS_PIPE_DIRECTORY"]}), flus
 """
 
 
-@pytest.mark.needs("nvidia-cuda-mps-control")
+@pytest.mark.needs("nvidia-cuda-mps-control", "flock")
 def test_ranks_on_one_gpu_are_clients_of_an_mps_server_that_ends_with_them():
     ranks = said(run(*TWO_RANKS, "--gpus=0", "--mps", sys.executable, "-c", MPS_CLIENT))
     assert [rank["is_client"] for rank in ranks] == [True, True]
