@@ -41,7 +41,7 @@ class Softmax {
   // Optional, before `next_block`. Once a block has been redone, others are likely to be. So from
   // then on the maxima are raised beforehand, which needs no `acc` and can overlap its GEMM.
   RANKPIN_DEVICE void look_ahead(const Scores& scores, float scale) {
-    if (__builtin_expect(!has_redone, true)) return;
+    if (__builtin_expect(!looks_ahead, true)) return;
     const PerRow top = positive_lane_max(scores);
     const float growth = fmaxf(top[0] - row_max[0], top[1] - row_max[1]) * scale;
     if (!__any_sync(kAllLanes, growth > kLargestGrowth)) return;
@@ -61,7 +61,7 @@ class Softmax {
     if (__builtin_expect(__any_sync(kAllLanes, !(block_sum[0] + block_sum[1] <= limit)), false)) {
       const PerRow old_max = row_max, offset = update_max(scores, scale);
       rescale(acc, correction_from(old_max, scale));
-      has_redone = true;
+      looks_ahead = limit != kNoHeadroom;  // or else every block is redone anyway
       block_sum = exponentiate(probs, scores, scale, offset);
     }
     row_sum = {row_sum[0] + block_sum[0], row_sum[1] + block_sum[1]};
@@ -76,7 +76,7 @@ class Softmax {
   static constexpr float kLargestOffset = 1024;
 
   float limit = kNoHeadroom;  // on the sum of a lane's P in one block
-  bool has_redone = false, needs_correction = false;
+  bool looks_ahead = false, needs_correction = false;
   PerRow correction;  // that `look_ahead` leaves for `next_block`
 
   RANKPIN_DEVICE PerRow correction_from(PerRow old_max, float scale) const {
