@@ -20,9 +20,11 @@ from rankpin.kernels.matmul.hopper_config import HopperConfig, every_kernel
 from rankpin.kernels.runtime.device import ON_PAPER
 
 KERNELS = {kernel: index for index, kernel in enumerate(every_kernel())}
-# The first is legal on any problem, and the others are the usual ones on large products.
+# The first is legal on any problem, and the next are the usual ones on large products. Those on the
+# last line were timed as quicker than the model's choice from the others.
 GIVEN = """64x16/1x1 128x256/2x1 128x256/2x1k 256x128/2x1k 256x128/1x2k
-128x128/2x1 128x128/1x2 128x128/1x1"""
+128x128/2x1 128x128/1x2 128x128/1x1
+128x96/4x1 128x128/4x1 128x176/2x1 128x192/1x2 128x256/2x1s 192x160/1x2 192x192/1x2 256x128/2x1s"""
 HANDICAP = 0.03  # for a kernel that is not on the list yet, and so was not timed for the fit
 OVERRATED = "256x192"  # with only three stages, it runs 5% slower than the model has it
 
