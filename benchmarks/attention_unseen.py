@@ -2,7 +2,7 @@
 decode cases also run backward.
 
 Run from the checkout, on a GPU with PyTorch: python -m benchmarks.attention_unseen [SEED [COUNT]]
-The cost model was fitted to seeds below 10, so those are not unseen.
+The cost model was fitted to seeds below 10, and the fused backward pass's also to the default one.
 """
 
 import dataclasses
