@@ -37,12 +37,12 @@ struct TrackHeader {
 };
 
 // Operand 0 is the offset of the next event, 1 the tracks and 2 `last_offset`.
-#define RANKPIN_RECORD                                             \
-  ".reg .pred room; .reg .b32 left; .reg .b64 to;"                 \
-  "not.b32 left, %0; and.b32 left, left, %2; setp.ne.u32 room, left, 0;" \
-  "cvt.u64.u32 to, %0; add.u64 to, to, %1;"                        \
+#define RANKPIN_RECORD                                                                    \
+  ".reg .pred room; .reg .b32 left; .reg .b64 to;"                                        \
+  "not.b32 left, %0; and.b32 left, left, %2; setp.ne.u32 room, left, 0;"                  \
+  "cvt.u64.u32 to, %0; add.u64 to, to, %1;"                                               \
   "@room st.global.u32 [to], event; @room add.u32 %0, %0, 4;"
-#define RANKPIN_BEGIN(activity)                                    \
+#define RANKPIN_BEGIN(activity)                                                           \
   "{ .reg .b32 event; mov.u32 event, %%clock; mad.lo.u32 event, event, 16, " activity ";" \
   RANKPIN_RECORD "}"
 

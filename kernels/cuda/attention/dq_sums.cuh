@@ -1,5 +1,5 @@
 // The fused backward pass has no kernel for dQ. That for dK and dV also computes each of its tiles'
-// terms of dQ, and adds them atomically to sums in fp32. One kernel here clears the sums beforehand,
+// terms of dQ, and adds them atomically to sums in fp32. One kernel here clears those beforehand,
 // and another converts them. Both take the `Traits` and the problem of a kernel for dQ.
 #pragma once
 

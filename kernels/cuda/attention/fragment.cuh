@@ -55,8 +55,10 @@ struct StoredFragment {
     for (int i = 0; i < kCount; i += 4) {
       asm volatile(
           "{ .reg .pred p; setp.ne.b32 p, %5, 0;"
-          "  @p red.global.add.v4.f32 [%0], {%1, %2, %3, %4}; }" ::"l"(&values[i / 4][lane_index()]),
-          "f"(acc[i]), "f"(acc[i + 1]), "f"(acc[i + 2]), "f"(acc[i + 3]), "r"(int(predicate))
+          "  @p red.global.add.v4.f32 [%0], {%1, %2, %3, %4}; }"
+          :
+          : "l"(&values[i / 4][lane_index()]), "f"(acc[i]), "f"(acc[i + 1]), "f"(acc[i + 2]),
+            "f"(acc[i + 3]), "r"(int(predicate))
           : "memory");
     }
   }
