@@ -207,10 +207,9 @@ class DecodeStep:
 
 
 def _outer_strides(fingerprint: Fingerprint, element_bytes: int) -> Strides:
-    """0 for an axis of one element, whose stride may be anything."""
-    _, _, (batch, heads, _, _), (of_batch, of_head, of_key, _), in_bytes, _ = fingerprint
+    _, _, _, (of_batch, of_head, of_key, _), in_bytes, _ = fingerprint
     unit = 1 if in_bytes else element_bytes
-    return unit * of_batch * (batch > 1), unit * of_head * (heads > 1), unit * of_key
+    return unit * of_batch, unit * of_head, unit * of_key
 
 
 def _span(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -21,7 +21,7 @@ _SWIZZLES = {32: 1, 64: 2, 128: 3}
 _INTERLEAVE_NONE, _L2_PROMOTION_128B, _FILL_WITH_ZEROS = 0, 2, 0
 
 _FIELDS = struct.Struct("8Q4I2i40x")
-_ROWS, _OUTER_STRIDES = struct.Struct("Q"), struct.Struct("3Q")
+_FOUR_EXTENTS, _LAYOUT = struct.Struct("4Q"), struct.Struct("7Q")
 _UNIT_STEPS = (c_uint32 * _RANK)(*[1] * _RANK)
 
 
@@ -52,8 +52,8 @@ class TensorMap(ctypes.Structure):
 
     def restride(self, rows: int, byte_strides: Sequence[int]) -> None:
         """Give it another extent along the second dimension, and other strides."""
-        _ROWS.pack_into(self, _EXTENTS + 8, rows)
-        _OUTER_STRIDES.pack_into(self, _STRIDES, *byte_strides)
+        columns, _, third, fourth = _FOUR_EXTENTS.unpack_from(self, _EXTENTS)
+        _LAYOUT.pack_into(self, _EXTENTS, *_layout((columns, rows, third, fourth), byte_strides))
 
 
 _EXTENTS, _STRIDES = TensorMap.extents.offset, TensorMap.byte_strides.offset
@@ -67,12 +67,18 @@ def tensor_map(
 
     The box's rows must be 32, 64 or 128 bytes, and are swizzled to match.
     """
-    size, extents = dtype.size, (*extents, 1, 1)[:_RANK]
-    outer = zip(extents[1:], (*strides, 0, 0), strict=False)
-    byte_strides = [stride * size if extent > 1 else 0 for extent, stride in outer]
+    size = dtype.size
+    byte_strides = [stride * size for stride in (*strides, 0, 0)[: _RANK - 1]]
+    layout = _layout((*extents, 1, 1)[:_RANK], byte_strides)
     kind = dtype.tensor_map_code, _SWIZZLES[box[0] * size]
-    packed = _FIELDS.pack(pointer, *extents, *byte_strides, *(*box, 1, 1)[:_RANK], *kind)
+    packed = _FIELDS.pack(pointer, *layout, *(*box, 1, 1)[:_RANK], *kind)
     return TensorMap.from_buffer_copy(packed)
+
+
+def _layout(extents: Sequence[int], byte_strides: Sequence[int]) -> tuple[int, ...]:
+    """A map's extents and strides. An axis of one element may have any stride, but not in TMA."""
+    (_, second, third, fourth), (a, b, c) = extents, byte_strides
+    return *extents, a * (second > 1), b * (third > 1), c * (fourth > 1)
 
 
 def move_map(target: int, address: int) -> int:

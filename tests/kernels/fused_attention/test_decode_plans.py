@@ -37,12 +37,12 @@ def enqueued(monkeypatch):
     plans._decode_plan.cache_clear()
 
 
-def fingerprints(keys, capacity=None, dim=128):
+def fingerprints(keys, capacity=None, dim=128, batch=1):
     def fingerprint(shape, stored):
         return 0, "bfloat16", shape, row_major_strides(stored, 2), True, 0
 
-    q = fingerprint((2, 16, 1, 128), (2, 16, 1, 128))
-    kv = fingerprint((2, 4, keys, 128), (2, 4, capacity or keys, dim))
+    q = fingerprint((batch, 32, 1, 128), (batch, 32, 1, 128))
+    kv = fingerprint((batch, 8, keys, 128), (batch, 8, capacity or keys, dim))
     return q, kv, kv, q, None, None, None
 
 
@@ -51,11 +51,12 @@ def run(arrays, portable=False, addresses=ADDRESSES):
     plans.forward_plan(H100, arrays, options).run(0, addresses, Scratch)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("capacity", [None, 4096])
 @pytest.mark.parametrize("portable", [False, True])
-def test_each_step_launches_what_its_own_plan_would(enqueued, portable, capacity):
+def test_each_step_launches_what_its_own_plan_would(enqueued, portable, capacity, batch):
     for keys in (2000, 2001, 2048, 2049, 2000, 3):
-        arrays = fingerprints(keys, capacity)
+        arrays = fingerprints(keys, capacity, batch=batch)
         enqueued.clear()
         run(arrays, portable)
         call = plans._arguments(arrays, plans.Options(True, None, None))
