@@ -28,7 +28,7 @@ class _AnySize(int):
 
 @functools.cache
 def _load(source, device):
-    return launch.Kernel(source, device, None, None, 256, 1, 0, _AnySize(1024), 64)
+    return launch.Kernel(source, device, None, None, 256, 1, 0, _AnySize(4096), 64)
 
 
 def install(monkeypatch):

@@ -36,7 +36,9 @@ def test_every_shape_has_configurations_whose_scratch_is_bounded(shape, device, 
     dq_sums = 4 * round_up(shape.dim, 64) * shape.batch * shape.heads * round_up(shape.queries, 16)
     for each in legal:
         linear = 8 * shape.rows + (dq_sums if backward and each.fused else 0)
-        assert backend.scratch_bytes(each, problem, device) < 140e6 + linear
+        assert (
+            backend.scratch_bytes(each, problem, device) < (140e6 if backward else 100e6) + linear
+        )
 
 
 def test_decode_packs_the_group_and_splits_only_to_fill_the_gpu():
