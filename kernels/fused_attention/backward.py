@@ -22,7 +22,7 @@ from rankpin.kernels.runtime.views import View
 
 _STATISTICS_BYTES = 8  # of a query: its lse and delta
 _REDUCED_COLUMNS = 4  # by one thread
-_DQ_FRAGMENT_ROWS, _DQ_FRAGMENT_COLUMNS = 16, 64
+_DQ_FRAGMENT_ROWS = 16
 _DQ_SUMS_KERNEL = BackwardKernel(transposed=False, rows=128, columns=16)  # it reads no columns
 
 
@@ -58,7 +58,7 @@ class _Workspace(NamedTuple):
         if not fused:
             return cls(statistics, params.Tensor(), address)
         rows = round_up(queries, _DQ_FRAGMENT_ROWS)
-        row_bytes = 4 * round_up(shape.dim, _DQ_FRAGMENT_COLUMNS)
+        row_bytes = 4 * shape.dq_sums_dim
         first_query = address + (rows - queries) * row_bytes
         dq_sums = params.Tensor.in_scratch(first_query, shape, heads, rows, row_bytes)
         return cls(statistics, dq_sums, address + shape.batch * heads * rows * row_bytes)

@@ -11,9 +11,9 @@ from rankpin.kernels.fused_attention.configuration import (
     Configuration,
 )
 from rankpin.kernels.fused_attention.grid import TileGrid
-from rankpin.kernels.fused_attention.shape import UNBOUNDED, Shape
+from rankpin.kernels.fused_attention.shape import Shape
 from rankpin.kernels.runtime.device import Device
-from rankpin.kernels.runtime.rounding import ceil_div, round_up
+from rankpin.kernels.runtime.rounding import ceil_div
 
 # Of one SM of an H100. Only their ratios matter, and those hold well enough on other GPUs.
 _FLOPS_PER_SECOND = 7e12
@@ -104,7 +104,7 @@ def _backward_choices(
         kernel = BackwardKernel(transposed, rows, columns)
         grid = kernel.grid(shape)
         heads_per_tile = shape.heads // grid.heads
-        dim = round_up(shape.dim, 64) if fused else shape.dim  # adding up dQ sets the pace
+        dim = shape.dq_sums_dim if fused else shape.dim  # adding up dQ sets the pace
         step = _step_seconds(2 + kernel.gradients + fused, rows, columns, dim, efficiency)
         overhead = 2 * (_TILE_SECONDS + rows * _ROW_SECONDS)
         elements = kernel.gradients * shape.batch * grid.heads * grid.rows * shape.dim
@@ -127,7 +127,7 @@ def _makespan(
 ) -> float:
     longest = ceil_div(heads_per_tile * grid.most_blocks, grid.splits) * step + overhead
     in_waves = ceil_div(grid.tiles, device.sms) * longest
-    if not grid.is_masked:
+    if not grid.shape.is_masked:
         return in_waves
     mean = heads_per_tile * grid.mean_blocks / grid.splits * step + overhead
     return min(in_waves, max(longest, (grid.tiles / device.sms + 0.25) * mean))
@@ -135,11 +135,11 @@ def _makespan(
 
 def _dq_sums_seconds(shape: Shape, device: Device) -> float:
     """One kernel reads O and dO and clears the sums, and another reads them and writes dQ."""
-    sums_bytes = 4 * shape.rows * round_up(shape.dim, 64)
+    sums_bytes = 4 * shape.rows * shape.dq_sums_dim
     passes = 2
     if 2 * sums_bytes > device.l2_bytes:
         # Under a mask, a GQA group's tiles differ in length, and so reach each head far apart.
-        passes += shape.group if shape.band != (UNBOUNDED, UNBOUNDED) else 1
+        passes += shape.group if shape.is_masked else 1
     moved_bytes = 6 * shape.rows * shape.dim + passes * sums_bytes
     return _REDUCTION_SECONDS + moved_bytes / device.memory_bytes_per_second
 

@@ -57,10 +57,6 @@ class TileGrid:
         return max(1, ceil_div(seen, self.block_columns))
 
     @property
-    def is_masked(self) -> bool:
-        return self.band != (UNBOUNDED, UNBOUNDED)
-
-    @property
     def mean_blocks(self) -> float:
         """Under a mask, whose edges each add half a tile and half a block to what a row sees."""
         edges = sum(side != UNBOUNDED for side in self.band)

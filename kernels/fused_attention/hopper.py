@@ -20,7 +20,7 @@ from rankpin.kernels.runtime.views import View
 _PANEL_COLUMNS = 64
 _CONSUMER_ROWS = 64
 _TILE_BYTES = 224 << 10  # of shared memory; the rest is for barriers
-_STATISTICS_BYTES = 4 << 10  # at most, in all stages of the backward pass
+_STAGED_STATISTICS_BYTES = 4 << 10  # at most, in the backward pass
 _MAX_BACKWARD_BUFFERS = 8
 
 _FORWARD_TILINGS = {
@@ -106,7 +106,7 @@ class Backward(BackwardBackend):
         free_bytes = _TILE_BYTES - 2 * kernel.rows * row_bytes
         if kernel.fused:
             ds_bytes = 2 * kernel.rows * kernel.columns
-            free_bytes -= 2 * ds_bytes + _STATISTICS_BYTES
+            free_bytes -= 2 * ds_bytes + _STAGED_STATISTICS_BYTES
         elif kernel.transposed:
             free_bytes -= 4 * _CONSUMER_ROWS * kernel.columns  # to exchange P, and for statistics
         buffers = min(free_bytes // (kernel.columns * row_bytes), _MAX_BACKWARD_BUFFERS)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rankpin.kernels.runtime.dtypes import DType
 from rankpin.kernels.runtime.errors import BadArgument
-from rankpin.kernels.runtime.rounding import ceil_div
+from rankpin.kernels.runtime.rounding import ceil_div, round_up
 
 MAX_LENGTH = 2**24  # times 64 packed heads, a row number still fits 32 bits
 UNBOUNDED = 2 * MAX_LENGTH  # a side of a window that hides nothing
@@ -93,6 +93,15 @@ class Shape:
             UNBOUNDED if side < 0 else min(side, UNBOUNDED) for side in self.window or (-1, -1)
         )
         return left, 0 if self.causal else right
+
+    @property
+    def is_masked(self) -> bool:
+        return self.band != (UNBOUNDED, UNBOUNDED)
+
+    @property
+    def dq_sums_dim(self) -> int:
+        """The head dim in whole panels, as the fused backward pass adds up dQ."""
+        return round_up(self.dim, 64)
 
     @property
     def unpacked(self) -> "Shape":
