@@ -35,6 +35,7 @@ CASES = [
         if layout[0] == "n" or case.m % 8 == 0  # the others are copied first
     ),
 ]
+_WEAK = 0.97
 _REGIME = Regime(span_seconds=2.2e-4, rounds=4, warm_up_rounds=1)
 
 
@@ -51,6 +52,12 @@ def measure(case: GemmCase) -> dict[str, Any]:
         "configs": [dataclasses.astuple(each) for each in configs],
         "ns": [[1e9 * each for each in seconds] for seconds in samples],  # cuBLAS's last
     }
+
+
+def over_cublas(case: dict[str, Any]) -> tuple[float, float]:
+    """The speed of what an untuned call got, and of the quickest configuration."""
+    *ours, cublas = map(statistics.median, case["ns"])
+    return cublas / ours[0], cublas / min(ours)
 
 
 class Samples:
@@ -121,6 +128,9 @@ def main(path: Path) -> None:
     if not path.exists():
         path.write_text(json.dumps([measure(case) for case in CASES]))
     cases = json.loads(path.read_text())
+    ratios = np.array([over_cublas(case) for case in cases])
+    chosen, best = (ratios < _WEAK).mean(axis=0)
+    print(f"Below {_WEAK} of cuBLAS: {chosen:.1%} of cases as chosen, and {best:.1%} at their best")
     held_out = Samples(cases[::5])
     del cases[::5]
     for constants in (cost.Constants(), fit(Samples(cases))):

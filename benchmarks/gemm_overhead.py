@@ -72,7 +72,7 @@ def changing_calls() -> list[list[str]]:
 
     products = gemm, lambda a, b, _: pytorch.matmul(a, b), lambda a, b, c: torch.mm(a, b, out=c)
     decodes = attention, pytorch.attention, partial(scaled_dot_product_attention, enable_gqa=True)
-    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length, for milliseconds
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it would make a new plan for each length
     table = []
     for name, functions, calls in (
         ("GEMM, M never seen before", products, new_rows),
